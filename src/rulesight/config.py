@@ -1,0 +1,196 @@
+"""Checked, frozen settings and their TOML form. It imports neither torch nor NumPy, so that `--help` is quick."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
+
+import tomli_w
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic._internal._model_construction import ModelMetaclass
+from pydantic_core import ErrorDetails
+
+from rulesight.errors import ConfigError
+
+MAX_BYTES = 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+
+T = TypeVar("T")
+POSITIONAL = "positional"
+FILE_ONLY = "file only"
+Positional = Annotated[T, POSITIONAL]
+"""Marks a field that the command line takes without a flag: `images: Positional[tuple[Path, ...]]`."""
+FileOnly = Annotated[T, FILE_ONLY]
+"""Marks a field that has no flag, and is given in a config file or in Python."""
+
+Device = Literal["auto", "cpu", "cuda", "mps"]
+
+
+class _RaisesConfigError(ModelMetaclass):
+    # Pydantic would call an `__init__` for nested models too, where an error would lose its key and break unions.
+    # It never calls the class itself, so only the user's own call passes through here.
+    def __call__(cls, /, *args: Any, **values: Any) -> Any:
+        try:
+            return super().__call__(*args, **values)
+        except ValidationError as error:
+            raise ConfigError(_explain(error, cls)) from None
+
+
+class Settings(BaseModel, metaclass=_RaisesConfigError):
+    """A group of settings. A bad value raises a one-line ConfigError that names its key.
+
+    Validators raise ValueError. A union of Settings needs `Field(discriminator=...)`, or else the message
+    may speak of the wrong member.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_groups(cls, values: Any) -> Any:
+        """Fill a partly given group from its field's default, which may differ from its class's defaults."""
+        if not isinstance(values, dict):
+            return values
+        completed = dict(values)
+        for name, field in cls.model_fields.items():
+            is_group = isinstance(field.default, Settings) and type(field.default) is field.annotation
+            if is_group and isinstance(values.get(name), dict):
+                completed[name] = overlay(field.default.model_dump(), values[name])
+        return completed
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with other values. Unlike `model_copy`, this checks them."""
+        return type(self)(**{**dict(self), **changes})
+
+    @classmethod
+    def from_toml(cls, path: str | Path, /, **overrides: Any) -> Self:
+        """Read a config file. `overrides` win over it, key by key."""
+        values = read_toml(Path(path))
+        try:
+            return cls(**overlay(values, overrides))
+        except ConfigError as error:
+            raise ConfigError(f"{error} (config file: {path})") from None
+
+    def to_toml(self) -> str:
+        """Write every setting that is not None. Paths become absolute, so that the file works from any folder."""
+        return tomli_w.dumps(_with_absolute_paths(self.model_dump(exclude_none=True)))
+
+
+class TrainConfig(Settings):
+    """The settings that every task's training shares."""
+
+    task: ClassVar[str]
+
+    out: Path = Field(description="The run folder to write.")
+    val: Path | None = Field(default=None, description="Data on which the best checkpoint is chosen.")
+    seed: int = Field(default=0, ge=0, lt=2**63, description="The seed of all random draws.")
+    steps: int | None = Field(default=None, ge=1, description="Steps of every stage, in place of each stage's own.")
+    init: Path | None = Field(default=None, description="An earlier run whose weights to start from.")
+    # These two describe one call and not the run, so they are never stored.
+    resume: bool = Field(default=False, exclude=True, description="Continue the run in the run folder.")
+    overwrite: bool = Field(default=False, exclude=True, description="Replace the run in the run folder.")
+    device: Device = Field(default="auto", description="Where to compute; auto takes a GPU if there is one.")
+    bf16: bool = Field(default=False, description="Train in bfloat16 mixed precision.")
+    tensorboard: bool = Field(default=True, description="Write curves and pictures for TensorBoard.")
+
+    @model_validator(mode="after")
+    def _resume_or_overwrite(self) -> Self:
+        if self.resume and self.overwrite:
+            raise ValueError("resume and overwrite exclude each other; give one of them")
+        return self
+
+
+def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay `changes` over `base`. Tables merge key by key; any other value replaces the old one."""
+    merged = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = overlay(merged[key], value) if both_tables else value
+    return merged
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Read a TOML file of bounded size, or raise a ConfigError that names it."""
+    too_deep = f"{path} is nested deeper than {MAX_DEPTH} levels, the limit for a config file."
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise ConfigError(f"{path} is larger than 1 MiB, the limit for a config file.")
+        values = tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+    except RecursionError:
+        raise ConfigError(too_deep) from None
+
+    level: list[Any] = [values]
+    count = 0
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item.values() if isinstance(item, dict) else item for item in level if type(item) in (dict, list)]
+        level = [child for container in containers for child in container]
+        count += len(level)
+    if level:
+        raise ConfigError(too_deep)
+    if count > MAX_VALUES:
+        raise ConfigError(f"{path} holds more than {MAX_VALUES:,} values, the limit for a config file.")
+    return values
+
+
+def _with_absolute_paths(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_absolute_paths(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_with_absolute_paths(item) for item in value]
+    if isinstance(value, Path):
+        return str(value.absolute())
+    return value
+
+
+def _explain(error: ValidationError, root: type) -> str:
+    # A misspelt key also counts as a missing one, and the spelling is the cause.
+    problem: ErrorDetails = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+    key, neighbours = _locate(root, problem["loc"])
+    if problem["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(str(problem["loc"][-1]), neighbours, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"Known here: {', '.join(neighbours)}."
+        return f"Unknown setting {key!r}. {hint}"
+    if problem["type"] == "missing":
+        return f"The setting {key!r} is required."
+    reason = " ".join(problem["msg"].removeprefix("Value error, ").split()).rstrip(".")
+    subject = f"Bad value for {key!r}" if key else "Bad settings"
+    shows_input = problem["type"] != "value_error" and isinstance(problem["input"], str | int | float)
+    return f"{subject}: {reason[:1].lower()}{reason[1:]}" + (
+        f" (got {problem['input']!r:.60})." if shows_input else "."
+    )
+
+
+def _locate(root: type, location: tuple[int | str, ...]) -> tuple[str, list[str]]:
+    """Turn pydantic's location into a key such as `rules[0].weight`, and list the keys allowed in its table."""
+    key, names = "", list[str]()
+    groups = _groups_in(root)
+    for position, part in enumerate(location):
+        if isinstance(part, int):
+            key += f"[{part}]"
+            continue
+        is_last = position == len(location) - 1
+        # Inside a union, pydantic inserts the member's tag or class name, which is no key.
+        members = [g for g in groups if part in (g.__name__, *(field.default for field in g.model_fields.values()))]
+        if members and len(groups) > 1 and not is_last:
+            groups = members
+            continue
+        names = list(dict.fromkeys(name for group in groups for name in group.model_fields))
+        if part in names or (is_last and groups):
+            key += f".{part}"
+            fields = [group.model_fields[part] for group in groups if part in group.model_fields]
+            groups = [inner for field in fields for inner in _groups_in(field.annotation)]
+    return key.removeprefix("."), names
+
+
+def _groups_in(annotation: Any) -> list[type[Settings]]:
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        return [annotation]
+    return [group for argument in get_args(annotation) for group in _groups_in(argument)]
