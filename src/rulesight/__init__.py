@@ -1,0 +1,36 @@
+"""Vision models that learn from rules, rewards and a few examples. Names load on first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rulesight.errors import ConfigError, InputError, RulesightError, RunError
+
+if TYPE_CHECKING:
+    from rulesight.api import Run, load, train
+    from rulesight.tasks.segment.config import SegmentConfig
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConfigError",
+    "InputError",
+    "RulesightError",
+    "Run",
+    "RunError",
+    "SegmentConfig",
+    "__version__",
+    "load",
+    "train",
+]
+
+_MODULES = {"Run": "api", "load": "api", "train": "api", "SegmentConfig": "tasks.segment.config"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

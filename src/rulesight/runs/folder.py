@@ -1,0 +1,96 @@
+"""Reading a run folder. Nothing in the folder is executed, and nothing here changes it."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from rulesight.config import Settings
+from rulesight.errors import ConfigError, RunError
+from rulesight.runs.curves import Curves, read_curves
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+FORMAT_VERSION = 1
+
+INFO = "run.json"
+CONFIG = "config.toml"
+MODEL = "model.safetensors"
+METRICS = "metrics.jsonl"
+REPORT = "report.html"
+CHECKPOINTS = "checkpoints"
+TENSORBOARD = "tensorboard"
+
+S = TypeVar("S", bound=Settings)
+
+
+class RunInfo(BaseModel, frozen=True):
+    """The content of run.json.
+
+    Attributes:
+        fingerprint: A digest of the training data.
+        versions: The versions of the packages that began the run.
+        stages: The stages begun so far, in their order.
+        results: The files that the task wrote after the model, relative to the folder.
+    """
+
+    format_version: int
+    task: str
+    seed: int
+    fingerprint: str
+    versions: dict[str, str]
+    stages: tuple[str, ...] = ()
+    results: tuple[str, ...] = ()
+
+
+class RunFolder:
+    """The folder that one training run wrote. Every failure to read it is a RunError that names the file."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+
+    @property
+    def info(self) -> RunInfo:
+        """The content of run.json, once it is known to be of a format that this release reads."""
+        path = self.path / INFO
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format_version"] > FORMAT_VERSION:
+                raise RunError(
+                    f"{path} has format {content['format_version']}, but this rulesight reads up to format "
+                    f"{FORMAT_VERSION}. Upgrade rulesight."
+                )
+            return RunInfo.model_validate(content)
+        except (FileNotFoundError, NotADirectoryError):
+            reason = f"it has no {INFO}" if self.path.is_dir() else "there is no such folder"
+            raise RunError(f"{self.path} is not a run: {reason}. Give the --out folder of a training.") from None
+        except OSError as error:
+            raise RunError(f"Cannot read {path}: {error.strerror}.") from None
+        except (ValidationError, ValueError, KeyError, TypeError, RecursionError):
+            raise RunError(f"{path} is damaged, or rulesight did not write it.") from None
+
+    def read_config(self, config_class: type[S]) -> S:
+        """Read the settings of the run, inferred ones too."""
+        task = self.info.task
+        wanted = getattr(config_class, "task", task)
+        if task != wanted:
+            raise RunError(f"{self.path / INFO} describes a run of {task!r}, not of {wanted!r}.")
+        try:
+            return config_class.from_toml(self.path / CONFIG)
+        except ConfigError as error:
+            raise RunError(str(error)) from None
+
+    def read_weights(self) -> "dict[str, Tensor]":
+        """Read the trained model onto the CPU, and verify its checksum."""
+        from rulesight.runs.weights import read_weights  # It imports torch, which takes seconds.
+
+        task, path = self.info.task, self.path / MODEL
+        if not path.exists():
+            raise RunError(f"{path} is missing. If the run is unfinished, repeat its `{task} train` with --resume.")
+        return read_weights(path)
+
+    def read_curves(self) -> Curves:
+        """Read `curves[stage][name]`, a list of (step, value). Names of validation scalars begin with `val/`."""
+        return read_curves(self.path / METRICS)

@@ -1,0 +1,176 @@
+"""Claiming a run folder for one training, and keeping its files in step with each other."""
+
+import json
+import platform
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from rulesight.atomic import PARTIAL_PREFIX, write_atomically
+from rulesight.config import TrainConfig
+from rulesight.errors import RunError
+from rulesight.runs.changes import changed_settings
+from rulesight.runs.curves import read_rows
+from rulesight.runs.folder import (
+    CHECKPOINTS,
+    CONFIG,
+    FORMAT_VERSION,
+    INFO,
+    METRICS,
+    MODEL,
+    REPORT,
+    TENSORBOARD,
+    RunFolder,
+    RunInfo,
+)
+
+LOCK = ".lock"
+RECORDED_PACKAGES = ("rulesight", "torch", "lightning-fabric", "numpy", "scipy", "scikit-image", "bioimage-cpp")
+# A folder that is no run but holds one of these is someone's data, which the run would write over.
+RESERVED = (CONFIG, MODEL, METRICS, REPORT, CHECKPOINTS, TENSORBOARD, "labels", "objects.csv", "images.csv")
+
+
+def check_out(config: TrainConfig) -> None:
+    """Raise a RunError unless training may write to `config.out`. This changes nothing."""
+    out = config.out
+    with writing_to(out):
+        if not out.exists():
+            return
+        if not out.is_dir():
+            raise RunError(f"{out} is a file. Give a folder as --out.")
+        names = {entry.name for entry in out.iterdir() if not entry.name.startswith((LOCK, PARTIAL_PREFIX))}
+    if not names:
+        return
+    if config.overwrite and config.init is not None and config.init.resolve() == out.resolve():
+        raise RunError(f"--overwrite would delete {out}, which --init starts from. Give another --out.")
+    if not (config.resume or config.overwrite):
+        raise RunError(f"{out} is not empty. Give another --out, or add --resume or --overwrite.")
+    if INFO in names:
+        task = RunFolder(out).info.task
+        if config.resume and task != config.task:
+            raise RunError(f"Cannot resume {out}: it is a run of {task!r}, not of {config.task!r}.")
+    elif config.resume:
+        raise RunError(f"Cannot resume {out}: it is not empty, and has no {INFO}. Give another --out.")
+    elif clashes := sorted(names.intersection(RESERVED)):
+        raise RunError(f"{out} is not a run, and training would write over its {clashes[0]}. Give another --out.")
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Turn a failure of the file system into a RunError."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"Cannot write {error.filename or path}: {error.strerror or error}.") from error
+
+
+class RunWriter:
+    """Holds the lock of a run folder, from its creation until `close`. The lock of a killed process clears itself."""
+
+    def __init__(self, config: TrainConfig, fingerprint: str) -> None:
+        self.folder = RunFolder(config.out)
+        self._path = config.out
+        self._lock = FileLock(self._path / LOCK, blocking=False)
+        self._before_results: set[str] | None = None
+        with writing_to(self._path):
+            self._path.mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire()
+            except Timeout:
+                raise RunError(f"Another training is using {self._path}. Wait for it, or give another --out.") from None
+            try:
+                self._claim(config, fingerprint)
+            except BaseException:
+                self._lock.release()
+                raise
+
+    def checkpoint_path(self, stage: str) -> Path:
+        return self._path / CHECKPOINTS / stage / "checkpoint.pt"
+
+    def rewind(self, stage: str, first_step: int) -> None:
+        """Prepare to train `stage`: forget its rows from `first_step` on, and the later stages, which built on it."""
+        stages = self._info.stages
+        position = stages.index(stage) if stage in stages else len(stages)
+        earlier, later = stages[:position], stages[position + 1 :]
+        with writing_to(self._path):
+            self._remove(self._files_of(later if first_step else (stage, *later)))
+        kept = [
+            row
+            for row in read_rows(self._path / METRICS)
+            if row["stage"] in earlier or (row["stage"] == stage and row["step"] < first_step)
+        ]
+        write_atomically(self._path / METRICS, "".join(json.dumps(row) + "\n" for row in kept).encode())
+        self._write_info(stages=(*earlier, stage))
+
+    def expect_results(self) -> None:
+        """Count the files that appear from now on as the run's own, so that `overwrite` may remove them."""
+        self._before_results = set(self._files())
+
+    def close(self) -> None:
+        try:
+            if self._before_results is not None:
+                results = set(self._files()) - self._before_results
+                self._write_info(results=tuple(sorted(results.union(self._info.results))))
+        finally:
+            self._lock.release()
+
+    def _claim(self, config: TrainConfig, fingerprint: str) -> None:
+        check_out(config)  # Another run may have come and gone while the task read its inputs.
+        is_run = (self._path / INFO).exists()
+        if is_run:
+            self._remove(path for path in self._files().values() if path.name.startswith(PARTIAL_PREFIX))
+        if is_run and config.resume and (self.folder.info.stages or (self._path / CONFIG).exists()):
+            self._info = self.folder.info
+            self._check_resume(config, fingerprint)
+        else:
+            if is_run:
+                self._clear(self.folder.info)
+            versions = {"python": platform.python_version(), **{name: version(name) for name in RECORDED_PACKAGES}}
+            self._info = RunInfo(
+                format_version=FORMAT_VERSION,
+                task=config.task,
+                seed=config.seed,
+                fingerprint=fingerprint,
+                versions=versions,
+            )
+            self._write_info()
+        write_atomically(self._path / CONFIG, config.to_toml().encode(errors="replace"))
+
+    def _check_resume(self, config: TrainConfig, fingerprint: str) -> None:
+        changes = changed_settings(self.folder.read_config(type(config)), config)
+        if fingerprint != self._info.fingerprint:
+            changes.insert(0, "the data")
+        if changes:
+            raise RunError(
+                f"Cannot resume {self._path}, because of changes to {', '.join(changes)}. "
+                "Undo them, or start anew with --overwrite."
+            )
+
+    def _clear(self, old: RunInfo) -> None:
+        own = {CONFIG, MODEL, METRICS, REPORT, *old.results}
+        self._remove(self._files_of(old.stages))
+        self._remove(path for name, path in self._files().items() if name in own)
+
+    def _files(self) -> dict[str, Path]:
+        """List the folder. We remove only from this list, so that no name in run.json can lead out of the folder."""
+        return {path.relative_to(self._path).as_posix(): path for path in self._path.rglob("*") if path.is_file()}
+
+    def _files_of(self, stages: Iterable[str]) -> list[Path]:
+        checkpoints = {self.checkpoint_path(stage) for stage in stages}
+        events = tuple(f"{TENSORBOARD}/{stage}/events.out.tfevents." for stage in stages)
+        return [path for name, path in self._files().items() if path in checkpoints or name.startswith(events)]
+
+    def _remove(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            path.unlink()
+            with suppress(OSError):  # The first folder that still holds something ends this.
+                for parent in path.relative_to(self._path).parents[:-1]:
+                    (self._path / parent).rmdir()
+
+    def _write_info(self, **changes: Any) -> None:
+        self._info = self._info.model_copy(update=changes)
+        write_atomically(self._path / INFO, (json.dumps(self._info.model_dump(), indent=2) + "\n").encode())

@@ -1,0 +1,165 @@
+"""The engine that a task trains through. It knows nothing of any task."""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from typing import Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rulesight.config import TrainConfig
+from rulesight.errors import RunError
+from rulesight.runs.checkpoint import Checkpoint
+from rulesight.runs.folder import METRICS, MODEL, TENSORBOARD, RunFolder
+from rulesight.runs.trackers import JsonLinesTracker, TensorBoardTracker, Tracker
+from rulesight.runs.weights import write_weights
+from rulesight.runs.writer import RunWriter, writing_to
+from rulesight.training.devices import pick_device
+from rulesight.training.learner import Learner
+from rulesight.training.loop import Loop, is_finished
+from rulesight.training.progress import Display
+from rulesight.training.runtime import Runtime
+from rulesight.training.seeds import derive_seed
+from rulesight.training.stage import Stage, StageResult
+
+B = TypeVar("B")
+
+
+class Engine:
+    """Runs the stages of one training, and owns its run folder.
+
+    Use it in a `with` block, whose end releases the folder and restores torch's random state:
+
+        with Engine(config) as engine:
+            engine.start(config, fingerprint)
+            engine.save_model(engine.fit(stage, learner, batches).weights)
+
+    Attributes:
+        failures: One message for each input that the task had to skip.
+    """
+
+    _writer: RunWriter
+
+    def __init__(self, config: TrainConfig) -> None:
+        self.device = pick_device(config.device)
+        self.folder = RunFolder(config.out)
+        self.failures: list[str] = []
+        self._config = config
+        self._display = Display()
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        if self.device.type == "cpu":
+            self._cleanup.enter_context(torch.random.fork_rng(devices=[]))
+        else:
+            count = torch.get_device_module(self.device).device_count()
+            self._cleanup.enter_context(torch.random.fork_rng(range(count), device_type=self.device.type))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def start(self, config: TrainConfig, fingerprint: str) -> None:
+        """Create or reopen the run folder, and lock it. Call this once the inputs are known to be usable.
+
+        Args:
+            config: The settings to store, with the inferred ones filled in.
+            fingerprint: A digest of all the data, validation data too. A resume refuses another one.
+        """
+        self._config = config
+        self._writer = RunWriter(config, fingerprint)
+        self._cleanup.callback(self._writer.close)
+        torch.manual_seed(self.seed_for("start"))
+
+    def seed_for(self, name: str) -> int:
+        """Return a seed that depends only on the run's seed and on `name`."""
+        return derive_seed(self._config.seed, name)
+
+    def finished(self, stage: Stage) -> StageResult | None:
+        """Return the stored result of a stage that needs no more training. Ask in the order of the stages."""
+        stage, state = self._sized(stage), self._state_of(stage)
+        return _result(stage, state) if is_finished(stage, state) else None
+
+    def fit(self, stage: Stage, learner: Learner[B], batches: Callable[[np.random.Generator], B]) -> StageResult:
+        """Train from the stage's checkpoint, if it has one, to its end, and return the best export.
+
+        Args:
+            batches: Draws one batch. For an exact resume, its only source of chance is the generator it is given.
+
+        Raises:
+            KeyboardInterrupt: After Ctrl-C, once the checkpoint is saved.
+        """
+        stage, state = self._sized(stage), self._state_of(stage)
+        if is_finished(stage, state):
+            return _result(stage, state)
+
+        began = time.monotonic()
+        first_step = 0 if state.validated_step is None else state.step + 1
+        self._writer.rewind(stage.name, first_step)
+        if first_step:
+            self.note(f"{stage.name}: resuming after step {state.step} of {stage.steps}")
+        with ExitStack() as stack:
+            loop = Loop(
+                stage=stage,
+                learner=learner,
+                batches=batches,
+                runtime=Runtime(self.device, stage.steps, self._config.bf16),
+                state=state,
+                path=self._writer.checkpoint_path(stage.name),
+                trackers=self._open_trackers(stage, first_step, stack),
+                seed=self._config.seed,
+            )
+            loop.run(stack.enter_context(self._display.bar(stage.name)))
+        result = _result(stage, state)
+        self.note(
+            f"{stage.name}: {state.step} steps, {time.monotonic() - began:.0f} s, "
+            f"best score {result.score:.4g} at step {result.step}"
+        )
+        return result
+
+    def save_model(self, weights: dict[str, Tensor]) -> None:
+        """Write every network that prediction needs. Files that the task writes after this count as its results."""
+        write_weights(self.folder.path / MODEL, weights)
+        self._writer.expect_results()
+
+    def status(self, text: str) -> AbstractContextManager[None]:
+        """Show `text` while a `with` block does work that has no steps."""
+        return self._display.status(text)
+
+    def note(self, text: str) -> None:
+        """Tell the user something, in one line on standard error."""
+        self._display.note(text)
+
+    def fail(self, message: str) -> None:
+        """Report an input that is skipped. Training goes on, and the command ends with exit code 1."""
+        self.failures.append(message)
+        self.note(f"Skipped: {message}")
+
+    def _sized(self, stage: Stage) -> Stage:
+        return replace(stage, steps=self._config.steps or stage.steps)
+
+    def _state_of(self, stage: Stage) -> Checkpoint:
+        path = self._writer.checkpoint_path(stage.name)
+        return Checkpoint.read(path) if stage.name in self.folder.info.stages and path.exists() else Checkpoint()
+
+    def _open_trackers(self, stage: Stage, first_step: int, stack: ExitStack) -> list[Tracker]:
+        def close(tracker: Tracker) -> None:
+            with writing_to(self.folder.path):
+                tracker.close()
+
+        with writing_to(self.folder.path):
+            trackers: list[Tracker] = [JsonLinesTracker(self.folder.path / METRICS, stage.name)]
+            stack.callback(close, trackers[-1])
+            if self._config.tensorboard:
+                trackers.append(TensorBoardTracker(self.folder.path / TENSORBOARD / stage.name, first_step))
+                stack.callback(close, trackers[-1])
+        return trackers
+
+
+def _result(stage: Stage, state: Checkpoint) -> StageResult:
+    if state.best_step is None:
+        raise RunError(f"No validation of {stage.name} gave a finite score. Check the validation data.")
+    return StageResult(state.best_weights, state.best_score, state.best_step)

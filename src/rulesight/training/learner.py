@@ -1,0 +1,43 @@
+"""What the engine asks of an algorithm."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rulesight.training.runtime import Runtime
+
+B_contra = TypeVar("B_contra", contravariant=True)
+
+
+@dataclass(frozen=True)
+class Validation:
+    """A judgement of the current weights. A higher score is better. Pictures have the shape (H, W, 3)."""
+
+    score: float
+    scalars: dict[str, float] = field(default_factory=dict)
+    pictures: dict[str, NDArray[np.uint8]] = field(default_factory=dict)
+
+
+class Learner(Protocol[B_contra]):
+    """One algorithm. It touches no files, logs nothing and chooses no device."""
+
+    def setup(self, runtime: Runtime, /) -> None:
+        """Prepare the networks and optimisers. This is called once, before any other method."""
+
+    def step(self, batch: B_contra, /) -> dict[str, float]:
+        """Learn from one batch, and return the scalars to log."""
+
+    def validate(self) -> Validation:
+        """Judge the current weights, and leave the learner as it was."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return all that later steps depend on, as tensors and plain Python values. Random state is not needed."""
+
+    def load_state_dict(self, state: dict[str, Any], /) -> None:
+        """Restore what `state_dict` returned. Its tensors arrive on the CPU."""
+
+    def export(self) -> dict[str, Tensor]:
+        """Return the weights that prediction or the next stage needs. The engine copies them."""

@@ -1,0 +1,120 @@
+"""The steps, validations and checkpoints of one stage."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from rulesight.errors import RunError
+from rulesight.runs.checkpoint import Checkpoint
+from rulesight.runs.trackers import Tracker
+from rulesight.runs.weights import snapshot
+from rulesight.runs.writer import writing_to
+from rulesight.training.interrupts import deferred_interrupt
+from rulesight.training.learner import Learner, Validation
+from rulesight.training.runtime import Runtime
+from rulesight.training.seeds import derive_seed
+from rulesight.training.stage import Stage
+
+ROWS_PER_STAGE = 100
+
+B = TypeVar("B")
+
+
+def is_finished(stage: Stage, state: Checkpoint) -> bool:
+    """Whether the stage has used up its steps or its patience, and its last weights have been judged."""
+    out_of_patience = stage.patience is not None and state.stale >= max(1, stage.patience)
+    return state.validated_step == state.step and (state.step >= stage.steps or out_of_patience)
+
+
+@dataclass
+class Loop(Generic[B]):
+    """Carries `state` to the end of `stage`, and keeps a copy of it at `path`."""
+
+    stage: Stage
+    learner: Learner[B]
+    batches: Callable[[np.random.Generator], B]
+    runtime: Runtime
+    state: Checkpoint
+    path: Path
+    trackers: Sequence[Tracker]
+    seed: int
+
+    def run(self, on_progress: Callable[[int, int], None]) -> None:
+        stage, state = self.stage, self.state
+        log_every = max(1, stage.steps // ROWS_PER_STAGE)
+        self._reseed("setup")
+        self.learner.setup(self.runtime)
+        if state.validated_step is not None:
+            self.learner.load_state_dict(state.learner)
+        self.runtime.step = state.step
+
+        with deferred_interrupt() as interrupt:
+            if state.validated_step is None or state.step >= stage.steps:
+                self._validate()
+            on_progress(state.step, stage.steps)
+            while not is_finished(stage, state):
+                if interrupt.is_set():
+                    self._save()
+                    break
+                self._step()
+                if state.step % stage.validate_every == 0 or state.step == stage.steps:
+                    self._validate()
+                elif state.step % log_every == 0:
+                    self._log()
+                on_progress(state.step, stage.steps)
+
+    def _reseed(self, purpose: str) -> None:
+        self.runtime.reseed(derive_seed(self.seed, f"{self.stage.name}/{purpose}"))
+
+    def _step(self) -> None:
+        self._reseed(str(self.state.step))
+        scalars = self.learner.step(self.batches(self.runtime.rng))
+        for name, value in scalars.items():
+            if math.isfinite(value):
+                self.state.unlogged.setdefault(name, []).append(float(value))
+        self.state.step += 1
+        self.runtime.step = self.state.step
+
+    def _validate(self) -> None:
+        state = self.state
+        self._reseed("validation")  # The same draws each time, so that scores differ only by the weights.
+        validation = self.learner.validate()
+        score = float(validation.score)
+        if state.step > 0 or self.stage.keep_start or self.stage.steps == 0:
+            if math.isfinite(score) and score > state.best_score:
+                state.best_step, state.best_score, state.stale = state.step, score, 0
+                state.best_weights = snapshot(self.learner.export())
+            else:
+                state.stale += 1
+        state.validated_step = state.step
+        # The row goes first: a resume drops rows that are ahead of the checkpoint, but cannot make up missing ones.
+        self._log(validation)
+        self._save()
+
+    def _log(self, validation: Validation | None = None) -> None:
+        scalars = {name: fmean(values) for name, values in self.state.unlogged.items()}
+        self.state.unlogged = {}
+        pictures = {}
+        if validation is not None:
+            judged = {"score": validation.score, **validation.scalars}
+            scalars |= {f"val/{name}": float(value) for name, value in judged.items() if math.isfinite(value)}
+            pictures = {f"val/{name}": picture for name, picture in validation.pictures.items()}
+        for tracker in self.trackers:
+            with writing_to(self.path.parents[2]):
+                tracker.log(self.state.step, scalars, pictures)
+
+    def _save(self) -> None:
+        # Skipped updates keep the parameters finite, but a forward pass alone can spoil running statistics.
+        for name, tensor in self.learner.export().items():
+            if not tensor.isfinite().all():
+                raise RunError(
+                    f"Training stopped at step {self.state.step} of {self.stage.name}: {name} is no longer finite. "
+                    "Try a lower learning rate or another --seed."
+                )
+        self.state.learner = self.learner.state_dict()
+        self.state.write(self.path)
