@@ -1,0 +1,1 @@
+"""Images, label maps, tables and reports on disk."""

@@ -1,0 +1,57 @@
+"""Write CSV tables that grow on disk, appear whole, and are safe to open in a spreadsheet."""
+
+import csv
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from rulesight.atomic import atomic_path
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# A file name that is not valid Unicode must not stop the table.
+TEXT_OPTIONS: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
+
+
+class Table:
+    """The rows of a table that is being written. A new column name is added after the known ones."""
+
+    def __init__(self, columns: Sequence[str], rows: IO[str]) -> None:
+        self.columns = dict.fromkeys(columns)
+        self._writer = csv.writer(rows)
+
+    def add(self, values: Mapping[str, Any], n_rows: int = 1) -> None:
+        """Add rows. Each value is an array with a cell for each row, or one cell for all. None or absent is empty."""
+        self.columns |= dict.fromkeys(values)
+        self._writer.writerows(zip(*(_cells(values.get(name), n_rows) for name in self.columns), strict=True))
+
+
+@contextmanager
+def write_table(path: Path, columns: Sequence[str]) -> Iterator[Table]:
+    """Collect rows, and put the table at `path` when the block ends without an error."""
+    # The header is known only at the end, so the rows wait in a file of their own.
+    with atomic_path(path) as temporary, tempfile.TemporaryFile("w+", dir=path.parent, **TEXT_OPTIONS) as rows:
+        table = Table(columns, rows)
+        yield table
+        rows.seek(0)
+        with temporary.open("w", **TEXT_OPTIONS) as file:
+            writer = csv.writer(file)
+            writer.writerow(table.columns)
+            writer.writerows(row + [""] * (len(table.columns) - len(row)) for row in csv.reader(rows))
+
+
+def _cells(value: Any, n_rows: int) -> list[Any]:
+    if not isinstance(value, np.ndarray):
+        return [_cell(value)] * n_rows
+    return value.tolist() if value.dtype.kind in "iu" else [_cell(each) for each in value.tolist()]
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    if isinstance(value, str) and value.startswith(FORMULA_STARTS):
+        return f"'{value}"
+    return value
