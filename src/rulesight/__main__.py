@@ -1,0 +1,5 @@
+import sys
+
+from rulesight.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The command line: flags to configs, messages and exit codes."""

@@ -1,0 +1,77 @@
+"""What each command does and prints. Each returns the number of inputs that failed."""
+
+import csv
+import json
+from argparse import Namespace
+from collections.abc import Iterable
+from typing import Any
+
+from rulesight import api
+from rulesight.cli.flags import config_from_flags
+from rulesight.errors import RunError
+from rulesight.runs.folder import RunFolder
+from rulesight.training.progress import Display
+
+
+def demo(arguments: Namespace) -> int:
+    from rulesight.tasks.segment.demo import demo_config  # Slow to import, and only this command needs it.
+
+    overrides = {name: value for name, value in vars(arguments).items() if name in ("steps", "seed")}
+    run = api.train(demo_config(arguments.out, overwrite=True, **overrides))
+    with (run.path / "objects.csv").open(encoding="utf-8", newline="") as table:
+        print(f"Found {_count(len(list(csv.DictReader(table))), 'object')}.")
+    print(f"Report: {run.report}")
+    return len(run.failures)
+
+
+def train(arguments: Namespace) -> int:
+    run = api.train(config_from_flags(arguments, arguments.task.load("config")))
+    print(f"Run: {run.path}")
+    print(f"Report: {run.report}")
+    return len(run.failures)
+
+
+def predict(arguments: Namespace) -> int:
+    predictor = _load_predictor(arguments)
+    with Display().bar("Predicting") as on_progress:
+        result = arguments.task.load("predict_files")(
+            predictor,
+            arguments.inputs,
+            arguments.out,
+            report=arguments.report,
+            overwrite=arguments.overwrite,
+            on_progress=on_progress,
+        )
+    _tell("Warning", result.warnings)
+    _tell("Skipped", result.failures)
+    print(f"Found {_count(result.n_objects, 'object')} in {_count(result.n_images, 'image')}.")
+    print(f"Results: {arguments.out}")
+    if result.report is not None:
+        print(f"Report: {result.report}")
+    return len(result.failures)
+
+
+def evaluate(arguments: Namespace) -> int:
+    predictor = _load_predictor(arguments)
+    with Display().bar("Evaluating") as on_progress:
+        evaluation = arguments.task.load("evaluate")(predictor, arguments.data, on_progress=on_progress)
+    _tell("Skipped", evaluation.failures)
+    print(json.dumps(evaluation.to_dict(), indent=2) if arguments.json else evaluation.to_text())
+    return len(evaluation.failures)
+
+
+def _load_predictor(arguments: Namespace) -> Any:
+    task = RunFolder(arguments.run).info.task
+    if task != arguments.task.name:
+        raise RunError(f"{arguments.run} is a run of {task!r}, not of {arguments.task.name!r}.")
+    return api.load(arguments.run, arguments.device)
+
+
+def _tell(kind: str, messages: Iterable[str]) -> None:
+    display = Display()
+    for message in messages:
+        display.note(f"{kind}: {message}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,95 @@
+"""Flags made from the fields of a config. They collect text, and the config itself converts and checks it."""
+
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace, _ActionsContainer
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from rulesight.config import FILE_ONLY, POSITIONAL, Settings, TrainConfig, overlay
+from rulesight.errors import ConfigError
+
+PREFIX = "setting."
+METAVARS = {int: "N", float: "X", Path: "PATH"}
+
+
+def add_config_flags(parser: ArgumentParser, config_class: type[TrainConfig]) -> None:
+    """Add `--config` and a flag for each field. A nested group gets flags such as `--learner.steps`."""
+    parser.add_argument("--config", type=Path, metavar="FILE", help="A TOML file of settings. Flags override it.")
+    # What must be given comes first in the help.
+    for name, field in sorted(config_class.model_fields.items(), key=lambda item: not item[1].is_required()):
+        _add_field(parser, parser, name, field, field.get_default(call_default_factory=True))
+
+
+def config_from_flags(arguments: Namespace, config_class: type[TrainConfig]) -> TrainConfig:
+    """Lay the given flags over the config file, if there is one."""
+    given: dict[str, Any] = {}
+    for destination, value in vars(arguments).items():
+        if destination.startswith(PREFIX):
+            for key in reversed(destination.removeprefix(PREFIX).split(".")):
+                value = {key: value}
+            given = overlay(given, value)
+    if arguments.config is not None:
+        return config_class.from_toml(arguments.config, **given)
+    missing = [
+        name.upper() if POSITIONAL in field.metadata else _flag(name)
+        for name, field in config_class.model_fields.items()
+        if field.is_required() and name not in given
+    ]
+    if missing:
+        raise ConfigError(f"Give {' and '.join(missing)}, on the command line or through --config.")
+    return config_class(**given)
+
+
+def _add_field(parser: ArgumentParser, section: _ActionsContainer, key: str, field: FieldInfo, default: Any) -> None:
+    if FILE_ONLY in field.metadata:
+        return
+    if isinstance(default, Settings):
+        group = parser.add_argument_group(key.replace("_", "-"), field.description)
+        for name, inner in type(default).model_fields.items():
+            _add_field(parser, group, f"{key}.{name}", inner, getattr(default, name))
+        return
+
+    kind = _bare(field.annotation)
+    description = (field.description or "").replace("%", "%%")
+    # A flag that is not given must stay absent, or its default would override the config file.
+    options: dict[str, Any] = {"default": SUPPRESS, "help": description}
+    if POSITIONAL in field.metadata:
+        count = "*" if get_origin(kind) is tuple else "?"
+        section.add_argument(PREFIX + key, nargs=count, metavar=key.upper(), **options)
+        return
+
+    if field.is_required():
+        options["help"] += " (required)"
+    elif default is not None and not field.exclude:
+        shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
+        options["help"] += f" (default: {shown})"
+    if kind is bool:
+        options["action"] = "store_true" if field.exclude else BooleanOptionalAction
+    elif get_origin(kind) is tuple and ... in get_args(kind):
+        options |= {"nargs": "+", "metavar": _metavar(get_args(kind)[0])}
+    elif get_origin(kind) is tuple:
+        names = tuple(map(_metavar, get_args(kind)))
+        options |= {"nargs": len(names), "metavar": ("LO", "HI") if len(names) == 2 else names}
+    else:
+        options["metavar"] = _metavar(kind)
+    section.add_argument(_flag(key), dest=PREFIX + key, **options)
+
+
+def _flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def _bare(annotation: Any) -> Any:
+    """Strip `Annotated` and `| None` from a type."""
+    if get_origin(annotation) is Annotated:
+        return _bare(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return _bare(next(member for member in get_args(annotation) if member is not NoneType))
+    return annotation
+
+
+def _metavar(annotation: Any) -> str:
+    kind = _bare(annotation)
+    return "{" + ",".join(get_args(kind)) + "}" if get_origin(kind) is Literal else METAVARS.get(kind, "TEXT")

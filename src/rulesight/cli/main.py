@@ -1,0 +1,45 @@
+"""The entry point, which turns every outcome into a message and an exit code."""
+
+import sys
+import traceback
+from collections.abc import Sequence
+from enum import IntEnum
+
+from rulesight.cli.parser import build_parser
+from rulesight.errors import RulesightError
+
+
+class ExitCode(IntEnum):
+    DONE = 0
+    SOME_INPUTS_FAILED = 1
+    WRONG_CALL = 2
+    FAULT = 3
+    INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. Results go to standard output, and everything else to standard error."""
+    command = None
+    try:
+        arguments = build_parser().parse_args(argv)
+        command = arguments.command
+        from rulesight.cli import commands  # After parsing, so that `--help` does not wait for it.
+
+        failures = getattr(commands, command)(arguments)
+    except RulesightError as error:
+        _say(f"Error: {error}")
+        return ExitCode.WRONG_CALL
+    except KeyboardInterrupt:
+        _say("Interrupted." + (" To continue, repeat the command with --resume." if command == "train" else ""))
+        return ExitCode.INTERRUPTED
+    except Exception:
+        traceback.print_exc(file=sys.stderr)
+        _say("This is a fault in rulesight. Please report it, with the lines above.")
+        return ExitCode.FAULT
+    return ExitCode.SOME_INPUTS_FAILED if failures else ExitCode.DONE
+
+
+def _say(text: str) -> None:
+    from rulesight.training.progress import Display  # `--help` does not wait for rich either.
+
+    Display().note(text)

@@ -1,0 +1,79 @@
+"""The commands and their flags."""
+
+import difflib
+from argparse import SUPPRESS, ArgumentParser, _SubParsersAction
+from pathlib import Path
+from typing import Any, NoReturn, get_args
+
+from rulesight import __version__
+from rulesight.cli.flags import add_config_flags
+from rulesight.config import Device
+from rulesight.errors import ConfigError
+from rulesight.tasks import TASKS, Task
+
+
+class Parser(ArgumentParser):
+    """Raises a one-line ConfigError where argparse would print its whole usage."""
+
+    def __init__(self, **options: Any) -> None:
+        # A script that shortened a flag would break when a later release adds a similar one.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        # Each command refuses its own leftovers, because only it knows which flag may have been meant.
+        arguments, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            close = difflib.get_close_matches(unknown[0].partition("=")[0], self._option_string_actions, n=1)
+            self.error(f"unknown argument {unknown[0]!r}" + (f" (did you mean {close[0]}?)" if close else ""))
+        return arguments, unknown
+
+
+def build_parser() -> Parser:
+    """The parsed arguments hold `command`, the name of a function in `commands`, and for a task's command `task`."""
+    parser = Parser(prog="rulesight", description="Vision models that learn from rules, rewards and a few examples.")
+    parser.add_argument("--version", action="version", version=f"rulesight {__version__}")
+    commands = parser.add_subparsers(required=True, title="commands", metavar="COMMAND")
+
+    demo = _add_command(commands, "demo", "Learn to outline the coins in a sample photograph, and write a report.")
+    demo.set_defaults(command="demo")
+    demo.add_argument(
+        "--out", type=Path, default="rulesight-demo", metavar="DIR", help="The folder to write. (default: %(default)s)"
+    )
+    demo.add_argument("--steps", default=SUPPRESS, metavar="N", help="Steps of every stage, for a quick trial.")
+    demo.add_argument("--seed", default=SUPPRESS, metavar="N", help="The seed of all random draws.")
+
+    for task in TASKS.values():
+        _add_task(_add_command(commands, task.name, task.summary), task)
+    return parser
+
+
+def _add_task(parser: Parser, task: Task) -> None:
+    parser.set_defaults(task=task)
+    commands = parser.add_subparsers(required=True, dest="command", title="commands", metavar="COMMAND")
+
+    train = _add_command(commands, "train", "Train a model and write its run folder.")
+    add_config_flags(train, task.load("config"))
+    # With a flag for every setting, argparse's own usage line would fill the screen.
+    inputs = " ".join(f"{action.metavar}..." for action in train._get_positional_actions())
+    train.usage = f"%(prog)s {inputs} --out PATH [options]"
+
+    predict = _add_command(commands, "predict", "Apply a trained run to new inputs.")
+    evaluate = _add_command(commands, "evaluate", "Score a trained run against labelled data.")
+    for command in (predict, evaluate):
+        command.add_argument("run", type=Path, metavar="RUN", help="The run folder that `train` wrote.")
+        command.add_argument(
+            "--device", choices=get_args(Device), default="auto", help="Where to compute. (default: %(default)s)"
+        )
+    predict.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="Files or folders.")
+    predict.add_argument("--out", type=Path, required=True, metavar="DIR", help="The folder for the results.")
+    predict.add_argument("--no-report", dest="report", action="store_false", help="Do not write report.html.")
+    predict.add_argument("--overwrite", action="store_true", help="Replace earlier results in the folder.")
+    evaluate.add_argument("data", type=Path, metavar="DATA", help="A folder with images/ and labels/, paired by name.")
+    evaluate.add_argument("--json", action="store_true", help="Print the scores as JSON.")
+
+
+def _add_command(commands: "_SubParsersAction[Parser]", name: str, summary: str) -> Parser:
+    return commands.add_parser(name, help=summary, description=summary)

@@ -1,0 +1,111 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+
+import rulesight
+from rulesight import api
+from rulesight.cli.main import main
+from rulesight.config import TrainConfig
+from rulesight.runs.writer import RunWriter
+from rulesight.tasks import Task
+
+TRAIN = ["segment", "train", "images", "--diameter", "15", "45", "--out", "run"]
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("argv", "fragment"),
+    [
+        ([], "rulesight --help"),
+        (["segmnt"], "segment"),
+        (["segment"], "rulesight segment --help"),
+        (["segment", "train"], "--diameter"),
+        ([*TRAIN, "--diameter", "45", "15"], "diameter"),
+        ([*TRAIN, "--diameter", "-5", "15"], "diameter"),
+        ([*TRAIN, "--diameter", "nan", "15"], "diameter"),
+        ([*TRAIN, "--diameter", "15"], "--diameter"),
+        ([*TRAIN, "--steps", "many"], "'steps'"),
+        ([*TRAIN, "--sed", "1"], "did you mean --seed?"),
+        ([*TRAIN, "--resume", "--overwrite"], "exclude each other"),
+        ([*TRAIN, "--config", "typo.toml"], "Did you mean 'seed'?"),
+        ([*TRAIN, "--config", "absent.toml"], "absent.toml"),
+        ([*TRAIN, "--out", "."], "not empty"),
+        (["segment", "predict", "[red]:smile:[/x]\n", "a", "--out", "b"], r"[red]:smile:[/x]\n is not a run"),
+        (["segment", "evaluate", ".", "data"], "no run.json"),
+    ],
+)
+def test_a_wrong_call_gets_one_line_and_exit_code_2_and_writes_nothing(
+    argv: list[str], fragment: str, tmp_path: Path, capsys: pytest.CaptureFixture[str]
+) -> None:
+    Path("typo.toml").write_text("sed = 1")
+    assert main(argv) == 2
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert fragment in err
+    assert [path.name for path in tmp_path.iterdir()] == ["typo.toml"]
+
+
+@pytest.mark.parametrize(
+    ("raised", "code", "fragment"), [(ZeroDivisionError, 3, "ZeroDivisionError"), (KeyboardInterrupt, 130, "--resume")]
+)
+def test_faults_and_interrupts_have_their_own_exit_codes(
+    raised: type[BaseException],
+    code: int,
+    fragment: str,
+    monkeypatch: pytest.MonkeyPatch,
+    capsys: pytest.CaptureFixture[str],
+) -> None:
+    def train(config: TrainConfig) -> None:
+        raise raised
+
+    monkeypatch.setattr(api, "train", train)
+    assert main(TRAIN) == code
+    assert fragment in capsys.readouterr().err
+
+
+def test_a_skipped_input_gives_exit_code_1_and_leaves_only_json_on_standard_output(
+    monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    RunWriter(rulesight.SegmentConfig(images=["a"], diameter=(15, 45), out="run"), "data").close()
+    scores = SimpleNamespace(failures=["b.png is cut short"], to_dict=lambda: {"f1": 0.5})
+    load = Task.load
+
+    def load_part(task: Task, part: Any) -> Any:
+        return (lambda *arguments, **options: scores) if part == "evaluate" else load(task, part)
+
+    monkeypatch.setattr(Task, "load", load_part)
+    monkeypatch.setattr(api, "load", lambda path, device: None)
+    assert main(["segment", "evaluate", "run", "data", "--json"]) == 1
+    out, err = capsys.readouterr()
+    assert json.loads(out) == {"f1": 0.5}
+    assert err == "Skipped: b.png is cut short\n"
+
+
+@pytest.mark.parametrize(
+    ("argv", "code", "fragment"),
+    [
+        (["--version"], 0, f"rulesight {rulesight.__version__}"),
+        (["--help"], 0, "demo"),
+        (["segment", "train", "--help"], 0, "--diameter LO HI"),
+        (["segment", "predict", "--help"], 0, "--no-report"),
+        ([*TRAIN, "--out", "."], 2, ""),
+    ],
+)
+def test_help_and_a_used_folder_wait_for_no_slow_import(argv: list[str], code: int, fragment: str) -> None:
+    Path("notes.txt").touch()
+    command = [sys.executable, "-X", "importtime", "-m", "rulesight", *argv]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == code
+    assert fragment in done.stdout
+    assert "pydantic" in imported
+    assert not imported & {"torch", "numpy"}
