@@ -36,7 +36,8 @@ def draw_outlines(
         A new picture (zoom * Y, zoom * X, 3).
     """
     colours = _choose_colours(labels, flagged)
-    picture, labels = (array.repeat(zoom, axis=0).repeat(zoom, axis=1) for array in (picture, labels))
+    picture = picture.repeat(zoom, axis=0).repeat(zoom, axis=1)
+    labels = labels.repeat(zoom, axis=0).repeat(zoom, axis=1)
     around = np.pad(labels, 1)
     neighbours = around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
     outline = (labels > 0) & np.any([labels != neighbour for neighbour in neighbours], axis=0)

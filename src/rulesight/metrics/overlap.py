@@ -21,8 +21,8 @@ class Overlap:
     shared: NDArray[np.float64]  # (E,) pixels
     predicted_ids: NDArray[np.integer]  # (P,)
     true_ids: NDArray[np.integer]  # (T,)
-    predicted_sizes: NDArray[np.floating]  # (P,) pixels
-    true_sizes: NDArray[np.floating]  # (T,)
+    predicted_sizes: NDArray[np.float64]  # (P,) pixels
+    true_sizes: NDArray[np.float64]  # (T,)
 
     @classmethod
     def between(cls, prediction: NDArray[np.integer], truth: NDArray[np.integer]) -> Self:
@@ -44,8 +44,8 @@ class Overlap:
             shared=np.bincount(pair_of_run, lengths).astype(np.float64),
             predicted_ids=predicted_ids,
             true_ids=true_ids,
-            predicted_sizes=np.bincount(predicted, lengths),
-            true_sizes=np.bincount(true, lengths),
+            predicted_sizes=np.bincount(predicted, lengths).astype(np.float64),
+            true_sizes=np.bincount(true, lengths).astype(np.float64),
         )
 
     @property

@@ -1,0 +1,118 @@
+"""Score a predictor against a folder of images with reference labels."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from rulesight.errors import InputError
+from rulesight.io.discovery import ImageFile, find_images, pair_labels
+from rulesight.io.labels import read_labels
+from rulesight.metrics.clustering import AdaptedRand, VariationOfInformation, adapted_rand, variation_of_information
+from rulesight.metrics.instances import InstanceScores
+from rulesight.metrics.overlap import Overlap
+from rulesight.tasks.segment.batch import segment_file
+
+if TYPE_CHECKING:
+    from rulesight.tasks.segment.predictor import SegmentPredictor
+
+THRESHOLDS_IN_TEXT = (0.1, 0.3, 0.5, 0.6, 0.7, 0.75, 0.8, 0.9)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The scores of the images that could be compared, and one line for each of the others."""
+
+    instances: InstanceScores = field(default_factory=InstanceScores)
+    variations: list[VariationOfInformation] = field(default_factory=list)
+    rands: list[AdaptedRand] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+    def add(self, overlap: Overlap) -> None:
+        self.instances.add_overlap(overlap)
+        self.variations.append(variation_of_information(overlap))
+        self.rands.append(adapted_rand(overlap))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return all scores as plain values for JSON."""
+        counts = self.instances.matches[0.5]
+        return {
+            "n_images": len(self.rands),
+            "n_true_objects": counts.true_positives + counts.false_negatives,
+            "n_predicted_objects": counts.true_positives + counts.false_positives,
+            "by_iou": {
+                f"{threshold:g}": {"precision": each.precision, "recall": each.recall, "f1": each.f1, **asdict(each)}
+                for threshold, each in self.instances.matches.items()
+            },
+            "average_precision": self.instances.average_precision,
+            "symmetric_best_dice": self.instances.symmetric_best_dice,
+            "variation_of_information": _means(self.variations),
+            "adapted_rand": _means(self.rands),
+            "failures": self.failures,
+        }
+
+    def to_text(self) -> str:
+        """Return the main scores as a small table."""
+        scores = self.to_dict()
+        lines = [
+            "Images: {n_images}   true objects: {n_true_objects}   predicted: {n_predicted_objects}".format(**scores),
+            "",
+            " IoU  precision  recall     F1  matched  spurious  missed",
+        ]
+        for threshold in THRESHOLDS_IN_TEXT:
+            each = self.instances.matches[threshold]
+            lines.append(
+                f"{threshold:4.2f} {each.precision:10.3f} {each.recall:7.3f} {each.f1:6.3f} "
+                f"{each.true_positives:8} {each.false_positives:9} {each.false_negatives:7}"
+            )
+        variation, rand = scores["variation_of_information"], scores["adapted_rand"]
+        lines += [
+            "",
+            f"AP at IoU 0.50 to 0.95    {scores['average_precision']:.3f}",
+            f"Symmetric best Dice       {scores['symmetric_best_dice']:.3f}",
+            f"Variation of information  {variation['split']:.3f} bits split, {variation['merge']:.3f} bits merge",
+            "Adapted Rand error        {error:.3f} (precision {precision:.3f}, recall {recall:.3f})".format(**rand),
+        ]
+        return "\n".join(lines)
+
+
+def evaluate(
+    predictor: "SegmentPredictor", data: Path, on_progress: Callable[[int, int], None] | None = None
+) -> Evaluation:
+    """Segment `data`/images and compare with `data`/labels. A pair that cannot be used is listed as a failure.
+
+    Raises:
+        InputError: A folder or a label file is missing, or no pair at all can be used.
+    """
+    for folder in data, data / "images", data / "labels":
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Name a folder that holds images/ and labels/.")
+    files = find_images([data]).files
+    label_paths = pair_labels(files, data / "labels")
+    evaluation = Evaluation()
+    for done, file in enumerate(files, start=1):
+        try:
+            evaluation.add(_compare(predictor, file, label_paths[file.id]))
+        except InputError as error:
+            evaluation.failures.append(str(error))
+        if on_progress:
+            on_progress(done, len(files))
+    if len(evaluation.failures) == len(files):
+        raise InputError(f"No image could be scored. {evaluation.failures[0]}")
+    return evaluation
+
+
+def _compare(predictor: "SegmentPredictor", file: ImageFile, label_path: Path) -> Overlap:
+    truth = read_labels(label_path)
+    _, segmentation = segment_file(predictor, file)
+    if truth.shape != segmentation.labels.shape:
+        raise InputError(
+            f"{label_path} has shape {truth.shape}, but its image has shape {segmentation.labels.shape}. "
+            "Export the labels at the size of the image."
+        )
+    return Overlap.between(segmentation.labels, truth)
+
+
+def _means(scores: list[VariationOfInformation] | list[AdaptedRand]) -> dict[str, float]:
+    return {name: fmean(getattr(score, name) for score in scores) for name in scores[0]._fields}

@@ -1,0 +1,70 @@
+"""Write report.html for a segmented batch."""
+
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from rulesight.io.charts import ACCENT, MUTED, learning_curves, new_chart
+from rulesight.io.html import write_html
+from rulesight.io.overlay import FLAGGED_COLOURS, PLAIN_COLOURS
+from rulesight.tasks.segment.field import HIGHEST_SATURATED_SHARE
+from rulesight.tasks.segment.gallery import Gallery
+from rulesight.tasks.segment.tally import Tally
+
+if TYPE_CHECKING:
+    from rulesight.tasks.segment.predictor import SegmentPredictor
+
+
+def write_report(
+    path: Path, predictor: "SegmentPredictor", tally: Tally, gallery: Gallery, skipped: list[tuple[Path, str]]
+) -> None:
+    low, high = tally.diameter
+    versions = predictor.folder.info.versions
+    write_html(
+        path,
+        Path(__file__).with_name("templates") / "report.html",
+        title="Segmentation report",
+        failures=tally.failures,
+        warnings=tally.warnings(),
+        skipped=skipped,
+        curves=learning_curves(predictor.folder.read_curves()),
+        provenance={
+            "Run": predictor.folder.path.resolve(),
+            "Stated diameters": f"{low:g} to {high:g} pixels",
+            "Seed": predictor.config.seed,
+            "Trained with": ", ".join(f"{package} {number}" for package, number in versions.items()),
+            "Written": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z} by rulesight {version('rulesight')}",
+        },
+        tally=tally,
+        gallery=gallery,
+        histogram=_diameter_histogram(tally),
+        plain_colours=PLAIN_COLOURS,
+        flagged_colours=FLAGGED_COLOURS,
+        flag_meanings={
+            "border": "Touches the edge of the image, so it may be cut off",
+            "small": f"Diameter below {low:g} pixels",
+            "large": f"Diameter above {high:g} pixels",
+            "shape": "Far from the stated shape",
+            "saturated": f"Over {HIGHEST_SATURATED_SHARE:.0%} of its pixels are at the camera's maximum",
+        },
+    )
+
+
+def _diameter_histogram(tally: Tally) -> Figure:
+    low, high = tally.diameter
+    edges, whole, cut = tally.bin_edges, tally.whole_diameters, tally.cut_diameters
+    figure, (panel,) = new_chart(7.2, 3.2)
+    panel.axvspan(low, high, color="#e0f2e4", label=f"Stated range, {low:g} to {high:g}")
+    panel.stairs(whole, edges, fill=True, color=ACCENT, label="Whole objects")
+    panel.stairs(whole + cut, edges, baseline=whole, fill=True, color="#f2a33c", label="At the image's edge")
+    overflow = " (the last bar includes all larger objects)" if whole[-1] + cut[-1] else ""
+    panel.set_xlabel(f"Diameter in pixels{overflow}", color=MUTED)
+    panel.set_ylabel("Objects", color=MUTED)
+    panel.set_xlim(0, edges[-1])
+    panel.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    figure.legend(loc="outside upper left", ncols=3, frameon=False, fontsize=9)
+    return figure
