@@ -72,22 +72,35 @@ def test_faults_and_interrupts_have_their_own_exit_codes(
     assert fragment in capsys.readouterr().err
 
 
-def test_a_skipped_input_gives_exit_code_1_and_leaves_only_json_on_standard_output(
-    monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
-) -> None:
+def fake_run(monkeypatch: pytest.MonkeyPatch, result: SimpleNamespace) -> None:
+    """Make a run whose prediction and evaluation both give `result`."""
     RunWriter(rulesight.SegmentConfig(images=["a"], diameter=(15, 45), out="run"), "data").close()
-    scores = SimpleNamespace(failures=["b.png is cut short"], to_dict=lambda: {"f1": 0.5})
     load = Task.load
 
     def load_part(task: Task, part: Any) -> Any:
-        return (lambda *arguments, **options: scores) if part == "evaluate" else load(task, part)
+        return load(task, part) if part == "config" else lambda *arguments, **options: result
 
     monkeypatch.setattr(Task, "load", load_part)
     monkeypatch.setattr(api, "load", lambda path, device: None)
+
+
+def test_a_skipped_input_gives_exit_code_1_and_leaves_only_json_on_standard_output(
+    monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    fake_run(monkeypatch, SimpleNamespace(failures=["b.png is cut short"], to_dict=lambda: {"f1": 0.5}))
     assert main(["segment", "evaluate", "run", "data", "--json"]) == 1
     out, err = capsys.readouterr()
     assert json.loads(out) == {"f1": 0.5}
     assert err == "Skipped: b.png is cut short\n"
+
+
+@pytest.mark.parametrize(("good", "bad", "code", "lines"), [(1, 0, 0, 0), (1, 1, 1, 1), (0, 1, 2, 1), (0, 2, 2, 3)])
+def test_predict_tells_some_failures_from_nothing_but_failures(
+    good: int, bad: int, code: int, lines: int, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    fake_run(monkeypatch, SimpleNamespace(n_images=good, n_objects=0, failures=["x"] * bad, warnings=[], report=None))
+    assert main(["segment", "predict", "run", "images", "--out", "results"]) == code
+    assert capsys.readouterr().err.count("\n") == lines
 
 
 @pytest.mark.parametrize(
@@ -108,4 +121,4 @@ def test_help_and_a_used_folder_wait_for_no_slow_import(argv: list[str], code: i
     assert done.returncode == code
     assert fragment in done.stdout
     assert "pydantic" in imported
-    assert not imported & {"torch", "numpy"}
+    assert not imported & {"torch", "scipy", "skimage"}

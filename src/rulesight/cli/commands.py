@@ -8,7 +8,7 @@ from typing import Any
 
 from rulesight import api
 from rulesight.cli.flags import config_from_flags
-from rulesight.errors import RunError
+from rulesight.errors import InputError, RunError
 from rulesight.runs.folder import RunFolder
 from rulesight.training.progress import Display
 
@@ -42,8 +42,12 @@ def predict(arguments: Namespace) -> int:
             overwrite=arguments.overwrite,
             on_progress=on_progress,
         )
+    if result.n_images == 0 and len(result.failures) == 1:
+        raise InputError(result.failures[0])
     _tell("Warning", result.warnings)
     _tell("Skipped", result.failures)
+    if result.n_images == 0:
+        raise InputError("None of the inputs could be used.")
     print(f"Found {_count(result.n_objects, 'object')} in {_count(result.n_images, 'image')}.")
     print(f"Results: {arguments.out}")
     if result.report is not None:

@@ -10,7 +10,7 @@ class Task:
     """Where a task keeps its parts, each as `module:name` below the task's package.
 
     Attributes:
-        config: Its TrainConfig, in a module that imports neither torch nor NumPy.
+        config: Its TrainConfig, in a module that is quick to import: `--help` waits for it.
         train: `train(config, engine)`.
         predictor: A class with `load(folder, device)`.
         predict_files: `predict_files(predictor, inputs, out, *, report, overwrite, on_progress)`.
