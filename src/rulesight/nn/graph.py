@@ -1,0 +1,49 @@
+"""Layers for undirected graphs. Swapping an edge's two ends changes nothing."""
+
+import torch
+from torch import Tensor, nn
+
+
+def mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    """Make a perceptron with one hidden layer."""
+    return nn.Sequential(nn.Linear(inputs, width), nn.LayerNorm(width), nn.LeakyReLU(), nn.Linear(width, outputs))
+
+
+def group_mean(values: Tensor, groups: Tensor, count: int) -> Tensor:
+    """Average rows (R, F) by their group (R,) into (count, F). An empty group gives zeros."""
+    totals = values.new_zeros(count, values.shape[1]).index_add(0, groups, values)
+    return totals / torch.bincount(groups, minlength=count).clamp(min=1)[:, None]
+
+
+def _directed(nodes: Tensor, edges: Tensor, ends: Tensor) -> Tensor:
+    """Give (2E, ...) rows of one end, the other end and the edge: first one way round, then the other."""
+    # Unlike indexing, index_select has a gradient that adds up in a fixed order on a CPU.
+    one, other = nodes.index_select(0, ends.T.flatten()), nodes.index_select(0, ends.flip(1).T.flatten())
+    return torch.cat([one, other, edges.repeat(2, 1)], dim=1)
+
+
+class NodeStep(nn.Module):
+    """Adds to each node what it learns from the mean message of its neighbours."""
+
+    def __init__(self, width: int, edge_features: int) -> None:
+        super().__init__()
+        self.message = mlp(2 * width + edge_features, width, width)
+        self.update = mlp(2 * width, width, width)
+
+    def forward(self, nodes: Tensor, edges: Tensor, ends: Tensor) -> Tensor:
+        heard = group_mean(self.message(_directed(nodes, edges, ends)), ends.T.flatten(), len(nodes))
+        return nodes + self.update(torch.cat([nodes, heard], dim=1))
+
+
+class EdgeStep(nn.Module):
+    """Describes each edge from its ends and its own features."""
+
+    def __init__(self, width: int, edge_features: int) -> None:
+        super().__init__()
+        self.directed = mlp(2 * width + edge_features, width, width)
+        self.output = mlp(width + edge_features, width, width)
+
+    def forward(self, nodes: Tensor, edges: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
+        """Give the description (E, width), and the side loss: how far the two directions disagree."""
+        forth, back = self.directed(_directed(nodes, edges, ends)).chunk(2)
+        return self.output(torch.cat([(forth + back) / 2, edges], dim=1)), (forth - back).square().mean() / 2

@@ -1,0 +1,58 @@
+"""A small U-Net for 2D and 3D images, shaped for speed on a CPU."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_CONVOLUTIONS = {2: nn.Conv2d, 3: nn.Conv3d}
+_NORMS = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
+_POOLS = {2: nn.MaxPool2d, 3: nn.MaxPool3d}
+_CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
+
+
+def _block(ndim: int, inputs: int, outputs: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for width in (inputs, outputs):
+        layers += [_CONVOLUTIONS[ndim](width, outputs, 3, padding=1, bias=False), _NORMS[ndim](outputs), nn.ReLU(True)]
+    return nn.Sequential(*layers)
+
+
+def _crop_like(image: Tensor, other: Tensor) -> Tensor:
+    return image[(..., *(slice(side) for side in other.shape[2:]))]
+
+
+class UNet(nn.Module):
+    """Maps (B, inputs, *sides) to (B, outputs, *sides), for sides of any length.
+
+    It departs from Ronneberger et al. (2015) where a CPU spends its time: the first level works at half
+    resolution, with a transposed convolution back to every pixel, and skips are added instead of joined.
+    """
+
+    def __init__(self, ndim: int, inputs: int, outputs: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        convolution = _CONVOLUTIONS[ndim]
+        self.layout = _CHANNELS_LAST[ndim]
+        self.stem = convolution(inputs, widths[0], 4, stride=2, padding=1)
+        self.pool = _POOLS[ndim](2, ceil_mode=True)
+        self.down = nn.ModuleList(_block(ndim, *pair) for pair in pairwise([widths[0], *widths]))
+        self.narrow = nn.ModuleList(convolution(deep, shallow, 1) for shallow, deep in pairwise(widths))
+        self.up = nn.ModuleList(_block(ndim, width, width) for width in widths[:-1])
+        transposed = nn.ConvTranspose2d if ndim == 2 else nn.ConvTranspose3d
+        self.head = transposed(widths[0], outputs, 4, stride=2, padding=1)
+        self.to(memory_format=self.layout)  # type: ignore[call-overload]
+
+    def forward(self, image: Tensor) -> Tensor:
+        padding = [amount for side in reversed(image.shape[2:]) for amount in (0, side % 2)]
+        even = functional.pad(image, padding, mode="replicate") if any(padding) else image
+        maps = self.stem(even.contiguous(memory_format=self.layout))
+        skips = []
+        for level, block in enumerate(self.down):
+            maps = block(self.pool(maps) if level else maps)
+            skips.append(maps)
+        for level in reversed(range(len(self.up))):
+            enlarged = functional.interpolate(self.narrow[level](maps), scale_factor=2.0)
+            maps = self.up[level](skips[level] + _crop_like(enlarged, skips[level]))
+        return _crop_like(self.head(maps), image)

@@ -1,0 +1,35 @@
+"""Distributions over actions."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+
+
+@dataclass(frozen=True)
+class SigmoidNormal:
+    """The distribution of sigmoid(y) for normal y. Methods take y, the logit, which does not round to 0 or 1."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def mode(self) -> Tensor:
+        """Give the action to take when not exploring."""
+        return self.mean.sigmoid()
+
+    def sample_logits(self, count: int) -> Tensor:
+        """Draw (count, ...) logits, through which gradients reach the mean and the spread."""
+        return self.mean + self.spread * torch.randn(count, *self.mean.shape, device=self.mean.device)
+
+    def log_density(self, logits: Tensor) -> Tensor:
+        """Give the log density of the actions sigmoid(logits)."""
+        normal = -0.5 * ((logits - self.mean) / self.spread).square() - self.spread.log() - _HALF_LOG_TAU
+        return normal + functional.softplus(logits) + functional.softplus(-logits)
+
+    def entropy(self) -> Tensor:
+        """Give the entropy of the logit. That of the action is at most 0, and could never reach a positive target."""
+        return self.spread.log() + _HALF_LOG_TAU + 0.5

@@ -1,0 +1,101 @@
+"""What the policy and the critics see of a region graph."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rulesight.tasks.segment.graph import Floats, RegionGraph
+from rulesight.tasks.segment.objects import Objects
+from rulesight.tasks.segment.rewards import Judge
+from rulesight.tasks.segment.rules.base import combine
+
+_OBJECT_FEATURES = 9
+NODE_FEATURES = _OBJECT_FEATURES + 5
+EDGE_FEATURES = _OBJECT_FEATURES + 13
+
+
+class Observation(NamedTuple):
+    """A graph as tensors. Features have a spread of about 1 and depend on no unit of length or intensity."""
+
+    nodes: Tensor  # (N, NODE_FEATURES)
+    edges: Tensor  # (E, EDGE_FEATURES)
+    ends: Tensor  # (E, 2)
+    is_background: Tensor  # (N,)
+
+    def to(self, device: torch.device) -> "Observation":
+        return Observation(*(part.to(device) for part in self))
+
+    @staticmethod
+    def join(parts: Sequence["Observation"]) -> "Observation":
+        starts = np.cumsum([0] + [len(part.nodes) for part in parts]).tolist()
+        shifted = [part._replace(ends=part.ends + start) for part, start in zip(parts, starts, strict=False)]
+        return Observation(*(torch.cat(column) for column in zip(*shifted, strict=True)))
+
+
+def _log_intensity(values: Floats) -> Floats:
+    return np.log(np.maximum(values, 0) + 0.05)
+
+
+def _describe(objects: Objects, judge: Judge) -> Floats:
+    """Give (K, _OBJECT_FEATURES)."""
+    low, high = judge.diameters
+    columns = [
+        2 * np.log(objects.diameter / np.sqrt(low * high)),
+        np.log(np.maximum(1 - objects.fill, 0) + 0.01) + 3,
+        2 * np.log(objects.aspect) - 1,
+        np.log(objects.perimeter / (np.pi * objects.diameter ** (objects.ndim - 1))) * 4,
+        4 * objects.cut_off,
+        3 * objects.exposed - 2,
+        np.log(1.02 - objects.foreground) + 2.5,
+        3 * combine(judge.rules, objects) - 1.5,
+        2 * combine([rule for rule in judge.rules if rule.judges_shape], objects) - 1,
+    ]
+    return np.stack(columns, axis=1)
+
+
+def observe(graph: RegionGraph, judge: Judge) -> Observation:
+    """Describe each superpixel, each contact, and the object that merging across the contact would make."""
+    nodes, edges = graph.nodes, graph.edges
+    real, inner = np.flatnonzero(~nodes.is_background), np.flatnonzero(~graph.to_background)
+    owners = np.concatenate([np.arange(len(real)), len(real) + np.arange(len(inner)).repeat(2)])
+    candidates = Objects(graph, owners, np.concatenate([real, edges.ends[inner].ravel()]), judge.diameters)
+    described = _describe(candidates, judge)
+
+    size = np.maximum(nodes.size, 1e-9)
+    brightness = _log_intensity(nodes.intensity / size)
+    node_features = np.zeros((graph.n_nodes, NODE_FEATURES))
+    own = [0.5 * brightness + 0.5, 5 * nodes.boundary / size, 4 * nodes.depth / size - 1.5, 3 * nodes.peak - 2]
+    node_features[real, :-1] = np.column_stack([described[: len(real)], np.stack(own, axis=1)[real]])
+    node_features[:, -1] = nodes.is_background
+
+    perimeter = np.ones(graph.n_nodes)
+    perimeter[real] = candidates.perimeter[: len(real)]
+    # An edge to the background is described by its one real end.
+    ends = np.where(graph.to_background[:, None], edges.ends[:, 1:], edges.ends)
+    share, peaks, sides = edges.length[:, None] / perimeter[ends], nodes.peak[ends], brightness[ends]
+    contact = [
+        4 * share.min(1) - 1,
+        4 * share.max(1) - 1,
+        4 * edges.boundary - 1,
+        0.5 * np.log(edges.boundary + 0.005) + 1,
+        4 * edges.depth - 1,
+        3 * edges.saddle - 1.5,
+        np.log(np.maximum(peaks.min(1) - edges.saddle, 0) + 0.02) + 2,
+        3 * (peaks.max(1) - edges.saddle) - 1,
+        4 * (_log_intensity(edges.intensity) - sides.min(1)),
+        3 * np.ptp(sides, axis=1),
+        0.5 * np.ptp(np.log(size[ends]), axis=1),
+        np.log(edges.length / size[ends].min(1) ** (1 - 1 / candidates.ndim)),
+        2.0 * graph.to_background - 1,
+    ]
+    merged = np.zeros((graph.n_edges, _OBJECT_FEATURES))
+    merged[inner] = described[len(real) :]
+    return Observation(
+        torch.from_numpy(np.clip(node_features, -5, 5)).float(),
+        torch.from_numpy(np.clip(np.column_stack([merged, *contact]), -5, 5)).float(),
+        torch.from_numpy(edges.ends),
+        torch.from_numpy(nodes.is_background),
+    )

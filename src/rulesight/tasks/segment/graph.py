@@ -1,0 +1,198 @@
+"""The region graph: superpixels and their contacts, with sums that add up over any group of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from rulesight.tasks.segment.evidence import Evidence
+from rulesight.tasks.segment.scenes.truth import shifted_pairs
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+T = TypeVar("T")
+
+# Counting pixel faces overstates a smooth outline. These factors undo that, on average over directions.
+_OUTLINE_PER_FACE = {2: np.pi / 4, 3: 2 / 3}
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Where a piece of the working grid lies in its image. Lengths are in input pixels along x."""
+
+    pixel: float  # the side of a working pixel
+    extent: tuple[float, ...]  # the sides of the whole image
+    origin: tuple[float, ...] | float = 0.0
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """One row per superpixel. The row of an image's background holds zeros."""
+
+    size: Floats  # area or volume
+    first: Floats  # (N, ndim): the integral of position p
+    second: Floats  # (N, ndim, ndim): the integral of p times its transpose
+    intensity: Floats  # this and the next three are integrals too
+    foreground: Floats
+    boundary: Floats
+    depth: Floats
+    border: Floats  # how much outline lies on the image's edge
+    peak: Floats  # the greatest depth
+    image: Indices
+    is_background: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Edges:
+    """One row per contact between two superpixels, or between one and the background."""
+
+    ends: Indices  # (E, 2), lower node first, so the background is always first
+    length: Floats  # in 3D, area
+    intensity: Floats  # this and the next two are means along the contact
+    boundary: Floats
+    depth: Floats
+    saddle: Floats  # the greatest depth
+
+
+@dataclass(frozen=True)
+class Faces:
+    """The pixel faces that make up the contacts."""
+
+    position: NDArray[np.float32]  # (P, ndim)
+    edge: Indices
+
+
+@dataclass(frozen=True)
+class Images:
+    """One row per image, or piece of an image, in the graph."""
+
+    extent: Floats  # (I, ndim)
+    share: Floats  # how much of the whole image the piece covers
+
+
+def _concatenate(tables: Sequence[T], **offsets: NDArray) -> T:
+    columns = {}
+    for field in fields(tables[0]):  # type: ignore[arg-type]
+        parts = [getattr(table, field.name) for table in tables]
+        if field.name in offsets:
+            parts = [part + offset for part, offset in zip(parts, offsets[field.name], strict=False)]
+        columns[field.name] = np.concatenate(parts)
+    return type(tables[0])(**columns)
+
+
+@dataclass(frozen=True)
+class RegionGraph:
+    """The graph of one image or of several. Node 0 of each image is its whole background."""
+
+    nodes: Nodes
+    edges: Edges
+    faces: Faces
+    images: Images
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.nodes.size)
+
+    @property
+    def n_edges(self) -> int:
+        return len(self.edges.length)
+
+    @cached_property
+    def to_background(self) -> NDArray[np.bool_]:
+        """Which edges (E,) lead to the background."""
+        return self.nodes.is_background[self.edges.ends[:, 0]]
+
+    @cached_property
+    def incidence(self) -> sparse.csr_array:
+        """The (N, E) matrix with a 1 where a node is an end of an edge."""
+        columns = np.arange(self.n_edges).repeat(2)
+        ones = np.ones(len(columns), np.int8)
+        return sparse.csr_array((ones, (self.edges.ends.ravel(), columns)), shape=(self.n_nodes, self.n_edges))
+
+    @classmethod
+    def join(cls, graphs: Sequence[Self]) -> Self:
+        """Set graphs side by side, with no edge between them."""
+        starts = np.cumsum([(0, 0, 0)] + [(g.n_nodes, g.n_edges, len(g.images.share)) for g in graphs], axis=0).T
+        return cls(
+            _concatenate([graph.nodes for graph in graphs], image=starts[2]),
+            _concatenate([graph.edges for graph in graphs], ends=starts[0]),
+            _concatenate([graph.faces for graph in graphs], edge=starts[1]),
+            _concatenate([graph.images for graph in graphs]),
+        )
+
+
+def _sum_nodes(superpixels: NDArray[np.int32], image: NDArray, evidence: Evidence, frame: Frame) -> Nodes:
+    ndim, n = superpixels.ndim, int(superpixels.max()) + 1
+    inside = np.flatnonzero(superpixels > 0)
+    owner = superpixels.ravel()[inside].astype(np.intp)
+    origin = np.broadcast_to(frame.origin, ndim)
+    indices = np.unravel_index(inside, superpixels.shape)
+    position = [(index + 0.5) * frame.pixel + start for index, start in zip(indices, origin, strict=True)]
+
+    def integral(values: NDArray | None) -> Floats:
+        return np.bincount(owner, values, n) * frame.pixel**ndim
+
+    size, second = integral(None), np.zeros((n, ndim, ndim))
+    for row in range(ndim):
+        for column in range(row + 1):
+            second[:, row, column] = second[:, column, row] = integral(position[row] * position[column])
+        # A pixel has a spread of its own. Without it, a thin line would have no width.
+        second[:, row, row] += size * frame.pixel**2 / 12
+    on_edge = np.concatenate([superpixels.take([0, -1], axis).ravel() for axis in range(ndim)])
+    depth, peak = evidence.depth.ravel()[inside], np.zeros(n, np.float32)
+    np.maximum.at(peak, owner, depth)
+    return Nodes(
+        size=size,
+        first=np.stack([integral(along) for along in position], axis=1),
+        second=second,
+        intensity=integral(image.ravel()[inside]),
+        foreground=integral(evidence.foreground.ravel()[inside]),
+        boundary=integral(evidence.boundary.ravel()[inside]),
+        depth=integral(depth),
+        border=np.bincount(on_edge[on_edge > 0], minlength=n) * frame.pixel ** (ndim - 1),
+        peak=peak.astype(np.float64),
+        image=np.zeros(n, np.int64),
+        is_background=np.arange(n) == 0,
+    )
+
+
+def find_faces(superpixels: NDArray[np.int32]) -> tuple[Indices, Indices]:
+    """Give the flat indices of the two pixels at each face between different labels."""
+    before, after = [], []
+    for axis, (first, second) in enumerate(shifted_pairs(superpixels.ndim)):
+        differs = np.zeros(superpixels.shape, bool)
+        np.not_equal(superpixels[first], superpixels[second], out=differs[first])
+        before.append(np.flatnonzero(differs))
+        after.append(before[-1] + int(np.prod(superpixels.shape[axis + 1 :])))
+    return np.concatenate(before), np.concatenate(after)
+
+
+def build_graph(superpixels: NDArray[np.int32], image: NDArray, evidence: Evidence, frame: Frame) -> RegionGraph:
+    """Read the pixels once. Superpixels must count from 1 without gaps; superpixel k becomes node k."""
+    ndim, nodes = superpixels.ndim, _sum_nodes(superpixels, image, evidence, frame)
+    before, after = find_faces(superpixels)
+    one, other = superpixels.ravel()[before].astype(np.int64), superpixels.ravel()[after]
+    keys, edge = np.unique(np.minimum(one, other) * len(nodes.size) + np.maximum(one, other), return_inverse=True)
+    count = np.bincount(edge)
+
+    def at_faces(values: NDArray) -> NDArray[np.float32]:
+        return (values.ravel()[before] + values.ravel()[after]) / np.float32(2)
+
+    depth, saddle = at_faces(evidence.depth), np.zeros(len(keys), np.float32)
+    np.maximum.at(saddle, edge, depth)
+    edges = Edges(
+        ends=np.stack(np.divmod(keys, len(nodes.size)), axis=1),
+        length=count * _OUTLINE_PER_FACE[ndim] * frame.pixel ** (ndim - 1),
+        intensity=np.bincount(edge, at_faces(image)) / count,
+        boundary=np.bincount(edge, at_faces(evidence.boundary)) / count,
+        depth=np.bincount(edge, depth) / count,
+        saddle=saddle.astype(np.float64),
+    )
+    middle = np.add(np.unravel_index(before, superpixels.shape), np.unravel_index(after, superpixels.shape)).T / 2
+    faces = Faces(((middle + 0.5) * frame.pixel + frame.origin).astype(np.float32), edge)
+    share = superpixels.size * frame.pixel**ndim / np.prod(frame.extent)
+    return RegionGraph(nodes, edges, faces, Images(np.array([frame.extent], float), np.array([share])))

@@ -1,0 +1,28 @@
+"""From decisions on superpixels back to labels on the input's pixels."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulesight.tasks.segment.graph import Indices
+from rulesight.tasks.segment.model import Regions
+from rulesight.tasks.segment.resampling import resize, resize_labels
+from rulesight.tasks.segment.scenes.truth import shifted_pairs
+
+
+def _grown(labels: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Extend labels by one pixel into the background."""
+    for first, second in shifted_pairs(labels.ndim):
+        source, labels = labels, labels.copy()
+        np.copyto(labels[first], source[second], where=labels[first] == 0)
+        np.copyto(labels[second], source[first], where=labels[second] == 0)
+    return labels
+
+
+def paint(regions: Regions, node_objects: Indices, shape: tuple[int, ...]) -> NDArray[np.int32]:
+    """Give each input pixel its object. Outlines follow the resampled evidence, and so show no coarse steps."""
+    labels = node_objects.astype(np.int32).take(regions.superpixels)
+    if labels.shape == shape:
+        return labels
+    foreground = regions.evidence.foreground
+    kept = np.where(labels > 0, foreground, np.where(foreground > 0.5, np.float32(0), foreground))
+    return resize_labels(_grown(labels), shape) * (resize(kept, shape) > 0.5)

@@ -1,0 +1,90 @@
+"""A trained run, ready to segment."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rulesight.errors import InputError, RunError
+from rulesight.io.images import Image, image_from_array
+from rulesight.runs.folder import RunFolder
+from rulesight.tasks.segment.config import SegmentConfig
+from rulesight.tasks.segment.model import Model
+from rulesight.tasks.segment.painting import paint
+from rulesight.tasks.segment.rules.base import combine
+from rulesight.tasks.segment.working import to_working
+from rulesight.training.devices import pick_device
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """The objects of one image.
+
+    Attributes:
+        labels: The image's spatial shape, with 0 for the background and 1..N for the objects.
+        rule_fit: (N,), from 0 to 1: how well each object fits all rules. This is not accuracy.
+        shape_fit: (N,), the same for the rules on shape alone.
+        blank: Whether the image held nothing but noise.
+    """
+
+    labels: NDArray[np.int32]
+    rule_fit: NDArray[np.float64]
+    shape_fit: NDArray[np.float64]
+    blank: bool = False
+
+    @property
+    def count(self) -> int:
+        """The number of objects."""
+        return len(self.rule_fit)
+
+
+def read_model(folder: RunFolder) -> Model:
+    """Build a run's networks from its settings, and fill in its weights."""
+    with torch.random.fork_rng(devices=[]):
+        model = Model(folder.read_config(SegmentConfig))
+    try:
+        model.load_state_dict(folder.read_weights())
+    except RuntimeError:
+        raise RunError(f"The weights in {folder.path} do not fit its config.toml. Restore that file.") from None
+    return model
+
+
+class SegmentPredictor:
+    """Outlines objects with the networks and rules of a run. Get one from `rulesight.load`."""
+
+    def __init__(self, model: Model, folder: RunFolder) -> None:
+        self._model = model
+        self.config = model.config
+        self.folder = folder
+
+    @classmethod
+    def load(cls, folder: RunFolder, device: str = "auto") -> Self:
+        return cls(read_model(folder).to(pick_device(device)), folder)
+
+    def predict(self, image: NDArray[Any]) -> Segmentation:
+        """Segment a grey (Y, X) or colour (Y, X, 3 or 4) array of any number type."""
+        image = np.asarray(image)
+        is_colour = image.ndim == 3 and image.shape[-1] in (1, 3, 4)
+        if image.ndim != 2 and not is_colour:
+            raise InputError(f"The array has shape {image.shape}. Give one image, as (Y, X) or (Y, X, 3).")
+        return self.segment(image_from_array(image, "YXS" if is_colour else "YX"))
+
+    def segment(self, image: Image) -> Segmentation:
+        """Segment an image that was read from a file."""
+        model, shape = self._model, image.pixels.shape[:-1]
+        working = to_working(image, self.config)
+        if working is None:
+            return Segmentation(np.zeros(shape, np.int32), np.zeros(0), np.zeros(0), blank=True)
+        regions = model.regions(working)
+        node_objects = model.decide(regions)
+        labels, objects = paint(regions, node_objects, shape), model.judge.objects(regions.graph, node_objects)
+        # On a coarser input grid, a speck may get no pixel.
+        present = np.bincount(labels[labels > 0], minlength=len(objects) + 1)[1:] > 0
+        if not present.all():
+            labels = np.append(0, np.cumsum(present)).astype(np.int32)[labels]
+        shape_rules = [rule for rule in self.config.rules if rule.judges_shape]
+        return Segmentation(
+            labels, combine(self.config.rules, objects)[present], combine(shape_rules, objects)[present]
+        )

@@ -1,0 +1,45 @@
+"""From actions to objects, and from objects to rewards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulesight.tasks.segment import native
+from rulesight.tasks.segment.graph import Floats, Indices, RegionGraph
+from rulesight.tasks.segment.objects import Objects
+from rulesight.tasks.segment.rules.base import Rule, combine
+
+
+def partition(graph: RegionGraph, actions: NDArray) -> Indices:
+    """Turn actions (E,), the chance of cutting each edge, into each node's object (N,), with 0 for background."""
+    cut = np.clip(actions.astype(np.float64), 0.001, 0.999)
+    parts = native.multicut(graph.n_nodes, graph.edges.ends, np.log((1 - cut) / cut))
+    is_object = np.ones(parts.max() + 1, bool)
+    is_object[parts[graph.nodes.is_background]] = False
+    return (np.cumsum(is_object) * is_object)[parts]
+
+
+@dataclass(frozen=True)
+class Judge:
+    """The user's rules, applied to partitions."""
+
+    rules: Sequence[Rule]
+    diameters: tuple[float, float]
+
+    def objects(self, graph: RegionGraph, node_objects: Indices) -> Objects:
+        return Objects.from_partition(graph, node_objects, self.diameters)
+
+    def node_rewards(self, graph: RegionGraph, node_objects: Indices) -> Floats:
+        """Give each superpixel (N,) its object's score or, if it joined the background, the evidence for that."""
+        scores = np.append(0, combine(self.rules, self.objects(graph, node_objects)))[node_objects]
+        doubt = 1 - graph.nodes.foreground / np.maximum(graph.nodes.size, 1e-9)
+        # Only weak evidence pays for dropping. An odd object is kept and flagged, as it may be the finding.
+        return np.where(node_objects > 0, scores, np.clip(doubt - 0.1, 0, 1))
+
+    def edge_rewards(self, graph: RegionGraph, node_objects: Indices) -> Floats:
+        """Give each edge (E,) the mean reward of the superpixels at its ends."""
+        # The maximum of the two ends would let a crumb be cut off a good object for free.
+        at_ends = self.node_rewards(graph, node_objects)[graph.edges.ends]
+        return np.where(graph.to_background, at_ends[:, 1], at_ends.mean(1))

@@ -1,0 +1,53 @@
+"""What every rule is, and how rules combine."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from rulesight.config import Settings
+
+if TYPE_CHECKING:
+    from rulesight.tasks.segment.objects import Objects
+
+Scores = NDArray[np.float64]
+
+
+class Rule(Settings):
+    """Scores candidate objects. A subclass names its `kind`, adds its settings and defines `__call__`."""
+
+    judges_shape: ClassVar[bool] = False
+    """Shape rules are relaxed for objects that the image's edge cuts, and set the `shape` flag."""
+
+    kind: str
+    weight: float = Field(default=1.0, ge=0, description="The power to which the score is raised; 0 turns it off.")
+
+    def __call__(self, objects: "Objects") -> Scores:
+        """Give each of K objects a score (K,), from 0 (worst) to 1 (best)."""
+        raise NotImplementedError
+
+
+def within(values: Scores, low: float | Scores, high: float | Scores, tolerance: float) -> Scores:
+    """Score 1 inside a range, and 1/2 at a factor of 1 + `tolerance` outside it.
+
+    The tail is long, so that of two poor candidates the nearer one still wins.
+    """
+    values = np.maximum(values, 1e-9)
+    excess = np.log(np.maximum(np.maximum(low / values, values / high), 1))
+    return 1 / (1 + (excess / np.log1p(tolerance)) ** 2)
+
+
+def combine(rules: Sequence[Rule], objects: "Objects") -> Scores:
+    """Multiply the rules' scores, so that an object must satisfy them all."""
+    total = np.ones(len(objects))
+    for rule in rules:
+        if rule.weight == 0 or len(objects) == 0:
+            continue
+        scores = np.clip(rule(objects), 0, 1)
+        if rule.judges_shape:
+            # Judged as if whole, a cut object would do better by joining its neighbour.
+            scores = scores + np.minimum(3 * objects.cut_off, 0.6) * (1 - scores)
+        total *= scores**rule.weight
+    return total

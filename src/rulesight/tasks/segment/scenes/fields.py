@@ -1,0 +1,35 @@
+"""Random patterns for drawn scenes."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulesight.tasks.segment.native import smooth
+
+Field = NDArray[np.float32]
+
+
+@cache
+def _noise_sheet(ndim: int, half_octaves: int) -> Field:
+    sigma = 2 ** (half_octaves / 2)
+    sheet = np.random.default_rng(half_octaves + 10).standard_normal((640, 640) if ndim == 2 else (112,) * 3)
+    smoothed = smooth(sheet, sigma)
+    return (smoothed - smoothed.mean()) / smoothed.std()
+
+
+def texture(rng: np.random.Generator, shape: tuple[int, ...], grain: float) -> Field:
+    """Give noise of unit spread whose blobs have a radius of about `grain` pixels."""
+    # Cutting from a stored sheet is some twenty times as fast as blurring fresh noise.
+    sheet = _noise_sheet(len(shape), int(np.clip(round(2 * np.log2(grain)), -2, 9)))
+    starts = rng.integers(0, np.array(sheet.shape) - shape + 1)
+    cut = sheet[tuple(slice(start, start + side) for start, side in zip(starts, shape, strict=True))]
+    return cut if rng.random() < 0.5 else -cut
+
+
+def ramp(rng: np.random.Generator, shape: tuple[int, ...]) -> Field:
+    """Give a plane in a random direction that rises by about 1 across the scene, with mean 0."""
+    direction = rng.normal(size=len(shape))
+    direction /= np.linalg.norm(direction)
+    axes = np.ix_(*[np.linspace(-0.5, 0.5, side) * slope for side, slope in zip(shape, direction, strict=True)])
+    return np.asarray(sum(axes), np.float32)

@@ -1,0 +1,34 @@
+"""Superpixels: pieces of the foreground small enough that none spans two objects."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulesight.tasks.segment import native
+from rulesight.tasks.segment.evidence import Evidence
+from rulesight.tasks.segment.scenes.truth import shifted_pairs
+
+_SMALLEST = 5  # pixels
+
+
+def _neighbourhood_maximum(image: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Filter by the maximum over 3 pixels along each axis, several times as fast as SciPy does."""
+    for first, second in shifted_pairs(image.ndim):
+        source, image = image, image.copy()
+        np.maximum(image[first], source[second], out=image[first])
+        np.maximum(image[second], source[first], out=image[second])
+    return image
+
+
+def find_superpixels(evidence: Evidence) -> NDArray[np.int32]:
+    """Flood the foreground from each peak of depth. Superpixels count from 1 without gaps; 0 is the background."""
+    mask = evidence.foreground > 0.5
+    height = native.smooth(evidence.depth - 0.5 * evidence.boundary, 0.8)
+    raised = np.where(mask, height, np.float32(-9))
+    seeds = native.components(mask & (raised >= _neighbourhood_maximum(raised)), corners=True)
+    superpixels = native.watershed(-height, seeds, mask)
+    kept = np.bincount(superpixels[mask], minlength=1) >= _SMALLEST
+    kept[0] = False
+    numbers = (np.cumsum(kept) * kept).astype(np.int32)
+    if kept[1:].all():
+        return superpixels
+    return native.watershed(-height, numbers[seeds], mask)
