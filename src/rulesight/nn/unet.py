@@ -21,7 +21,7 @@ def _block(ndim: int, inputs: int, outputs: int) -> nn.Sequential:
 
 
 def _crop_like(image: Tensor, other: Tensor) -> Tensor:
-    return image[(..., *(slice(side) for side in other.shape[2:]))]
+    return image[(slice(None), slice(None), *(slice(side) for side in other.shape[2:]))]
 
 
 class UNet(nn.Module):

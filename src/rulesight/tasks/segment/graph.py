@@ -12,7 +12,7 @@ from scipy import sparse
 from rulesight.tasks.segment.evidence import Evidence
 from rulesight.tasks.segment.scenes.truth import shifted_pairs
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating]
 Indices = NDArray[np.int64]
 T = TypeVar("T")
 

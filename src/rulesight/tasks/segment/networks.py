@@ -64,7 +64,7 @@ class SubgraphCritic(nn.Module):
         self.heads = nn.ModuleDict({str(size): mlp(16, 32, 1) for size in sizes})
 
     def forward(self, seen: Observation, actions: Tensor, subgraphs: Sequence[Tensor]) -> tuple[list[Tensor], Tensor]:
-        """Take S samples of actions (S, E), and edge ids (K, size) per size. Give (S, K) per size, and the side loss."""
+        """Take S tries of actions (S, E), and edge ids (K, size) per size. Give (S, K) per size, and the side loss."""
         described, side_loss = self.encoder(seen)
         effects = self.effect(described) * (actions[..., None] - 0.5)
         values = []

@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from rulesight.tasks.segment.graph import Floats, Indices, RegionGraph
@@ -93,7 +92,7 @@ class Objects:
     def _along(self, ends_inside: int, per_length: Floats | float) -> Floats:
         touched = self._touched_edges
         amounts = (self._graph.edges.length * per_length)[touched.col] * (touched.data == ends_inside)
-        return np.bincount(touched.row, amounts, self._count)
+        return np.bincount(touched.row, amounts, self._count).astype(float)
 
     @cached_property
     def _border(self) -> Floats:

@@ -30,8 +30,8 @@ class Segmentation:
     """
 
     labels: NDArray[np.int32]
-    rule_fit: NDArray[np.float64]
-    shape_fit: NDArray[np.float64]
+    rule_fit: NDArray[np.floating]
+    shape_fit: NDArray[np.floating]
     blank: bool = False
 
     @property

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rulesight.tasks.segment import native
 from rulesight.tasks.segment.graph import Floats, Indices, RegionGraph
-from rulesight.tasks.segment.objects import Objects
+from rulesight.tasks.segment.objects import UNIT_BALL, Objects
 from rulesight.tasks.segment.rules.base import Rule, combine
 
 
@@ -31,12 +31,17 @@ class Judge:
     def objects(self, graph: RegionGraph, node_objects: Indices) -> Objects:
         return Objects.from_partition(graph, node_objects, self.diameters)
 
+    def speck_size(self, ndim: int) -> float:
+        """Give the size below which a spot is debris: that of a ball of half the smallest diameter."""
+        return UNIT_BALL[ndim] * (self.diameters[0] / 4) ** ndim
+
     def node_rewards(self, graph: RegionGraph, node_objects: Indices) -> Floats:
         """Give each superpixel (N,) its object's score or, if it joined the background, the evidence for that."""
         scores = np.append(0, combine(self.rules, self.objects(graph, node_objects)))[node_objects]
         doubt = 1 - graph.nodes.foreground / np.maximum(graph.nodes.size, 1e-9)
-        # Only weak evidence pays for dropping. An odd object is kept and flagged, as it may be the finding.
-        return np.where(node_objects > 0, scores, np.clip(doubt - 0.1, 0, 1))
+        is_speck = graph.nodes.size < self.speck_size(graph.nodes.first.shape[1])
+        # Only specks and weak evidence pay for dropping. An odd object is kept and flagged, as it may be the finding.
+        return np.where(node_objects > 0, scores, np.clip(2 * doubt - 0.1 + 0.4 * is_speck, 0, 0.7))
 
     def edge_rewards(self, graph: RegionGraph, node_objects: Indices) -> Floats:
         """Give each edge (E,) the mean reward of the superpixels at its ends."""

@@ -75,7 +75,9 @@ def _scene_samples(model: Model, scenes: Sequence[Scene]) -> Sequence[Sample]:
     for scene in scenes:
         frame = Frame(pixel, tuple(side * pixel for side in scene.image.shape))
         regions = model.regions(WorkingImage(scene.image.astype(np.float32), frame))
-        graphs.append((regions.graph, majority_labels(regions.superpixels, scene.labels)))
+        labels = majority_labels(regions.superpixels, scene.labels)
+        sizes = np.bincount(labels, regions.graph.nodes.size)
+        graphs.append((regions.graph, np.where(sizes[labels] < model.judge.speck_size(scene.image.ndim), 0, labels)))
     return make_samples(graphs, model.judge)
 
 

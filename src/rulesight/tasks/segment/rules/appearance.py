@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from pydantic import Field
 
 from rulesight.tasks.segment.rules.base import Rule, Scores
 
@@ -17,8 +18,10 @@ class Support(Rule):
     """
 
     kind: Literal["support"] = "support"
+    contact: float = Field(default=0.4, ge=0, description="The cost of touching another object, even at a clear seam.")
 
     def __call__(self, objects: "Objects") -> Scores:
         cross_section = (0.8 * objects.axes[:, 0]) ** (objects.ndim - 1)
-        against = (objects.unseen_outline + objects.inner_boundary) / cross_section
-        return np.clip((objects.foreground - 0.5) / 0.35, 0, 1) * np.exp(-1.2 * against)
+        touching = objects.perimeter * (1 - objects.exposed - objects.cut_off)
+        against = 1.2 * (objects.unseen_outline + objects.inner_boundary) + self.contact * touching
+        return np.clip((objects.foreground - 0.55) / 0.35, 0, 1) ** 2 * np.exp(-against / cross_section)

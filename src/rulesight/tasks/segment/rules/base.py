@@ -12,7 +12,7 @@ from rulesight.config import Settings
 if TYPE_CHECKING:
     from rulesight.tasks.segment.objects import Objects
 
-Scores = NDArray[np.float64]
+Scores = NDArray[np.floating]
 
 
 class Rule(Settings):

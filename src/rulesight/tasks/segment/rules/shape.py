@@ -16,7 +16,7 @@ class Ellipse(Rule):
 
     judges_shape = True
     kind: Literal["ellipse"] = "ellipse"
-    tolerance: float = Field(default=0.06, gt=0, description="The shortfall in fill that scores 1/2.")
+    tolerance: float = Field(default=0.17, gt=0, description="The shortfall in fill that scores 1/2.")
 
     def __call__(self, objects: "Objects") -> Scores:
         shortfall = np.maximum(1 - objects.fill, 0) * 2 / objects.ndim

@@ -43,16 +43,16 @@ def scatter_objects(
     placed: list[tuple[NDArray, Reach]] = []
     sizes = [0]
     for _ in range(count):
-        shrink = rng.uniform(0.3, 0.65) if rng.random() < 0.07 else 1
+        shrink = rng.uniform(0.35, 0.7) if rng.random() < 0.06 else 1
         reach = draw(rng, max(diameter * shrink * np.exp(np.clip(rng.normal(0, spread), -0.6, 0.6)), 3))
         for _ in range(_TRIES):
             centre = rng.uniform(-0.2 * diameter, np.array(shape) + 0.2 * diameter)
-            if placed and rng.random() < touching:
+            if placed and rng.random() < touching * shrink**2:
                 beside, neighbour = placed[rng.integers(len(placed))]
                 direction = rng.normal(size=ndim)
                 direction /= np.linalg.norm(direction)
                 gap = _radius_along(neighbour, direction) + _radius_along(reach, -direction)
-                centre = beside + direction * gap * rng.uniform(0.68, 1.08)
+                centre = beside + direction * gap * rng.uniform(0.72, 1.08)
             window, part = _windows(shape, reach, centre)
             inside = part < 1
             covered = np.bincount(labels[window][inside], minlength=len(sizes))

@@ -27,7 +27,7 @@ def _grain(rng: np.random.Generator, truth: Truth, diameter: float, strength: fl
 def _seams(rng: np.random.Generator, truth: Truth, darkest: float) -> Field:
     """Give a factor that dims the line where two objects touch."""
     line = np.minimum(1.5 * smooth(truth.contacts, rng.uniform(0.6, 1.3)), 1)
-    return 1 - rng.uniform(0, darkest) * line
+    return 1 - rng.uniform(0.03, darkest) * line
 
 
 def glowing(rng: np.random.Generator, truth: Truth, diameter: float) -> Field:

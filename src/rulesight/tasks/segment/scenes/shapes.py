@@ -25,23 +25,42 @@ def _rotation(rng: np.random.Generator, ndim: int) -> NDArray[np.float64]:
     return np.linalg.qr(rng.normal(size=(ndim, ndim)))[0]
 
 
+def _ellipse(rng: np.random.Generator, points: Reach, radii: NDArray, bend: float, waviness: float) -> Reach:
+    """Give the reach at points (ndim, P) of an ellipse along the first axis, bent like a bean and with a wavy edge."""
+    unit = points / radii[:, None].astype(np.float32)
+    unit[1] += np.float32(bend) * (np.minimum(unit[0] ** 2, 2) - 0.25)
+    radius = np.sqrt((unit * unit).sum(0)) + 1e-6
+    waves = rng.normal(0, 2.2, (3, len(radii))).astype(np.float32) @ (unit / radius)
+    waves += rng.uniform(0, 2 * np.pi, (3, 1)).astype(np.float32)
+    return radius / (1 + np.float32(0.8 * waviness) * np.sin(waves).sum(0))
+
+
 def round_objects(rng: np.random.Generator, ndim: int) -> DrawObject:
-    """Choose a family of ellipses with wavy outlines, some of them dented or lobed."""
-    elongation = rng.uniform(0.02, 0.5 if ndim == 2 else 0.25)
-    waviness = rng.uniform(0.0, 0.06)
+    """Choose a family of ellipses with wavy outlines, some of them bent or lobed."""
+    elongation = rng.uniform(0.02, 0.55 if ndim == 2 else 0.25)
+    waviness, odd_share = rng.uniform(0.0, 0.05), rng.uniform(0, 0.35)
 
     def draw(rng: np.random.Generator, diameter: float) -> Reach:
+        is_odd = rng.random() < odd_share
         stretch = np.zeros(ndim)
-        stretch[0] = min(abs(rng.normal(elongation, 0.5 * elongation)), 1.1)
+        stretch[0] = min(abs(rng.normal(elongation, 0.5 * elongation)) + is_odd * rng.uniform(0, 0.4), 1.1)
         radii = diameter / 2 * np.exp(stretch - stretch.mean())
         axes = _rotation(rng, ndim)
-        amplitude = waviness * (3 if rng.random() < 0.1 else 1)
-        grid = _grid(np.linalg.norm(axes * radii[:, None], axis=0) * (1 + 2 * amplitude) + 1)
-        points = grid.reshape(ndim, -1) + rng.uniform(-0.5, 0.5, (ndim, 1)).astype(np.float32)
-        unit = (axes / radii[:, None]).astype(np.float32) @ points
-        radius = np.sqrt((unit * unit).sum(0)) + 1e-6
-        waves = rng.normal(0, 2.2, (3, ndim)).astype(np.float32) @ (unit / radius)
-        waves += rng.uniform(0, 2 * np.pi, (3, 1)).astype(np.float32)
-        return (radius / (1 + np.float32(0.8 * amplitude) * np.sin(waves).sum(0))).reshape(grid.shape[1:])
+        grid = _grid(np.linalg.norm(axes * radii[:, None], axis=0) * (1.6 if is_odd else 1.15) + 1)
+        points = axes.astype(np.float32) @ (
+            grid.reshape(ndim, -1) + rng.uniform(-0.5, 0.5, (ndim, 1)).astype(np.float32)
+        )
+        if not is_odd:
+            reach = _ellipse(rng, points, radii, rng.normal(0, 0.3 * stretch[0] ** 2), waviness)
+        elif rng.random() < 0.5:
+            reach = _ellipse(rng, points, radii, rng.uniform(0.2, 0.9), 2.5 * waviness)
+        else:  # lobes, so that a waist alone is no proof of two objects
+            reach = _ellipse(rng, points, 0.8 * radii, 0, waviness)
+            for _ in range(rng.integers(1, 4)):
+                direction = rng.normal(size=ndim)
+                shift = direction / np.linalg.norm(direction) * radii * rng.uniform(0.45, 0.8)
+                lobe = diameter * rng.uniform(0.24, 0.38, ndim)
+                reach = np.minimum(reach, _ellipse(rng, points - shift[:, None].astype(np.float32), lobe, 0, waviness))
+        return reach.reshape(grid.shape[1:])
 
     return draw
