@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from rulesight.tasks.segment.exposure import scale_intensity
+from rulesight.tasks.segment.resampling import resize, resize_labels
+
+sides = st.tuples(st.integers(1, 40), st.integers(1, 40))
+
+
+def noise(seed=0):
+    return np.random.default_rng(seed).normal(100, 5, (256, 256)).astype(np.float32)
+
+
+def one_disc():
+    return noise() + 60 * (np.hypot(*(np.indices((256, 256)) - 90)) < 5).astype(np.float32)
+
+
+@given(sides, sides)
+def test_resizing_keeps_a_constant(old, new):
+    assert resize(np.full(old, 3, np.float32), new) == pytest.approx(np.full(new, 3))
+
+
+@given(st.integers(20, 60), st.integers(20, 60))
+def test_resizing_keeps_positions(old, new):
+    ramp = ((np.arange(old, dtype=np.float32) + 0.5) / old)[None]
+    assert resize(ramp, (1, new))[0, 2:-2] == pytest.approx((np.arange(new)[2:-2] + 0.5) / new, abs=0.005)
+
+
+@given(sides, st.integers(1, 4))
+def test_labels_survive_enlarging_and_shrinking(shape, factor):
+    labels = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+    assert (resize_labels(resize_labels(labels, tuple(factor * side for side in shape)), shape) == labels).all()
+
+
+@given(st.floats(0.01, 100), st.floats(-100, 100))
+def test_gain_and_offset_do_not_change_the_scaled_image(gain, offset):
+    np.testing.assert_allclose(
+        scale_intensity(one_disc() * gain + offset, 10), scale_intensity(one_disc(), 10), atol=1e-3
+    )
+
+
+@given(st.integers(0, 1000), st.integers(4, 40))
+def test_noise_is_blank(seed, diameter):
+    assert scale_intensity(noise(seed), diameter) is None
+
+
+def test_a_constant_is_blank():
+    assert scale_intensity(np.full((9, 9), 7, np.float32), 10) is None
+
+
+def test_one_small_object_does_not_stretch_the_noise():
+    scaled = scale_intensity(one_disc(), 10)
+    assert scaled[88:93, 88:93].mean() == pytest.approx(1, abs=0.15)
+    assert ndimage.uniform_filter(scaled[120:], 5).max() < 0.3
