@@ -78,7 +78,7 @@ def fake_run(monkeypatch: pytest.MonkeyPatch, result: SimpleNamespace) -> None:
     load = Task.load
 
     def load_part(task: Task, part: Any) -> Any:
-        return load(task, part) if part == "config" else lambda *arguments, **options: result
+        return load(task, part) if part.endswith(("config", "options")) else lambda *arguments, **options: result
 
     monkeypatch.setattr(Task, "load", load_part)
     monkeypatch.setattr(api, "load", lambda path, device: None)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from rulesight import api
-from rulesight.cli.flags import config_from_flags
+from rulesight.cli.flags import config_from_flags, given_flags
 from rulesight.errors import InputError, RunError
 from rulesight.runs.folder import RunFolder
 from rulesight.training.progress import Display
@@ -32,16 +32,10 @@ def train(arguments: Namespace) -> int:
 
 
 def predict(arguments: Namespace) -> int:
+    options = arguments.task.load("predict_options")(**given_flags(arguments))
     predictor = _load_predictor(arguments)
     with Display().bar("Predicting") as on_progress:
-        result = arguments.task.load("predict_files")(
-            predictor,
-            arguments.inputs,
-            arguments.out,
-            report=arguments.report,
-            overwrite=arguments.overwrite,
-            on_progress=on_progress,
-        )
+        result = arguments.task.load("predict_files")(predictor, arguments.inputs, arguments.out, options, on_progress)
     if result.n_images == 0 and len(result.failures) == 1:
         raise InputError(result.failures[0])
     _tell("Warning", result.warnings)
@@ -56,9 +50,10 @@ def predict(arguments: Namespace) -> int:
 
 
 def evaluate(arguments: Namespace) -> int:
+    options = arguments.task.load("evaluate_options")(**given_flags(arguments))
     predictor = _load_predictor(arguments)
     with Display().bar("Evaluating") as on_progress:
-        evaluation = arguments.task.load("evaluate")(predictor, arguments.data, on_progress=on_progress)
+        evaluation = arguments.task.load("evaluate")(predictor, arguments.data, options, on_progress)
     _tell("Skipped", evaluation.failures)
     print(json.dumps(evaluation.to_dict(), indent=2) if arguments.json else evaluation.to_text())
     return len(evaluation.failures)

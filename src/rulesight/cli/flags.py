@@ -17,19 +17,32 @@ METAVARS = {int: "N", float: "X", Path: "PATH"}
 def add_config_flags(parser: ArgumentParser, config_class: type[TrainConfig]) -> None:
     """Add `--config` and a flag for each field. A nested group gets flags such as `--learner.steps`."""
     parser.add_argument("--config", type=Path, metavar="FILE", help="A TOML file of settings. Flags override it.")
-    # What must be given comes first in the help.
-    for name, field in sorted(config_class.model_fields.items(), key=lambda item: not item[1].is_required()):
+    add_flags(parser, config_class)
+
+
+def add_flags(parser: ArgumentParser, settings_class: type[Settings]) -> None:
+    """Add a flag for each field. What must be given comes first in the help, and then the class's own fields."""
+    own = settings_class.__annotations__
+    for name, field in sorted(
+        settings_class.model_fields.items(), key=lambda item: (not item[1].is_required(), item[0] not in own)
+    ):
         _add_field(parser, parser, name, field, field.get_default(call_default_factory=True))
 
 
-def config_from_flags(arguments: Namespace, config_class: type[TrainConfig]) -> TrainConfig:
-    """Lay the given flags over the config file, if there is one."""
+def given_flags(arguments: Namespace) -> dict[str, Any]:
+    """Collect the values of the flags that `add_flags` added and the user gave."""
     given: dict[str, Any] = {}
     for destination, value in vars(arguments).items():
         if destination.startswith(PREFIX):
             for key in reversed(destination.removeprefix(PREFIX).split(".")):
                 value = {key: value}
             given = overlay(given, value)
+    return given
+
+
+def config_from_flags(arguments: Namespace, config_class: type[TrainConfig]) -> TrainConfig:
+    """Lay the given flags over the config file, if there is one."""
+    given = given_flags(arguments)
     if arguments.config is not None:
         return config_class.from_toml(arguments.config, **given)
     missing = [

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from rulesight import __version__
-from rulesight.cli.flags import add_config_flags
+from rulesight.cli.flags import add_config_flags, add_flags
 from rulesight.config import Device
 from rulesight.errors import ConfigError
 from rulesight.tasks import TASKS, Task
@@ -69,10 +69,10 @@ def _add_task(parser: Parser, task: Task) -> None:
         )
     predict.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="Files or folders.")
     predict.add_argument("--out", type=Path, required=True, metavar="DIR", help="The folder for the results.")
-    predict.add_argument("--no-report", dest="report", action="store_false", help="Do not write report.html.")
-    predict.add_argument("--overwrite", action="store_true", help="Replace earlier results in the folder.")
+    add_flags(predict, task.load("predict_options"))
     evaluate.add_argument("data", type=Path, metavar="DATA", help="A folder with images/ and labels/, paired by name.")
     evaluate.add_argument("--json", action="store_true", help="Print the scores as JSON.")
+    add_flags(evaluate, task.load("evaluate_options"))
 
 
 def _add_command(commands: "_SubParsersAction[Parser]", name: str, summary: str) -> Parser:

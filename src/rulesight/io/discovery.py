@@ -43,20 +43,21 @@ def find_images(inputs: Sequence[Path]) -> Listing:
     return Listing(_without_repeats(files), skipped)
 
 
-def pair_labels(files: Sequence[ImageFile], folder: Path) -> dict[str, Path]:
-    """Find each image's label file in `folder`: the one with the same ID, in any format.
+def pair_files(files: Sequence[ImageFile], folder: Path, noun: str, *, partly: bool = False) -> dict[str, Path]:
+    """Find each image's companion in `folder`: the file with the same ID, in any format.
 
     Raises:
-        InputError: The folder is missing, or an image has no label file or several.
+        InputError: The folder is missing, or an image has several files or none. With `partly`, all have none.
     """
     if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Put the label files there, named like their images.")
+        raise InputError(f"{folder} is not a folder. Put the {noun} there, named like the images.")
     candidates = [_identify(path, folder) for path in _walk(folder, []) if not _reason_to_skip(path)]
-    labels = {file.id: file.path for file in _without_repeats(candidates)}
-    if missing := [file for file in files if file.id not in labels]:
+    paths = {file.id.casefold(): file.path for file in _without_repeats(candidates)}
+    missing = [file for file in files if file.id.casefold() not in paths]
+    if missing and (not partly or len(missing) == len(files)):
         others = f" (nor have {len(missing) - 1} more)" if len(missing) > 1 else ""
-        raise InputError(f"{missing[0].path} has no labels{others}. Add {folder / missing[0].id}.png or .tif.")
-    return {file.id: labels[file.id] for file in files}
+        raise InputError(f"{missing[0].path} has no {noun}{others}. Add {folder / missing[0].id}.png or .tif.")
+    return {file.id: paths[file.id.casefold()] for file in files if file.id.casefold() in paths}
 
 
 def _images_in(source: Path, skipped: list[tuple[Path, str]]) -> list[ImageFile]:

@@ -130,7 +130,7 @@ def _to_zyxcs(array: NDArray[Any], axes: str) -> NDArray[Any]:
     if len(lengths) < len(kept) or not set("YX") <= set(lengths) <= set("ZYXCS"):
         raise InputError(
             f"has shape {array.shape} with axes {axes}, which do not tell slices from channels or time. "
-            "Save it as an ImageJ or OME TIFF with axes among Z, C, Y and X."
+            "Name them with --axes, for example --axes ZYX."
         )
     present = "".join(lengths)
     order = [present.index(axis) for axis in "ZYXCS" if axis in present]

@@ -13,10 +13,10 @@ _POOLS = {2: nn.MaxPool2d, 3: nn.MaxPool3d}
 _CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
 
 
-def _block(ndim: int, inputs: int, outputs: int) -> nn.Sequential:
+def _block(ndim: int, *widths: int) -> nn.Sequential:
     layers: list[nn.Module] = []
-    for width in (inputs, outputs):
-        layers += [_CONVOLUTIONS[ndim](width, outputs, 3, padding=1, bias=False), _NORMS[ndim](outputs), nn.ReLU(True)]
+    for inputs, outputs in pairwise(widths):
+        layers += [_CONVOLUTIONS[ndim](inputs, outputs, 3, padding=1, bias=False), _NORMS[ndim](outputs), nn.ReLU(True)]
     return nn.Sequential(*layers)
 
 
@@ -28,18 +28,21 @@ class UNet(nn.Module):
     """Maps (B, inputs, *sides) to (B, outputs, *sides), for sides of any length.
 
     It departs from Ronneberger et al. (2015) where a CPU spends its time: the first level works at half
-    resolution, with a transposed convolution back to every pixel, and skips are added instead of joined.
+    resolution and has one convolution each way, a transposed convolution leads back to every pixel, and skips are
+    added instead of joined.
     """
 
     def __init__(self, ndim: int, inputs: int, outputs: int, widths: Sequence[int]) -> None:
         super().__init__()
         convolution = _CONVOLUTIONS[ndim]
         self.layout = _CHANNELS_LAST[ndim]
-        self.stem = convolution(inputs, widths[0], 4, stride=2, padding=1)
+        stem = convolution(inputs, widths[0], 4, stride=2, padding=1, bias=False)
+        self.stem = nn.Sequential(stem, _NORMS[ndim](widths[0]), nn.ReLU(True))
         self.pool = _POOLS[ndim](2, ceil_mode=True)
-        self.down = nn.ModuleList(_block(ndim, *pair) for pair in pairwise([widths[0], *widths]))
+        self.down = nn.ModuleList([_block(ndim, widths[0], widths[0])])
+        self.down.extend(_block(ndim, shallow, deep, deep) for shallow, deep in pairwise(widths))
         self.narrow = nn.ModuleList(convolution(deep, shallow, 1) for shallow, deep in pairwise(widths))
-        self.up = nn.ModuleList(_block(ndim, width, width) for width in widths[:-1])
+        self.up = nn.ModuleList(_block(ndim, *[width] * (3 if level else 2)) for level, width in enumerate(widths[:-1]))
         transposed = nn.ConvTranspose2d if ndim == 2 else nn.ConvTranspose3d
         self.head = transposed(widths[0], outputs, 4, stride=2, padding=1)
         self.to(memory_format=self.layout)  # type: ignore[call-overload]

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, Literal
 
+Part = Literal["config", "train", "predictor", "predict_files", "evaluate", "predict_options", "evaluate_options"]
+
 
 @dataclass(frozen=True)
 class Task:
@@ -13,8 +15,9 @@ class Task:
         config: Its TrainConfig, in a module that is quick to import: `--help` waits for it.
         train: `train(config, engine)`.
         predictor: A class with `load(folder, device)`.
-        predict_files: `predict_files(predictor, inputs, out, *, report, overwrite, on_progress)`.
-        evaluate: `evaluate(predictor, data, on_progress)`.
+        predict_files: `predict_files(predictor, inputs, out, options, on_progress)`.
+        evaluate: `evaluate(predictor, data, options, on_progress)`.
+        predict_options: The Settings that give `predict` its flags, as `evaluate_options` does for `evaluate`.
     """
 
     name: str
@@ -22,10 +25,12 @@ class Task:
     config: str
     predictor: str
     train: str = "train:train"
-    predict_files: str = "batch:predict_files"
-    evaluate: str = "evaluate:evaluate"
+    predict_files: str = "results.batch:predict_files"
+    evaluate: str = "results.evaluate:evaluate"
+    predict_options: str = "options:PredictOptions"
+    evaluate_options: str = "options:EvaluateOptions"
 
-    def load(self, part: Literal["config", "train", "predictor", "predict_files", "evaluate"]) -> Any:
+    def load(self, part: Part) -> Any:
         return resolve_name(f"{__name__}.{self.name}.{getattr(self, part)}")
 
 

@@ -16,8 +16,8 @@ from rulesight.training.loop import Loop
 
 SMALL = {
     "diameter": (16, 28),
-    "evidence": {"steps": 400, "scenes": 400, "widths": (12, 24, 32)},
-    "policy": {"steps": 200, "scenes": 160, "width": 16},
+    "network": {"steps": 400, "scenes": 400, "widths": (12, 24, 32)},
+    "policy": {"steps": 200, "scenes": 50, "width": 16},
     "learner": {"steps": 20},
 }
 
@@ -26,7 +26,7 @@ def field(seed):
     """Draw nine discs, two of which touch, and give the image and its labels."""
     rng = np.random.default_rng(seed)
     y, x = np.indices((140, 150))
-    centres = [(row, column) + rng.uniform(-4, 4, 2) for row in (25, 70, 115) for column in (25, 75, 125)]
+    centres = [np.array([row, column]) + rng.uniform(-4, 4, 2) for row in (25, 70, 115) for column in (25, 75, 125)]
     centres[1] = centres[0] + (0, 21)
     distances = np.array([np.hypot(y - row, x - column) for row, column in centres])
     labels = (distances.argmin(0) + 1) * (distances.min(0) < 11)

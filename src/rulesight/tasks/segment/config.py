@@ -1,22 +1,26 @@
 """The settings of `segment`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from rulesight.config import FileOnly, Positional, Settings, TrainConfig
-from rulesight.tasks.segment import rules as library
+from rulesight.tasks.segment.embeddings.settings import EmbeddingSettings
+from rulesight.tasks.segment.learners.settings import Algorithm, LearnerSettings
+from rulesight.tasks.segment.options import Reading
+from rulesight.tasks.segment.rules.selection import AnyRule, Shape, check_rules, with_defaults
 
-AnyRule = Annotated[library.Size | library.Ellipse | library.Support, Field(discriminator="kind")]
+Polarity = Literal["bright", "dark"]
+Arrangement = Literal["bright", "dark", "tiled"]
 
 
-class EvidenceSettings(Settings):
+class NetworkSettings(Settings):
     """The network that finds foreground and boundaries, and the drawn scenes that teach it."""
 
-    steps: int = Field(default=4000, ge=1, description="Training steps.")
-    scenes: int = Field(default=6000, ge=8, le=50_000, description="How many scenes to draw.")
-    batch: int = Field(default=8, ge=2, le=256, description="Scenes per step.")
+    steps: int = Field(default=3000, ge=1, description="Training steps. Stacks take half as many.")
+    scenes: int = Field(default=4000, ge=8, le=50_000, description="Scenes to draw. Stacks take a third as many.")
+    batch: int = Field(default=8, ge=4, le=256, description="Scenes per step. Stacks take half as many.")
     rate: float = Field(default=6e-3, gt=0, description="The highest learning rate.")
     widths: tuple[Annotated[int, Field(ge=1, le=1024)], ...] = Field(
         default=(16, 32, 64, 64), min_length=1, max_length=5, description="Channels at each level of the U-Net."
@@ -28,40 +32,49 @@ class PolicySettings(Settings):
 
     width: int = Field(default=48, ge=4, le=2048, description="The width of the graph networks.")
     depth: int = Field(default=1, ge=1, le=3, description="Rounds of messages between superpixels.")
-    steps: int = Field(default=800, ge=1, description="Steps of the warm start.")
-    scenes: int = Field(default=1600, ge=8, le=50_000, description="How many scenes to draw for the warm start.")
+    steps: int = Field(default=600, ge=1, description="Steps of the warm start.")
+    scenes: int = Field(default=300, ge=8, le=50_000, description="Scenes to draw for the warm start.")
     rate: float = Field(default=3e-3, gt=0, description="The highest learning rate of the warm start.")
 
 
-class LearnerSettings(Settings):
-    """Reinforcement learning from rule rewards on the user's images."""
+class AdaptationSettings(Settings):
+    """Fitting the evidence network to the user's images, without labels."""
 
-    steps: int = Field(default=400, ge=1, description="Training steps.")
-    samples: int = Field(default=8, ge=2, le=256, description="Partitions tried per graph and step.")
-    subgraph_sizes: tuple[Annotated[int, Field(ge=1)], ...] = Field(
-        default=(6, 12, 32, 128), min_length=1, description="Edges per sub-graph, with one critic head for each size."
-    )
-    actor_rate: float = Field(default=5e-4, gt=0, description="The actor's learning rate.")
-    critic_rate: float = Field(default=3e-3, gt=0, description="The critic's learning rate.")
-    anchor: float = Field(default=0.01, ge=0, description="The penalty on moving a logit from where it started.")
-    random_share: float = Field(default=0.15, ge=0, le=1, description="The share of actions tried at random.")
-    temperature: float = Field(default=0.005, gt=0, description="The first weight of the entropy bonus.")
-    target_rate: float = Field(default=0.1, gt=0, le=1, description="How fast the target critic follows.")
-    replay: int = Field(default=100, ge=1, le=10_000, description="How many steps' experience is kept.")
+    rounds: int = Field(default=1, ge=0, le=10, description="The most rounds; they end with the first one refused.")
+    steps: int = Field(default=600, ge=1, description="Steps per round. Stacks take half as many.")
+    rate: float = Field(default=1.5e-3, gt=0, description="The highest learning rate.")
 
 
-class SegmentConfig(TrainConfig):
+class SegmentConfig(Reading, TrainConfig):
     """Learn to outline objects from a description of them, without labels."""
 
     task = "segment"
 
     images: Positional[tuple[Path, ...]] = Field(min_length=1, description="Image files, or folders of them.")
     diameter: tuple[float, float] = Field(
-        description="The smallest and largest diameter in pixels: that of a circle of the object's area."
+        description="The smallest and largest diameter in pixels along x: that of a circle or ball of equal size."
     )
+    shape: Shape = Field(default="round", description="What the objects' outlines are like.")
+    objects: Arrangement | None = Field(
+        default=None,
+        description="Brighter or darker than the background, or tiled: parted by walls, with no background. "
+        "Left out, it is inferred.",
+    )
+    walls: Polarity | None = Field(default=None, description="How the walls of tiled objects look; else inferred.")
+    colour: FileOnly[tuple[float, float, float] | None] = Field(
+        default=None, description="The weights that turn red, green and blue into grey; else inferred."
+    )
+    ndim: FileOnly[Literal[2, 3] | None] = Field(default=None, description="3 for stacks; taken from the images.")
+    labels: Path | None = Field(default=None, description="A folder of label files, for all images or for a few.")
     rules: FileOnly[tuple[AnyRule, ...]] = Field(default=(), description="Rules that add to or replace the defaults.")
-    evidence: EvidenceSettings = EvidenceSettings()
+    evidence: Literal["network", "filters"] = Field(
+        default="network", description="A network taught on drawn scenes, or plain filters, which need no scenes."
+    )
+    algorithm: Algorithm = Field(default="sac", description="How the policy learns from rewards.")
+    network: NetworkSettings = NetworkSettings()
     policy: PolicySettings = PolicySettings()
+    adaptation: AdaptationSettings = AdaptationSettings()
+    embeddings: EmbeddingSettings = EmbeddingSettings()
     learner: LearnerSettings = LearnerSettings()
 
     @field_validator("images", mode="before")
@@ -81,8 +94,15 @@ class SegmentConfig(TrainConfig):
             raise ValueError(f"objects of at most {high:g} pixels have no outline to find; give the range in pixels")
         return value
 
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.walls is not None and self.objects != "tiled":
+            raise ValueError("walls describes tiled objects; add --objects tiled")
+        if self.colour is not None and not any(self.colour):
+            raise ValueError("colour needs a weight that is not 0")
+        check_rules(self.rules, self.shape, self.diameter, self.ndim)
+        return self
+
     def with_default_rules(self) -> Self:
-        """Add each default rule whose kind is not given."""
-        given = {rule.kind for rule in self.rules}
-        defaults = (library.Size(), library.Ellipse(), library.Support())
-        return self.replace(rules=(*(rule for rule in defaults if rule.kind not in given), *self.rules))
+        """Add the rules that the shape implies, unless their kind is given."""
+        return self.replace(rules=with_defaults(self.rules, self.shape, tiled=self.objects == "tiled"))

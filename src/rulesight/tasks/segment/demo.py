@@ -7,12 +7,13 @@ from PIL import Image
 from skimage import data
 
 from rulesight.atomic import atomic_path
-from rulesight.tasks.segment.config import EvidenceSettings, LearnerSettings, SegmentConfig
+from rulesight.tasks.segment.config import NetworkSettings, SegmentConfig
+from rulesight.tasks.segment.learners.settings import LearnerSettings
 
 
 def demo_config(out: Path, **overrides: Any) -> SegmentConfig:
     """Write the photograph to `out`/images, and give the settings that train on it in `out`/run."""
     with atomic_path(out / "images" / "coins.png") as temporary:
         Image.fromarray(data.coins()).save(temporary, format="PNG")
-    short = {"evidence": EvidenceSettings(steps=2500, scenes=4000), "learner": LearnerSettings(steps=200)}
+    short = {"network": NetworkSettings(steps=2500, scenes=3000), "learner": LearnerSettings(steps=200)}
     return SegmentConfig(images=(out / "images",), diameter=(35, 70), out=out / "run", **short | overrides)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from rulesight.rl.replay import Experience
-from rulesight.tasks.segment.config import LearnerSettings
 from rulesight.tasks.segment.graph import RegionGraph
+from rulesight.tasks.segment.learners.settings import LearnerSettings
 from rulesight.tasks.segment.networks import Actor
 from rulesight.tasks.segment.rewards import Judge, partition
 from rulesight.tasks.segment.samples import Sample

@@ -23,14 +23,16 @@ class Evidence:
 class EvidenceNetwork(nn.Module):
     """Maps scaled images (B, *sides) to foreground logit, boundary logit and depth (B, 3, *sides)."""
 
-    def __init__(self, ndim: int, widths: Sequence[int]) -> None:
+    def __init__(self, ndim: int, widths: Sequence[int], objects: str = "bright") -> None:
         super().__init__()
+        self.objects = objects
         self.unet = UNet(ndim, 2, 3, widths)
 
     def forward(self, images: Tensor) -> Tensor:
         images = images.clamp(-0.5, 4)
-        # The logarithm lets one set of filters serve dim and bright objects.
-        logarithm = torch.log(images.clamp(min=-0.02) + 0.05) * 0.5 + 0.7
+        # The logarithm lets one set of filters serve dim and bright places.
+        light = 1 - images if self.objects == "dark" else images
+        logarithm = torch.log(light.clamp(min=-0.02) + 0.05) * 0.5 + 0.7
         return self.unet(torch.stack([2 * images - 0.5, logarithm], -1).movedim(-1, 1))
 
     @torch.inference_mode()
@@ -39,4 +41,6 @@ class EvidenceNetwork(nn.Module):
         device = next(self.parameters()).device
         maps = self(torch.from_numpy(np.ascontiguousarray(image, np.float32)).to(device)[None])[0].contiguous()
         maps[:2].sigmoid_()
+        if self.objects == "tiled":
+            maps[0] = 1
         return Evidence(*maps.cpu().numpy())

@@ -107,6 +107,13 @@ class RegionGraph:
         return self.nodes.is_background[self.edges.ends[:, 0]]
 
     @cached_property
+    def seen(self) -> Floats:
+        """How clearly (E,) the evidence shows a boundary at each edge: by a seam, or by a dip in depth."""
+        lower_peak = np.maximum(self.nodes.peak[self.edges.ends].min(1), 0.3)
+        dip = np.clip(1.6 * (1 - self.edges.saddle / lower_peak), 0, 1)
+        return np.where(self.to_background, 1, (np.minimum(1.5 * self.edges.boundary, 1) + dip) / 2)
+
+    @cached_property
     def incidence(self) -> sparse.csr_array:
         """The (N, E) matrix with a 1 where a node is an end of an edge."""
         columns = np.arange(self.n_edges).repeat(2)

@@ -114,19 +114,12 @@ class Objects:
         return self._along(1, self._graph.to_background.astype(float)) / self.perimeter
 
     @cached_property
-    def _seen(self) -> Floats:
-        """How clearly (E,) the evidence shows a boundary at each edge: by a seam, or by a dip in depth."""
-        edges = self._graph.edges
-        lower_peak = np.maximum(self._graph.nodes.peak[edges.ends].min(1), 0.3)
-        dip = np.clip(1.6 * (1 - edges.saddle / lower_peak), 0, 1)
-        return np.where(self._graph.to_background, 1, (np.minimum(1.5 * edges.boundary, 1) + dip) / 2)
-
-    @cached_property
     def unseen_outline(self) -> Floats:
         """How much of the outline parts the object from a neighbour where the evidence shows no boundary."""
-        return self._along(1, np.maximum(1 - 2 * self._seen, 0) + 0.2 * (1 - self._seen))
+        seen = self._graph.seen
+        return self._along(1, np.maximum(1 - 2 * seen, 0) + 0.2 * (1 - seen))
 
     @cached_property
     def inner_boundary(self) -> Floats:
         """How much boundary the evidence shows inside the object."""
-        return self._along(2, self._seen)
+        return self._along(2, self._graph.seen)

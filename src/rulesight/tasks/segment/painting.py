@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.tasks.segment.graph import Indices
-from rulesight.tasks.segment.model import Regions
-from rulesight.tasks.segment.resampling import resize, resize_labels
+from rulesight.tasks.segment.regions import Regions
+from rulesight.tasks.segment.resampling import resize, resize_labels, resize_labels_smoothly
 from rulesight.tasks.segment.scenes.truth import shifted_pairs
+from rulesight.tasks.segment.working import renumbered
 
 
 def _grown(labels: NDArray[np.int32]) -> NDArray[np.int32]:
@@ -25,4 +26,13 @@ def paint(regions: Regions, node_objects: Indices, shape: tuple[int, ...]) -> ND
         return labels
     foreground = regions.evidence.foreground
     kept = np.where(labels > 0, foreground, np.where(foreground > 0.5, np.float32(0), foreground))
-    return resize_labels(_grown(labels), shape) * (resize(kept, shape) > 0.5)
+    enlarge = resize_labels_smoothly if shape[-1] > labels.shape[-1] else resize_labels
+    return enlarge(_grown(labels), shape) * (resize(kept, shape) > 0.5)
+
+
+def paint_superpixels(regions: Regions, node_objects: Indices, superpixels: NDArray[np.integer]) -> NDArray[np.int32]:
+    """Give each of the user's own superpixels its object, so that their outlines stay exact."""
+    superpixels = renumbered(superpixels)
+    objects = np.zeros(superpixels.max() + 1, np.int32)
+    objects[regions.image.superpixels] = node_objects[regions.superpixels]
+    return objects[superpixels]

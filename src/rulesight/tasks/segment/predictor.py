@@ -1,5 +1,6 @@
 """A trained run, ready to segment."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,11 +9,12 @@ import torch
 from numpy.typing import NDArray
 
 from rulesight.errors import InputError, RunError
-from rulesight.io.images import Image, image_from_array
+from rulesight.io.images import image_from_array
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks.segment.config import SegmentConfig
+from rulesight.tasks.segment.inputs import Input
 from rulesight.tasks.segment.model import Model
-from rulesight.tasks.segment.painting import paint
+from rulesight.tasks.segment.painting import paint, paint_superpixels
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.working import to_working
 from rulesight.training.devices import pick_device
@@ -55,7 +57,7 @@ class SegmentPredictor:
     """Outlines objects with the networks and rules of a run. Get one from `rulesight.load`."""
 
     def __init__(self, model: Model, folder: RunFolder) -> None:
-        self._model = model
+        self.model = model
         self.config = model.config
         self.folder = folder
 
@@ -63,23 +65,47 @@ class SegmentPredictor:
     def load(cls, folder: RunFolder, device: str = "auto") -> Self:
         return cls(read_model(folder).to(pick_device(device)), folder)
 
-    def predict(self, image: NDArray[Any]) -> Segmentation:
-        """Segment a grey (Y, X) or colour (Y, X, 3 or 4) array of any number type."""
-        image = np.asarray(image)
-        is_colour = image.ndim == 3 and image.shape[-1] in (1, 3, 4)
-        if image.ndim != 2 and not is_colour:
-            raise InputError(f"The array has shape {image.shape}. Give one image, as (Y, X) or (Y, X, 3).")
-        return self.segment(image_from_array(image, "YXS" if is_colour else "YX"))
+    def predict(
+        self,
+        image: NDArray[Any],
+        *,
+        axes: str | None = None,
+        pixel_size: Sequence[float] | None = None,
+        boundaries: NDArray[Any] | None = None,
+        superpixels: NDArray[np.integer] | None = None,
+    ) -> Segmentation:
+        """Segment one image or stack, of any number type.
 
-    def segment(self, image: Image) -> Segmentation:
+        Args:
+            image: (Y, X), or (Z, Y, X) for a run on stacks, with an optional last axis of colours.
+            axes: A letter for each axis, for any other layout: Z, Y, X, C for channels, S for colours.
+            pixel_size: Micrometres along (y, x) or (z, y, x).
+            boundaries: Your own boundary map, of the image's spatial shape.
+            superpixels: Your own superpixels, of the image's spatial shape.
+        """
+        image, spatial = np.asarray(image), "ZYX"[-(self.config.ndim or 2) :]
+        is_colour = image.ndim == len(spatial) + 1 and image.shape[-1] in (1, 3, 4)
+        if axes is None and image.ndim != len(spatial) and not is_colour:
+            raise InputError(f"The array has shape {image.shape}, but the run is for {spatial} images. Give `axes`.")
+        arranged = image_from_array(image, axes or spatial + "S" * is_colour, pixel_size)
+        for name, values in ("boundaries", boundaries), ("superpixels", superpixels):
+            if values is not None and values.shape != (shape := arranged.pixels.shape[:-1]):
+                raise InputError(f"The {name} have shape {values.shape}, but the image has shape {shape}.")
+        return self.segment(Input(arranged, boundaries, superpixels))
+
+    def segment(self, source: Input) -> Segmentation:
         """Segment an image that was read from a file."""
-        model, shape = self._model, image.pixels.shape[:-1]
-        working = to_working(image, self.config)
+        model, shape = self.model, source.image.pixels.shape[:-1]
+        for name in "boundaries", "superpixels":
+            if getattr(self.config, name) is not None and getattr(source, name) is None:
+                raise InputError(f"The run was trained with your own {name}. Give them here too, with --{name}.")
+        working = to_working(source, self.config)
         if working is None:
             return Segmentation(np.zeros(shape, np.int32), np.zeros(0), np.zeros(0), blank=True)
         regions = model.regions(working)
         node_objects = model.decide(regions)
-        labels, objects = paint(regions, node_objects, shape), model.judge.objects(regions.graph, node_objects)
+        own, objects = source.superpixels, model.judge.objects(regions.graph, node_objects)
+        labels = paint(regions, node_objects, shape) if own is None else paint_superpixels(regions, node_objects, own)
         # On a coarser input grid, a speck may get no pixel.
         present = np.bincount(labels[labels > 0], minlength=len(objects) + 1)[1:] > 0
         if not present.all():

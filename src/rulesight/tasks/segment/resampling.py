@@ -1,5 +1,6 @@
 """Moving images and labels between the input grid and the working grid."""
 
+import itertools
 from functools import lru_cache
 
 import numpy as np
@@ -39,3 +40,21 @@ def resize_labels(labels: NDArray[np.int32], shape: tuple[int, ...]) -> NDArray[
         if old != new:
             labels = labels.take(np.floor(_source_positions(old, new) + 0.5).astype(int), axis)
     return labels
+
+
+def resize_labels_smoothly(labels: NDArray[np.int32], shape: tuple[int, ...]) -> NDArray[np.int32]:
+    """Enlarge by a vote among the surrounding pixels, so that lines between two objects show no steps."""
+    ahead = np.pad(labels, [(0, 1)] * labels.ndim, mode="edge")
+    corners = list(itertools.product((0, 1), repeat=labels.ndim))
+    shifted = np.stack([ahead[tuple(slice(1, None) if step else slice(-1) for step in corner)] for corner in corners])
+    contested = ((shifted != shifted.max(0)) & (shifted > 0)).any(0)
+    positions = [np.maximum(_source_positions(old, new), 0) for old, new in zip(labels.shape, shape, strict=True)]
+    cells = [position.astype(int) for position in positions]
+    where = np.nonzero(contested[np.ix_(*cells)])
+    candidates = np.moveaxis(shifted, 0, -1)[tuple(cell[index] for cell, index in zip(cells, where, strict=True))].T
+    fractions = np.array([position[index] % 1 for position, index in zip(positions, where, strict=True)], np.float32)
+    weights = np.array([np.abs(1 - np.array(corner, np.float32)[:, None] - fractions).prod(0) for corner in corners])
+    votes = np.array([(weights * (candidates == candidate)).sum(0) * (candidate > 0) for candidate in candidates])
+    enlarged = resize_labels(labels, shape).copy()
+    enlarged[where] = np.take_along_axis(candidates, votes.argmax(0)[None], 0)[0]
+    return enlarged

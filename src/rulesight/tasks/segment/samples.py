@@ -9,6 +9,7 @@ from scipy import sparse
 
 from rulesight.tasks.segment.features import Observation, observe
 from rulesight.tasks.segment.graph import Indices, RegionGraph
+from rulesight.tasks.segment.regions import Regions
 from rulesight.tasks.segment.rewards import Judge
 
 _EDGES_PER_SAMPLE = 256
@@ -36,23 +37,33 @@ def true_cuts(graph: RegionGraph, node_labels: Indices) -> NDArray[np.float32]:
     return np.not_equal(*node_labels[graph.edges.ends].T).astype(np.float32)
 
 
-def _bundles(graphs: Iterable[tuple[RegionGraph, Indices | None]]) -> Iterator[list[tuple[RegionGraph, NDArray]]]:
-    bundle: list[tuple[RegionGraph, NDArray]] = []
-    for graph, node_labels in graphs:
-        if graph.n_edges:
-            unknown = np.full(graph.n_edges, np.nan, np.float32)
-            bundle.append((graph, unknown if node_labels is None else true_cuts(graph, node_labels)))
-        if sum(member.n_edges for member, _ in bundle) >= _EDGES_PER_SAMPLE:
+def known_cuts(regions: Regions, judge: Judge) -> NDArray[np.float32]:
+    """Give the true cuts (E,) of an image, or NaN if it has no labels. Specks count as background."""
+    graph, labels = regions.graph, regions.image.labels
+    if labels is None:
+        return np.full(graph.n_edges, np.nan, np.float32)
+    node_labels = majority_labels(regions.superpixels, labels)
+    is_speck = np.bincount(node_labels, graph.nodes.size)[node_labels] < judge.speck_size(labels.ndim)
+    return true_cuts(graph, np.where(is_speck, 0, node_labels))
+
+
+def _bundles(images: Iterable[Regions]) -> Iterator[list[Regions]]:
+    bundle: list[Regions] = []
+    for regions in images:
+        if regions.graph.n_edges:
+            bundle.append(regions)
+        if sum(member.graph.n_edges for member in bundle) >= _EDGES_PER_SAMPLE:
             yield bundle
             bundle = []
     if bundle:
         yield bundle
 
 
-def make_samples(graphs: Iterable[tuple[RegionGraph, Indices | None]], judge: Judge) -> Sequence[Sample]:
-    """Join small graphs, each with its nodes' true labels if they are known, into batches of a useful size."""
+def make_samples(images: Iterable[Regions], judge: Judge) -> Sequence[Sample]:
+    """Join the graphs of small images into batches of a useful size."""
     samples = []
-    for bundle in _bundles(graphs):
-        joined = RegionGraph.join([graph for graph, _ in bundle])
-        samples.append(Sample(joined, observe(joined, judge), np.concatenate([cuts for _, cuts in bundle])))
+    for bundle in _bundles(images):
+        joined = RegionGraph.join([regions.graph for regions in bundle])
+        cuts = np.concatenate([known_cuts(regions, judge) for regions in bundle])
+        samples.append(Sample(joined, observe(joined, judge), cuts))
     return samples

@@ -32,3 +32,10 @@ def find_superpixels(evidence: Evidence) -> NDArray[np.int32]:
     if kept[1:].all():
         return superpixels
     return native.watershed(-height, numbers[seeds], mask)
+
+
+def adopt_superpixels(given: NDArray[np.int32], evidence: Evidence) -> NDArray[np.int32]:
+    """Number the user's superpixels as `find_superpixels` would. Those that are mostly background become 0."""
+    kept = 2 * np.bincount(given.ravel(), evidence.foreground.ravel()) > np.bincount(given.ravel())
+    kept[0] = False
+    return (np.cumsum(kept) * kept).astype(np.int32)[given]

@@ -1,12 +1,14 @@
+import numpy as np
 
 from rulesight import SegmentConfig
-from rulesight.tasks.segment.config import LearnerSettings
 from rulesight.tasks.segment.environment import Environment
+from rulesight.tasks.segment.features import observe
 from rulesight.tasks.segment.learners.sac import SoftActorCritic
+from rulesight.tasks.segment.learners.settings import LearnerSettings
 from rulesight.tasks.segment.networks import Actor, SubgraphCritic
 from rulesight.tasks.segment.rewards import Judge, partition
 from rulesight.tasks.segment.rules import Ellipse, Size, Support
-from rulesight.tasks.segment.samples import make_samples
+from rulesight.tasks.segment.samples import Sample
 from rulesight.training import Engine, Stage
 
 JUDGE = Judge((Size(), Ellipse(), Support()), (14, 30))
@@ -14,7 +16,7 @@ SETTINGS = LearnerSettings(subgraph_sizes=(3, 6), actor_rate=3e-3, anchor=0.002,
 
 
 def predictions_before_and_after(graph, out, seed=0):
-    samples = make_samples([(graph, None)], JUDGE)
+    samples = [Sample(graph, observe(graph, JUDGE), np.full(graph.n_edges, np.nan))]
     config = SegmentConfig(images="toy", diameter=(14, 30), out=out, seed=seed, tensorboard=False)
     with Engine(config) as engine:
         engine.start(config, "toy")

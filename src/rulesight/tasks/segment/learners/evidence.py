@@ -8,23 +8,29 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from rulesight.tasks.segment.learners.supervised import Supervised
-from rulesight.tasks.segment.scenes.drawing import Scene
+from rulesight.tasks.segment.scenes.drawing import SIDE, Scene
 from rulesight.training import Validation
 
-Batch = tuple[Tensor, Tensor]  # images (B, *sides) and targets (B, 3, *sides)
+Batch = tuple[Tensor, Tensor]  # images (B, *sides) and targets (B, 4, *sides)
 
 
-def stack(scenes: Sequence[Scene]) -> Batch:
-    images, targets = np.stack([scene.image for scene in scenes]), np.stack([scene.targets for scene in scenes])
-    return torch.from_numpy(images).float(), torch.from_numpy(targets) / 255
+def _stack(scenes: Sequence[Scene], rng: np.random.Generator) -> Batch:
+    """Cut a piece of the usual size from each scene."""
+    images, targets = [], []
+    for scene in scenes:
+        side = SIDE[scene.image.ndim]
+        window = [slice(start, start + side) for start in rng.integers(np.array(scene.image.shape) - side + 1)]
+        images.append(scene.image[(*window,)])
+        targets.append(scene.targets[(slice(None), *window)])
+    return torch.from_numpy(np.stack(images)).float(), torch.from_numpy(np.stack(targets)) / 255
 
 
-def varied_batch(scenes: Sequence[Scene], size: int, rng: np.random.Generator) -> Batch:
-    """Draw scenes, mirrored, turned and a little brighter or dimmer."""
-    images, targets = stack([scenes[index] for index in rng.integers(len(scenes), size=size)])
-    images *= torch.from_numpy(np.exp(rng.normal(0, 0.15, (size,) + (1,) * (images.ndim - 1)))).float()
+def varied_batch(sources: Sequence[tuple[Sequence[Scene], int]], rng: np.random.Generator) -> Batch:
+    """Draw the given number of scenes from each source, mirrored, turned and with a little more or less contrast."""
+    images, targets = _stack([pool[int(rng.integers(len(pool)))] for pool, count in sources for _ in range(count)], rng)
+    gain = torch.from_numpy(np.exp(rng.normal(0, 0.15, (len(images),) + (1,) * (images.ndim - 1)))).float()
     mirrored = [-axis for axis in range(1, images.ndim) if rng.random() < 0.5]
-    images, targets = images.flip(mirrored), targets.flip(mirrored)
+    images, targets = (images * gain).flip(mirrored), targets.flip(mirrored)
     return (images.mT, targets.mT) if rng.random() < 0.5 else (images, targets)
 
 
@@ -33,17 +39,18 @@ class EvidenceLearner(Supervised[Batch]):
 
     def __init__(self, network: nn.Module, rate: float, held_out: Sequence[Scene]) -> None:
         super().__init__(network, rate)
-        self.held_out = [stack(held_out[start : start + 16]) for start in range(0, len(held_out), 16)]
+        rng = np.random.default_rng(0)
+        self.held_out = [_stack(held_out[start : start + 16], rng) for start in range(0, len(held_out), 16)]
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
         images, targets = (part.to(self.runtime.device) for part in batch)
         foreground, boundary, depth = network(images).float().contiguous().unbind(1)
-        is_foreground, is_boundary, true_depth = targets.unbind(1)
+        is_foreground, is_boundary, true_depth, known = targets.unbind(1)
         # Boundaries are rare, and the depth matters only inside objects.
         return (
-            cross_entropy(foreground, is_foreground)
-            + 2 * cross_entropy(boundary, is_boundary, 1 + is_boundary)
-            + 6 * ((depth - true_depth).abs() * (0.3 + 0.7 * is_foreground)).mean()
+            cross_entropy(foreground, is_foreground, known)
+            + 2 * cross_entropy(boundary, is_boundary, known * (1 + is_boundary))
+            + 6 * ((depth - true_depth).abs() * known * (0.3 + 0.7 * is_foreground)).mean()
         )
 
     @torch.no_grad()

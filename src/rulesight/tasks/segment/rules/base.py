@@ -1,11 +1,11 @@
 """What every rule is, and how rules combine."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from rulesight.config import Settings
 
@@ -13,6 +13,15 @@ if TYPE_CHECKING:
     from rulesight.tasks.segment.objects import Objects
 
 Scores = NDArray[np.floating]
+
+
+def _ordered(value: tuple[float, float]) -> tuple[float, float]:
+    if not 0 < value[0] <= value[1]:
+        raise ValueError(f"give two positive numbers, the smaller first, not {value[0]:g} and {value[1]:g}")
+    return value
+
+
+Range = Annotated[tuple[float, float], AfterValidator(_ordered)]
 
 
 class Rule(Settings):

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.tasks.segment.scenes import looks, shapes
-from rulesight.tasks.segment.scenes.layout import log_uniform, scatter_objects
+from rulesight.tasks.segment.scenes import cameras, looks, shapes, tiling
+from rulesight.tasks.segment.scenes.fields import Field, log_uniform
+from rulesight.tasks.segment.scenes.layout import scatter_objects
+from rulesight.tasks.segment.scenes.recipe import Recipe
 from rulesight.tasks.segment.scenes.truth import Truth
 
-SIDES = {2: (96, 96), 3: (40, 40, 40)}
-_LOOKS_PER_LAYOUT = 2  # a layout costs more than a look
+SIDE = {2: 96, 3: 32}
 
 
 @dataclass(frozen=True)
@@ -19,31 +21,47 @@ class Scene:
     """An image on the working grid with its truth."""
 
     image: NDArray[np.float16]
-    labels: NDArray[np.int16]
-    targets: NDArray[np.uint8]  # (3, *sides), see Truth.targets
+    labels: NDArray[np.integer]
+    targets: NDArray[np.uint8]  # (4, *sides), see Truth.targets
+
+    @classmethod
+    def of(cls, image: Field, labels: NDArray[np.int32], known: NDArray[np.bool_] | None = None) -> Self:
+        """Take a real image. One that is smaller than a drawn scene is mirrored at its edges."""
+        targets = Truth.from_labels(labels).targets(known)
+        padding = [(0, max(SIDE[image.ndim] - side, 0)) for side in image.shape]
+        return cls(
+            np.pad(image, padding, mode="symmetric").astype(np.float16),
+            np.pad(labels, padding),
+            np.pad(targets, [(0, 0), *padding]),
+        )
 
 
-def _expose(rng: np.random.Generator, image: NDArray[np.float32], empty: bool) -> NDArray[np.float16]:
-    """Scale a scene as a part of a larger image would be, whose darkest and brightest pixels may lie elsewhere."""
-    low, high = np.percentile(image.ravel()[::5], [1, 99.8])
-    if empty and rng.random() < 0.5:
-        high = low + 1
-    gain = log_uniform(rng, 0.5, 1.4) if rng.random() < 0.85 else log_uniform(rng, 0.25, 0.5)
-    offset = rng.uniform(0, max(1 - gain, 0)) * (1 if rng.random() < 0.25 else 0.02)
-    return ((image - low) / max(high - low, 1e-3) * gain + offset).astype(np.float16)
-
-
-def draw_scenes(rng: np.random.Generator, ndim: int, diameters: tuple[float, float]) -> Iterator[Scene]:
-    """Draw scenes without end, with objects whose diameters, in working pixels, span the range."""
+def draw_scenes(rng: np.random.Generator, recipe: Recipe, side: int, looks_per_layout: int = 2) -> Iterator[Scene]:
+    """Draw scenes without end. A layout costs more than a look, so it serves several."""
+    shape = (side,) * recipe.ndim
     while True:
-        diameter = log_uniform(rng, *diameters)
-        empty = rng.random() < 0.04
-        labels = np.zeros(SIDES[ndim], np.int32)
-        if not empty:
-            labels = scatter_objects(rng, SIDES[ndim], diameter, shapes.round_objects(rng, ndim))
+        diameter = log_uniform(rng, *recipe.diameters)
+        light = cameras.lighting(rng, shape) if recipe.objects == "dark" else None
+        if recipe.objects == "tiled":
+            labels = tiling.tile_space(rng, shape, recipe)
+        elif rng.random() < 0.04:
+            labels = np.zeros(shape, np.int32)
+        else:
+            labels = scatter_objects(rng, shape, diameter, shapes.choose_family(rng, recipe))
+        if light is not None:
+            is_lit = 2 * np.bincount(labels.ravel(), light.ravel() > 0.15) > np.bincount(labels.ravel())
+            labels = labels * is_lit[labels]
         truth = Truth.from_labels(labels)
         small_labels, targets = labels.astype(np.int16), truth.targets()
-        for _ in range(_LOOKS_PER_LAYOUT):
-            paint = looks.glowing if rng.random() < 0.7 else looks.solid
-            image = looks.photograph(rng, paint(rng, truth, diameter))
-            yield Scene(_expose(rng, image, empty), small_labels, targets)
+        # Texture and blur go with an object's thickness, which for a rod is far below its diameter.
+        girth = min(diameter, 4 * float(truth.distance.max())) if labels.any() else diameter
+        for _ in range(looks_per_layout):
+            if recipe.objects == "tiled":
+                image = cameras.expose_walls(rng, tiling.paint_walls(rng, truth))
+            elif light is not None:
+                paint = looks.glowing if rng.random() < 0.45 else looks.solid
+                image = cameras.expose_dark(rng, paint(rng, truth, girth), light, empty=not labels.any())
+            else:
+                paint = looks.glowing if rng.random() < 0.7 else looks.solid
+                image = cameras.expose_bright(rng, paint(rng, truth, girth), empty=not labels.any())
+            yield Scene(image.astype(np.float16), small_labels, targets)

@@ -3,15 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from rulesight.tasks.segment.native import distance_to_zero
+from rulesight.tasks.segment.scenes.fields import log_uniform
 from rulesight.tasks.segment.scenes.shapes import DrawObject, Reach
 
-_MOST_OBJECTS = 45
+_LEAST_PIXELS_PER_OBJECT = 200
 _TRIES = 5
 
-
-def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
-    """Draw a number whose logarithm is uniform."""
-    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+Outline = tuple[NDArray, NDArray]  # points (P, ndim) from the middle of a reach map, and their outward normals
 
 
 def _windows(shape: tuple[int, ...], reach: Reach, centre: NDArray) -> tuple[tuple[slice, ...], Reach]:
@@ -25,9 +24,25 @@ def _windows(shape: tuple[int, ...], reach: Reach, centre: NDArray) -> tuple[tup
     return scene, reach[own]
 
 
-def _radius_along(reach: Reach, direction: NDArray) -> float:
-    points = np.argwhere(reach < 1) - np.array(reach.shape) // 2
-    return float((points @ direction).max(initial=0))
+def _outline(reach: Reach) -> Outline:
+    near = np.nonzero((reach < 1) & (reach > 0.7))
+    points = np.transpose(near)
+    steps = np.eye(reach.ndim, dtype=int)
+    last = np.array(reach.shape) - 1
+    slopes = np.transpose(
+        [reach[(*np.minimum(points + s, last).T,)] - reach[(*np.maximum(points - s, 0).T,)] for s in steps]
+    )
+    normals = slopes / np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-6)
+    # Each pixel moves out to where the reach would be 1.
+    beyond = (1 - reach[near]) / np.maximum(np.linalg.norm(slopes, axis=1) / 2, 0.02)
+    return points - np.array(reach.shape) // 2 + normals * beyond[:, None], normals
+
+
+def _touching_offset(rng: np.random.Generator, fixed: Outline, moved: Outline, press: float) -> NDArray:
+    """Give an offset at which one outline meets a random point of another, and presses into it by `press`."""
+    at = rng.integers(len(fixed[0]))
+    facing = moved[1] @ fixed[1][at] + rng.normal(0, 0.01, len(moved[1]))
+    return fixed[0][at] - moved[0][facing.argmin()] - press * fixed[1][at]
 
 
 def scatter_objects(
@@ -35,24 +50,23 @@ def scatter_objects(
 ) -> NDArray[np.int32]:
     """Place objects of about `diameter`, from sparse to crowded. Label 0 is the background."""
     ndim = len(shape)
-    spread, touching = rng.uniform(0.06, 0.3), rng.uniform(0.1, 0.75)
+    spread, touching = rng.uniform(0.06, 0.3), rng.uniform(0.1, 0.7)
     overlapping = rng.random() < 0.3  # later objects lie on top, instead of pressing against earlier ones
-    cover = log_uniform(rng, 0.06, 0.7) if ndim == 2 else log_uniform(rng, 0.05, 0.5)
-    count = int(np.clip(cover * np.prod(np.array(shape) + diameter / 2) / diameter**ndim * 1.4, 2, _MOST_OBJECTS))
+    cover = log_uniform(rng, 0.09, 0.8) if ndim == 2 else log_uniform(rng, 0.07, 0.5)
+    labels_room = max(int(np.prod(shape)) // _LEAST_PIXELS_PER_OBJECT, 2)
+    count = int(np.clip(cover * np.prod(np.array(shape) + diameter / 2) / diameter**ndim * 1.4, 2, labels_room))
     labels, nearest = np.zeros(shape, np.int32), np.ones(shape, np.float32)
-    placed: list[tuple[NDArray, Reach]] = []
+    placed: list[tuple[NDArray, Outline]] = []
     sizes = [0]
     for _ in range(count):
         shrink = rng.uniform(0.35, 0.7) if rng.random() < 0.06 else 1
         reach = draw(rng, max(diameter * shrink * np.exp(np.clip(rng.normal(0, spread), -0.6, 0.6)), 3))
-        for _ in range(_TRIES):
+        outline, girth = _outline(reach), 2 * distance_to_zero(reach < 1).max()
+        for _ in range(_TRIES if len(outline[0]) else 0):
             centre = rng.uniform(-0.2 * diameter, np.array(shape) + 0.2 * diameter)
             if placed and rng.random() < touching * shrink**2:
-                beside, neighbour = placed[rng.integers(len(placed))]
-                direction = rng.normal(size=ndim)
-                direction /= np.linalg.norm(direction)
-                gap = _radius_along(neighbour, direction) + _radius_along(reach, -direction)
-                centre = beside + direction * gap * rng.uniform(0.72, 1.08)
+                beside, neighbour = placed[-1 if rng.random() < 0.5 else rng.integers(len(placed))]
+                centre = beside + _touching_offset(rng, neighbour, outline, girth * rng.uniform(-0.07, 0.28))
             window, part = _windows(shape, reach, centre)
             inside = part < 1
             covered = np.bincount(labels[window][inside], minlength=len(sizes))
@@ -61,7 +75,7 @@ def scatter_objects(
                 continue
             claimed = inside if overlapping else part < nearest[window]
             labels[window][claimed], nearest[window][claimed] = len(sizes), part[claimed]
-            placed.append((centre, reach))
+            placed.append((centre, outline))
             sizes.append(size)
             break
     return labels

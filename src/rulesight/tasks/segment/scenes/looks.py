@@ -3,8 +3,7 @@
 import numpy as np
 
 from rulesight.tasks.segment.native import distance_to_zero, smooth
-from rulesight.tasks.segment.scenes.fields import Field, ramp, texture
-from rulesight.tasks.segment.scenes.layout import log_uniform
+from rulesight.tasks.segment.scenes.fields import Field, direction, log_uniform, ramp, texture
 from rulesight.tasks.segment.scenes.truth import Truth
 
 
@@ -69,8 +68,7 @@ def solid(rng: np.random.Generator, truth: Truth, diameter: float) -> Field:
     body *= _grain(rng, truth, diameter, log_uniform(rng, 0.1, 1.4))
     if rng.random() < 0.55:  # a bright or dark rim
         body += rng.uniform(-0.5, 1.2) * np.exp(-((truth.distance / log_uniform(rng, 1, 1.2 + 0.1 * diameter)) ** 2))
-    light = rng.normal(size=len(shape))
-    light /= np.linalg.norm(light)
+    light = direction(rng, len(shape))
     if rng.random() < 0.5:  # lit from one side
         slopes = np.gradient(smooth(truth.depth * (2 - truth.depth), 1.0))
         facing = sum(np.float32(part) * slope for part, slope in zip(light, slopes, strict=True))
@@ -83,17 +81,3 @@ def solid(rng: np.random.Generator, truth: Truth, diameter: float) -> Field:
         ground += rng.uniform(-0.5, 0.25) * np.exp(-outside / log_uniform(rng, 1, 0.25 * diameter + 1))
     objects = body * brightness * _seams(rng, truth, 0.8) + rng.uniform(0, 1) * smooth(ground, 4.0)
     return smooth(np.where(inside, objects, ground), log_uniform(rng, 0.45, 1.3))
-
-
-def photograph(rng: np.random.Generator, clean: Field) -> Field:
-    """Add what a camera adds: dust, shot noise, read noise and saturation."""
-    shape = clean.shape
-    image = clean.copy()
-    if rng.random() < 0.15:
-        dust = (rng.random(shape, np.float32) < log_uniform(rng, 1e-4, 1e-3)) * rng.uniform(0.5, 3)
-        image += smooth(dust, rng.uniform(0.4, 0.8))
-    level = log_uniform(rng, 0.008, 0.12) if rng.random() < 0.88 else log_uniform(rng, 0.1, 0.5)
-    noise = rng.standard_normal(shape, np.float32) if rng.random() < 0.6 else texture(rng, shape, rng.uniform(0.5, 0.9))
-    floor = log_uniform(rng, 0.03, 1)
-    image += level * np.sqrt(floor + (1 - floor) * np.maximum(clean, 0)) * noise
-    return np.minimum(image, rng.uniform(1.2, 3)) if rng.random() < 0.3 else image

@@ -47,6 +47,7 @@ class Truth:
             labels, outlines, contacts, distance, np.minimum(distance / np.minimum(deepest, _DEEPEST)[labels], 1)
         )
 
-    def targets(self) -> NDArray[np.uint8]:
-        """Stack foreground, contacts and depth, each scaled to 0..255."""
-        return np.stack([(self.labels > 0) * 255, self.contacts * 255, self.depth * 255 + 0.5]).astype(np.uint8)
+    def targets(self, known: NDArray[np.bool_] | None = None) -> NDArray[np.uint8]:
+        """Stack foreground, contacts, depth and where these are known, each scaled to 0..255."""
+        known = np.ones_like(self.contacts) if known is None else known
+        return (np.stack([self.labels > 0, self.contacts, self.depth, known]) * 255 + 0.5).astype(np.uint8)

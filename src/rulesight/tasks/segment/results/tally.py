@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from rulesight.tasks.segment.field import HIGHEST_SATURATED_SHARE, Field
+from rulesight.tasks.segment.results.field import HIGHEST_SATURATED_SHARE, Field
 
 N_BINS = 60
 FEWEST_OBJECTS_TO_JUDGE_RANGE = 5

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.io.overlay import draw_outlines, to_display
-from rulesight.tasks.segment.field import Field
+from rulesight.tasks.segment.results.field import Field
 
 N_RANDOM, N_WORST = 6, 4
 ENLARGED_SIDE, LONGEST_SIDE = 800, 1400

@@ -19,9 +19,10 @@ from scipy import ndimage
 from rulesight.errors import InputError, RunError
 from rulesight.io.labels import read_labels, write_labels
 from rulesight.io.overlay import FLAGGED_COLOURS, PLAIN_COLOURS
-from rulesight.tasks.segment.batch import predict_files
-from rulesight.tasks.segment.evaluate import evaluate
-from rulesight.tasks.segment.gallery import N_RANDOM, N_WORST
+from rulesight.tasks.segment.options import PredictOptions
+from rulesight.tasks.segment.results.batch import predict_files
+from rulesight.tasks.segment.results.evaluate import evaluate
+from rulesight.tasks.segment.results.gallery import N_RANDOM, N_WORST
 
 
 class Threshold:
@@ -33,8 +34,8 @@ class Threshold:
         info = SimpleNamespace(versions={"torch": "2.0"})
         self.folder = SimpleNamespace(path=path, info=info, read_curves=lambda: curves)
 
-    def segment(self, image):
-        grey = image.pixels[..., 0]
+    def segment(self, source):
+        grey = source.image.pixels[..., 0]
         if min(grey.shape[-2:]) < 4:
             raise InputError("The image is too small.")
         labels, count = ndimage.label(grey > 50)
@@ -75,7 +76,7 @@ def pictures(report):
 def test_a_calibrated_square_gives_the_values_worked_on_paper(tmp_path, predictor):
     path, out = tmp_path / "x.tif", tmp_path / "out"
     tifffile.imwrite(path, square(), imagej=True, resolution=(2, 2), metadata={"unit": "um"})
-    result = predict_files(predictor, [path], out, report=False)
+    result = predict_files(predictor, [path], out, PredictOptions(report=False))
     assert (result.n_images, result.n_objects, result.failures, result.warnings, result.report) == (1, 1, [], [], None)
     assert sorted(each.name for each in out.iterdir()) == ["images.csv", "labels", "objects.csv"]
     assert np.array_equal(read_labels(out / "labels/x.tif"), square(1))
@@ -129,7 +130,7 @@ def test_outliers_are_flagged_and_kept(tmp_path, predictor):
 def test_a_range_that_most_objects_miss_gives_a_warning(tmp_path, predictor):
     save(tmp_path / "x.png", np.tile(square(), (2, 3)))
     predictor.config.diameter = (3, 6)
-    (warning,) = predict_files(predictor, [tmp_path / "x.png"], tmp_path / "out", report=False).warnings
+    (warning,) = predict_files(predictor, [tmp_path / "x.png"], tmp_path / "out", PredictOptions(report=False)).warnings
     assert warning.startswith("6 of 6 whole objects lie outside")
 
 
@@ -207,9 +208,9 @@ def test_overwrite_removes_earlier_results_and_nothing_else(tmp_path, predictor)
     with pytest.raises(RunError, match="--overwrite"):
         predict_files(predictor, [tmp_path / "new.png"], out)
     with pytest.raises(InputError, match="does not exist"):
-        predict_files(predictor, [tmp_path / "typo.png"], out, overwrite=True)
+        predict_files(predictor, [tmp_path / "typo.png"], out, PredictOptions(overwrite=True))
     assert (out / "labels/old.tif").exists()
-    predict_files(predictor, [tmp_path / "new.png"], out, overwrite=True, report=False)
+    predict_files(predictor, [tmp_path / "new.png"], out, PredictOptions(overwrite=True, report=False))
     assert {path.name for path in out.rglob("*.*")} == {"drawn.tif", "new.tif", "objects.csv", "images.csv"}
 
 
@@ -219,12 +220,12 @@ def test_overwrite_never_replaces_a_file_of_the_users(tmp_path, predictor, name)
     (tmp_path / "labels").mkdir()
     (tmp_path / name).write_text("a week of work")
     with pytest.raises(RunError, match="is kept"):
-        predict_files(predictor, [tmp_path], tmp_path, overwrite=True)
+        predict_files(predictor, [tmp_path], tmp_path, PredictOptions(overwrite=True))
     assert (tmp_path / name).read_text() == "a week of work"
 
 
 def test_the_reports_libraries_load_only_for_a_report():
-    code = "import sys, rulesight.tasks.segment.batch; print({'matplotlib', 'jinja2'} & set(sys.modules))"
+    code = "import sys, rulesight.tasks.segment.results.batch; print({'matplotlib', 'jinja2'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

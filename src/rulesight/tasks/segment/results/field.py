@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rulesight.io.discovery import ImageFile
 from rulesight.io.images import Image
-from rulesight.tasks.segment.measure import Measurements, measure
+from rulesight.tasks.segment.results.measure import Measurements, measure
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.predictor import Segmentation

@@ -11,9 +11,9 @@ from matplotlib.ticker import MaxNLocator
 from rulesight.io.charts import ACCENT, MUTED, learning_curves, new_chart
 from rulesight.io.html import write_html
 from rulesight.io.overlay import FLAGGED_COLOURS, PLAIN_COLOURS
-from rulesight.tasks.segment.field import HIGHEST_SATURATED_SHARE
-from rulesight.tasks.segment.gallery import Gallery
-from rulesight.tasks.segment.tally import Tally
+from rulesight.tasks.segment.results.field import HIGHEST_SATURATED_SHARE
+from rulesight.tasks.segment.results.gallery import Gallery
+from rulesight.tasks.segment.results.tally import Tally
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.predictor import SegmentPredictor

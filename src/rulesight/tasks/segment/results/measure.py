@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.io.images import Image
-from rulesight.tasks.segment.hulls import hull_sizes
-from rulesight.tasks.segment.spans import Spans
+from rulesight.tasks.segment.results.hulls import hull_sizes
+from rulesight.tasks.segment.results.spans import Spans
 
 CAMERA_MAXIMA = frozenset(2**bits - 1 for bits in (8, 10, 12, 14, 16))
 

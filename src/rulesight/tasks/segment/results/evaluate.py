@@ -7,12 +7,13 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from rulesight.errors import InputError
-from rulesight.io.discovery import ImageFile, find_images, pair_labels
-from rulesight.io.labels import read_labels
+from rulesight.io.discovery import find_images
 from rulesight.metrics.clustering import AdaptedRand, VariationOfInformation, adapted_rand, variation_of_information
 from rulesight.metrics.instances import InstanceScores
 from rulesight.metrics.overlap import Overlap
-from rulesight.tasks.segment.batch import segment_file
+from rulesight.tasks.segment.inputs import Reader
+from rulesight.tasks.segment.options import EvaluateOptions
+from rulesight.tasks.segment.results.batch import segment_file
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.predictor import SegmentPredictor
@@ -78,7 +79,10 @@ class Evaluation:
 
 
 def evaluate(
-    predictor: "SegmentPredictor", data: Path, on_progress: Callable[[int, int], None] | None = None
+    predictor: "SegmentPredictor",
+    data: Path,
+    options: EvaluateOptions | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
 ) -> Evaluation:
     """Segment `data`/images and compare with `data`/labels. A pair that cannot be used is listed as a failure.
 
@@ -89,11 +93,13 @@ def evaluate(
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Name a folder that holds images/ and labels/.")
     files = find_images([data]).files
-    label_paths = pair_labels(files, data / "labels")
+    reader = Reader(files, options or EvaluateOptions(), data / "labels")
     evaluation = Evaluation()
     for done, file in enumerate(files, start=1):
         try:
-            evaluation.add(_compare(predictor, file, label_paths[file.id]))
+            source = reader.read(file)
+            assert source.labels is not None
+            evaluation.add(Overlap.between(segment_file(predictor, file, source).labels, source.labels))
         except InputError as error:
             evaluation.failures.append(str(error))
         if on_progress:
@@ -101,17 +107,6 @@ def evaluate(
     if len(evaluation.failures) == len(files):
         raise InputError(f"No image could be scored. {evaluation.failures[0]}")
     return evaluation
-
-
-def _compare(predictor: "SegmentPredictor", file: ImageFile, label_path: Path) -> Overlap:
-    truth = read_labels(label_path)
-    _, segmentation = segment_file(predictor, file)
-    if truth.shape != segmentation.labels.shape:
-        raise InputError(
-            f"{label_path} has shape {truth.shape}, but its image has shape {segmentation.labels.shape}. "
-            "Export the labels at the size of the image."
-        )
-    return Overlap.between(segmentation.labels, truth)
 
 
 def _means(scores: list[VariationOfInformation] | list[AdaptedRand]) -> dict[str, float]:

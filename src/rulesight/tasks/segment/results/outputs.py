@@ -5,7 +5,7 @@ from pathlib import Path
 from rulesight.errors import RunError
 from rulesight.io.discovery import ImageFile, Listing
 from rulesight.io.labels import is_written_labels
-from rulesight.tasks.segment.field import IMAGES_HEADER, OBJECTS_HEADER
+from rulesight.tasks.segment.results.field import IMAGES_HEADER, OBJECTS_HEADER
 
 OBJECTS, IMAGES, REPORT = "objects.csv", "images.csv", "report.html"
 # Text near the start of each file, by which we know it for ours.

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 from rulesight.errors import InputError
 from rulesight.io.discovery import ImageFile, Listing, find_images
-from rulesight.io.images import Image, read_image
 from rulesight.io.labels import write_labels
 from rulesight.io.tables import write_table
-from rulesight.tasks.segment.field import IMAGES_HEADER, OBJECTS_HEADER, Field, failed_image_row
-from rulesight.tasks.segment.gallery import Gallery
-from rulesight.tasks.segment.outputs import IMAGES, OBJECTS, REPORT, clear_outputs, labels_path
-from rulesight.tasks.segment.tally import Tally
+from rulesight.tasks.segment.inputs import Input, Reader
+from rulesight.tasks.segment.options import PredictOptions
+from rulesight.tasks.segment.results.field import IMAGES_HEADER, OBJECTS_HEADER, Field, failed_image_row
+from rulesight.tasks.segment.results.gallery import Gallery
+from rulesight.tasks.segment.results.outputs import IMAGES, OBJECTS, REPORT, clear_outputs, labels_path
+from rulesight.tasks.segment.results.tally import Tally
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.predictor import Segmentation, SegmentPredictor
@@ -32,37 +33,33 @@ def predict_files(
     predictor: "SegmentPredictor",
     inputs: Sequence[Path],
     out: Path,
-    *,
-    report: bool = True,
-    overwrite: bool = False,
+    options: PredictOptions | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> BatchResult:
     """Segment the images among `inputs`, and write the results in `out`.
 
     Args:
-        report: Write report.html too.
-        overwrite: Accept a used folder, and remove the earlier results in it.
         on_progress: Called with the number of images done and their total.
 
     Raises:
         InputError: An input is missing or holds no image, or two IDs clash. Nothing was written.
         RunError: `out` is used or cannot be written.
     """
-    listing = find_images(inputs)
-    clear_outputs(out, listing, overwrite=overwrite)
-    return write_results(predictor, listing, out, report=report, on_progress=on_progress)
+    listing, options = find_images(inputs), options or PredictOptions()
+    Reader(listing.files, options)  # Missing companion files are named before earlier results go.
+    clear_outputs(out, listing, overwrite=options.overwrite)
+    return write_results(predictor, listing, out, options, on_progress)
 
 
 def write_results(
     predictor: "SegmentPredictor",
     listing: Listing,
     out: Path,
-    *,
-    report: bool = True,
+    options: PredictOptions,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> BatchResult:
     """Do the work of `predict_files` for images that are already listed, whatever `out` holds."""
-    diameter = predictor.config.diameter
+    diameter, reader, report = predictor.config.diameter, Reader(listing.files, options), options.report
     tally, gallery = Tally(diameter), Gallery(diameter[0], predictor.config.seed)
     with (
         write_table(out / OBJECTS, OBJECTS_HEADER.split(",")) as objects,
@@ -70,7 +67,8 @@ def write_results(
     ):
         for done, file in enumerate(listing.files, start=1):
             try:
-                field = Field.measured(file, *segment_file(predictor, file), diameter)
+                source = reader.read(file)
+                field = Field.measured(file, source.image, segment_file(predictor, file, source), diameter)
             except InputError as error:
                 tally.failures.append(str(error))
                 images.add(failed_image_row(file, str(error)))
@@ -84,7 +82,9 @@ def write_results(
             if on_progress:
                 on_progress(done, len(listing.files))
     if report:
-        from rulesight.tasks.segment.report import write_report  # matplotlib takes longer to import than most batches
+        from rulesight.tasks.segment.results.report import (
+            write_report,  # matplotlib takes longer to import than most batches
+        )
 
         write_report(out / REPORT, predictor, tally, gallery, listing.skipped)
     return BatchResult(
@@ -92,11 +92,10 @@ def write_results(
     )
 
 
-def segment_file(predictor: "SegmentPredictor", file: ImageFile) -> tuple[Image, "Segmentation"]:
-    """Read and segment one file. Every InputError names it."""
-    image = read_image(file.path)
+def segment_file(predictor: "SegmentPredictor", file: ImageFile, source: Input) -> "Segmentation":
+    """Segment what was read from a file. Every InputError names it."""
     try:
-        return image, predictor.segment(image)
+        return predictor.segment(source)
     except InputError as error:
         raise InputError(f"{file.path}: {error}") from error
     except MemoryError as error:

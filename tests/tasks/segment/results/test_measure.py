@@ -10,7 +10,7 @@ from skimage.measure import regionprops
 from skimage.segmentation import relabel_sequential
 
 from rulesight.io.images import Image
-from rulesight.tasks.segment.measure import measure
+from rulesight.tasks.segment.results.measure import measure
 
 label_arrays = arrays(np.int32, array_shapes(min_dims=2, max_dims=3, max_side=9), elements=st.integers(0, 4)).map(
     lambda labels: relabel_sequential(labels)[0]

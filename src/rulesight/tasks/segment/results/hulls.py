@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.tasks.segment.spans import Spans
+from rulesight.tasks.segment.results.spans import Spans
 
 
 def hull_sizes(spans: Spans) -> NDArray[np.float64]:

@@ -1,0 +1,1 @@
+"""Pixel embeddings: vectors that lie close together within an object."""

@@ -1,0 +1,1 @@
+"""From segmented images to measurements, files, reports and scores."""

@@ -1,0 +1,94 @@
+"""Cells that fill the image, parted by walls: tissue, grains of metal, foam."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulesight.tasks.segment.native import components, smooth, spread_labels
+from rulesight.tasks.segment.scenes.fields import Field, direction, log_uniform, texture
+from rulesight.tasks.segment.scenes.recipe import Recipe
+from rulesight.tasks.segment.scenes.truth import Truth
+
+_MOST_CELLS = 400
+
+
+def tile_space(rng: np.random.Generator, shape: tuple[int, ...], recipe: Recipe) -> NDArray[np.int32]:
+    """Drop cells of the stated sizes into free space, large ones first, and let them grow until they meet."""
+    ndim, (low, high) = len(shape), recipe.diameters
+    low = min(log_uniform(rng, max(low, 5), max(np.sqrt(low * high), 5)), high)
+    is_free_form = recipe.shape == "any"
+    elongation = rng.uniform(0.6, 1.6) if recipe.shape == "rod" else rng.uniform(0.1, 1.1 if is_free_form else 0.5)
+    points = np.indices(shape, np.float32)
+    for grain, most in (10, 5 if is_free_form else 1.5), (3.5, 1.0 if is_free_form else 0.4):
+        amount = rng.uniform(0, most) * (ndim == 2 or 0.5)
+        points += amount * np.stack([texture(rng, shape, grain) for _ in shape])
+    # Each octave of size gets about the same share of the space.
+    sizes = np.exp(rng.uniform(np.log(low), np.log(high), 8 * _MOST_CELLS))
+    sizes = sizes[rng.random(len(sizes)) < (low / sizes) ** (ndim - 0.3)][:_MOST_CELLS]
+    sizes = sizes[: np.searchsorted(np.cumsum(sizes**ndim), 2.2 * np.prod(np.add(shape, low))) + 2]
+    labels, gap = np.zeros(shape, np.int32), np.full(shape, 1e3, np.float32)
+    flow, order = direction(rng, ndim), rng.uniform(0, 2)
+    for label, diameter in enumerate(np.sort(sizes)[::-1], start=1):
+        spots = rng.integers(0, shape, (12, ndim))
+        free = spots[gap[tuple(spots.T)] > 0.22 * diameter]
+        if not len(free):
+            continue
+        stretch = float(np.exp(abs(rng.normal(0, elongation)) / 2))
+        along = direction(rng, ndim) + order * flow
+        along = (along / np.linalg.norm(along)).astype(np.float32)
+        reach = int(diameter * stretch) + 8
+        window = tuple(slice(max(at - reach, 0), at + reach) for at in free[0])
+        offsets = points[(slice(None), *window)] - points[(slice(None), *free[0])].reshape(-1, *[1] * ndim)
+        lengthwise = np.tensordot(along, offsets, 1) ** 2
+        across = np.maximum((offsets**2).sum(0) - lengthwise, 0)
+        own = np.sqrt(lengthwise / stretch**2 + across * stretch ** (2 / (ndim - 1))) - 0.45 * diameter
+        labels[window][own < gap[window]] = label
+        gap[window] = np.minimum(gap[window], own)
+    parts = components(spread_labels(labels))
+    return components(spread_labels(parts * (np.bincount(parts.ravel()) >= 3**ndim)[parts]))
+
+
+def _per_cell(values: NDArray, truth: Truth) -> Field:
+    return values.astype(np.float32)[truth.labels]
+
+
+def _organelles(rng: np.random.Generator, truth: Truth, thickness: float) -> Field:
+    """Paint what lies inside cells and looks like walls: vesicles, dense bodies and stray threads."""
+    shape, n = truth.labels.shape, truth.count + 1
+    clear = np.clip((truth.distance - thickness) / 1.5, 0, 1)
+    centres = rng.random(shape, np.float32) < log_uniform(rng, 0.003, 0.04) * _per_cell(rng.random(n) ** 2, truth)
+    radius = rng.uniform(0.9, 1.8)
+    blobs = smooth(centres, radius) * (2 * np.pi * radius**2) ** (len(shape) / 2)
+    vesicles = np.exp(-(((blobs - rng.uniform(0.4, 1)) / 0.3) ** 2)) * np.minimum(4 * blobs, 1)
+    painted = rng.uniform(0.15, 0.6) * vesicles * clear
+    threads = np.exp(-((texture(rng, shape, rng.uniform(2, 6)) * 6) ** 2))
+    painted += rng.uniform(0, 0.5) * threads * np.clip(texture(rng, shape, 4) - rng.uniform(0.2, 1.2), 0, 1) * clear
+    deep = np.argwhere(truth.distance > 6)
+    for centre in deep[rng.integers(len(deep), size=rng.poisson(len(deep) / 1200 + 0.5))] if len(deep) else ():
+        radius = min(truth.distance[tuple(centre)] * rng.uniform(0.55, 1), 20)
+        offsets = np.indices(shape, np.float32) - centre.reshape(-1, *[1] * len(shape))
+        lengthwise = np.tensordot(direction(rng, len(shape)), offsets, 1)
+        outside = np.sqrt((offsets**2).sum(0) - rng.uniform(0, 0.7) * lengthwise**2) - radius
+        body = rng.uniform(0.3, 0.8) * (1 + 0.25 * texture(rng, shape, rng.uniform(0.7, 1.4)))
+        rim = rng.uniform(0, 0.4) * np.exp(-((outside + 1) ** 2))
+        inside = np.clip(0.5 - outside, 0, 1) * (truth.labels == truth.labels[tuple(centre)]) * clear
+        painted += inside * (body + rim - painted)
+    return painted
+
+
+def paint_walls(rng: np.random.Generator, truth: Truth) -> Field:
+    """Paint walls of about 1 between cells of about 0. Walls vary in thickness, and are smeared or faint in places."""
+    shape, n = truth.labels.shape, truth.count + 1
+    thickness = log_uniform(rng, 0.7, 2.2)
+    local = thickness * np.exp(rng.uniform(0.1, 0.45) * texture(rng, shape, rng.uniform(3, 8)))
+    walls = np.exp(-((np.maximum(truth.distance - 0.3, 0) / local) ** rng.uniform(2, 4)))
+    if rng.random() < 0.6:  # cut at a slant
+        slanted = np.clip(texture(rng, shape, rng.uniform(5, 12)) - rng.uniform(0, 1), 0, 1)
+        walls += slanted * (rng.uniform(0.9, 1.4) * smooth(walls, rng.uniform(1.5, 3.5)) - walls)
+    walls *= np.clip(1 - rng.uniform(0.05, 0.3) * (0.7 + texture(rng, shape, rng.uniform(2, 8))), 0.1, 1.25)
+    cells = np.abs(rng.normal(0, rng.uniform(0.02, 0.18), n)) + (rng.random(n) < 0.05) * rng.uniform(0.1, 0.45, n)
+    inner = _per_cell(cells, truth) + log_uniform(rng, 0.015, 0.09) * texture(rng, shape, rng.uniform(1.5, 6))
+    if rng.random() < 0.75:
+        inner += _organelles(rng, truth, thickness)
+    image = smooth(inner + walls * (1 - np.minimum(inner, 0.9)), log_uniform(rng, 0.4, 0.9))
+    image += log_uniform(rng, 0.02, 0.13) * texture(rng, shape, rng.uniform(0.6, 1.1))
+    return image + rng.uniform(0, 0.07) * texture(rng, shape, 20)
