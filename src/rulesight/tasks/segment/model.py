@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from rulesight.tasks.segment.config import SegmentConfig
+from rulesight.tasks.segment.embeddings.network import Embedder
 from rulesight.tasks.segment.evidence import EvidenceNetwork
 from rulesight.tasks.segment.features import observe
 from rulesight.tasks.segment.filters import FilterEvidence
@@ -29,6 +30,7 @@ class Model(nn.Module):
             else FilterEvidence((low / pixel, high / pixel), objects)
         )
         self.actor = Actor(config.policy.width, config.policy.depth)
+        self.embedder = Embedder(config.ndim or 2, config.embeddings)
         self.eval()
 
     def regions(self, image: WorkingImage) -> Regions:

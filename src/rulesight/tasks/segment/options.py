@@ -43,3 +43,5 @@ class PredictOptions(Reading):
 
 class EvaluateOptions(Reading):
     """What `evaluate` reads and scores."""
+
+    compare: bool = Field(default=False, description="Also score the superpixel ceiling and four baselines.")

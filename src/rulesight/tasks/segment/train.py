@@ -1,4 +1,4 @@
-"""Training: evidence from drawn scenes, a warm start of the policy on them, then learning on the user's images."""
+"""Training: evidence from drawn scenes, embeddings, a warm start of the policy, then learning on the user's images."""
 
 import torch
 
@@ -10,6 +10,7 @@ from rulesight.tasks.segment.model import Model
 from rulesight.tasks.segment.options import PredictOptions, Reading
 from rulesight.tasks.segment.predictor import SegmentPredictor
 from rulesight.tasks.segment.results.batch import write_results
+from rulesight.tasks.segment.stages.embeddings import embedding_loss, fit_embeddings
 from rulesight.tasks.segment.stages.evidence import fit_evidence
 from rulesight.tasks.segment.stages.rewards import learn_from_rewards
 from rulesight.tasks.segment.stages.warm_start import warm_start
@@ -21,6 +22,7 @@ def train(given: SegmentConfig, engine: Engine) -> None:
     with engine.status("Reading images"):
         dataset = read_dataset(given, engine.fail)
     config = dataset.config
+    embedding_loss(dataset)  # A loss that needs labels is refused now, before anything is trained or written.
     if given.objects is None:
         engine.note(f"The objects look {config.objects}. If they do not, stop and give --objects.")
     if given.walls is None and config.walls is not None:
@@ -37,6 +39,7 @@ def train(given: SegmentConfig, engine: Engine) -> None:
 
     if config.evidence == "network":
         fit_evidence(model, dataset, engine)
+    fit_embeddings(model, dataset, engine)
     warm_start(model, dataset, engine)
     learn_from_rewards(model, dataset, engine)
 

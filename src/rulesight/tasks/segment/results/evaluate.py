@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from rulesight.errors import InputError
 from rulesight.io.discovery import find_images
+from rulesight.io.images import errors_naming
 from rulesight.metrics.clustering import AdaptedRand, VariationOfInformation, adapted_rand, variation_of_information
 from rulesight.metrics.instances import InstanceScores
 from rulesight.metrics.overlap import Overlap
 from rulesight.tasks.segment.inputs import Reader
 from rulesight.tasks.segment.options import EvaluateOptions
 from rulesight.tasks.segment.results.batch import segment_file
+from rulesight.tasks.segment.results.compare import Comparison, overlaps_of_every_method
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.predictor import SegmentPredictor
@@ -29,6 +31,7 @@ class Evaluation:
     variations: list[VariationOfInformation] = field(default_factory=list)
     rands: list[AdaptedRand] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    comparison: Comparison | None = None
 
     def add(self, overlap: Overlap) -> None:
         self.instances.add_overlap(overlap)
@@ -51,6 +54,7 @@ class Evaluation:
             "variation_of_information": _means(self.variations),
             "adapted_rand": _means(self.rands),
             "failures": self.failures,
+            **({"compare": self.comparison.to_dict()} if self.comparison else {}),
         }
 
     def to_text(self) -> str:
@@ -75,6 +79,8 @@ class Evaluation:
             f"Variation of information  {variation['split']:.3f} bits split, {variation['merge']:.3f} bits merge",
             "Adapted Rand error        {error:.3f} (precision {precision:.3f}, recall {recall:.3f})".format(**rand),
         ]
+        if self.comparison:
+            lines += ["", self.comparison.to_text()]
         return "\n".join(lines)
 
 
@@ -92,14 +98,20 @@ def evaluate(
     for folder in data, data / "images", data / "labels":
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Name a folder that holds images/ and labels/.")
-    files = find_images([data]).files
-    reader = Reader(files, options or EvaluateOptions(), data / "labels")
-    evaluation = Evaluation()
+    files, options = find_images([data]).files, options or EvaluateOptions()
+    reader = Reader(files, options, data / "labels")
+    evaluation = Evaluation(comparison=Comparison() if options.compare else None)
     for done, file in enumerate(files, start=1):
         try:
             source = reader.read(file)
             assert source.labels is not None
-            evaluation.add(Overlap.between(segment_file(predictor, file, source).labels, source.labels))
+            if evaluation.comparison is None:
+                evaluation.add(Overlap.between(segment_file(predictor, file, source).labels, source.labels))
+            else:
+                with errors_naming(f"{file.path}:"):
+                    overlaps = overlaps_of_every_method(predictor.model, source)
+                evaluation.add(overlaps["policy"])
+                evaluation.comparison.add(overlaps)
         except InputError as error:
             evaluation.failures.append(str(error))
         if on_progress:

@@ -1,0 +1,33 @@
+"""How far apart two embeddings are. Vectors lie along the last axis."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rulesight.tasks.segment.embeddings.settings import Distance
+
+APART = 0.8  # the distance from which two vectors have nothing in common
+
+
+def distance(one: Tensor, other: Tensor, kind: Distance) -> Tensor:
+    """Give the L2 distance, or 1 - cosine. For the cosine, the vectors must have length 1."""
+    if kind == "cosine":
+        return 1 - (one * other).sum(-1)
+    return torch.linalg.vector_norm(one - other, dim=-1)
+
+
+def affinity(distances: Tensor) -> Tensor:
+    """Give 1 for equal vectors, falling to 0 at the distance `APART`."""
+    return (1 - distances / APART).clamp(0, 1) ** 2
+
+
+def normalised(vectors: Tensor, kind: Distance) -> Tensor:
+    """Make vectors fit for `distance`."""
+    return functional.normalize(vectors, dim=-1) if kind == "cosine" else vectors
+
+
+def group_means(values: Tensor, groups: Tensor, count: int) -> Tensor:
+    """Average the rows (P, ...) of each of `count` groups (P,). An empty group gets zeros."""
+    sums = values.new_zeros(count, *values.shape[1:]).index_add(0, groups, values)
+    sizes = torch.bincount(groups, minlength=count).clamp(min=1)
+    return sums / sizes.reshape(-1, *[1] * (values.ndim - 1))

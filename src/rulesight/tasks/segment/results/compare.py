@@ -1,0 +1,129 @@
+"""The policy beside its baselines, all on the same evidence and the same graph."""
+
+from dataclasses import dataclass, field
+from statistics import fmean, pstdev
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rulesight.errors import InputError
+from rulesight.metrics.clustering import adapted_rand, variation_of_information
+from rulesight.metrics.instances import InstanceScores
+from rulesight.metrics.overlap import Overlap
+from rulesight.tasks.segment import baselines
+from rulesight.tasks.segment.embeddings.pooling import embedding_features
+from rulesight.tasks.segment.graph import Indices
+from rulesight.tasks.segment.inputs import Input
+from rulesight.tasks.segment.model import Model
+from rulesight.tasks.segment.painting import paint, paint_superpixels
+from rulesight.tasks.segment.regions import Regions
+from rulesight.tasks.segment.working import to_working
+
+METHODS = (
+    "policy",
+    "superpixel_ceiling",
+    "boundary_multicut",
+    "greedy_search",
+    "embedding_multicut",
+    "embedding_clustering",
+)
+_POOLED = (0.5, 0.75)
+_COLUMNS = {
+    "f1_0.5": "F1 0.5",
+    "f1_0.75": "F1 0.75",
+    "average_precision": "AP",
+    "symmetric_best_dice": "Best Dice",
+    "vi_split": "VI split",
+    "vi_merge": "VI merge",
+    "adapted_rand_error": "Rand error",
+}
+
+
+def decide_by_every_method(model: Model, regions: Regions) -> dict[str, Indices]:
+    """Give each superpixel of a labelled image its object, by each of `METHODS`."""
+    graph, judge, labels = regions.graph, model.judge, regions.image.labels
+    assert labels is not None
+    with torch.no_grad():
+        features = embedding_features(model.embedder, regions)
+    return {
+        "policy": model.decide(regions),
+        "superpixel_ceiling": baselines.superpixel_ceiling(regions.superpixels, labels),
+        "boundary_multicut": baselines.boundary_multicut(graph, judge),
+        "greedy_search": baselines.greedy_search(graph, judge),
+        "embedding_multicut": baselines.embedding_multicut(graph, judge, features),
+        "embedding_clustering": baselines.embedding_clustering(graph, judge, features, model.embedder.distance),
+    }
+
+
+def overlaps_of_every_method(model: Model, source: Input) -> dict[str, Overlap]:
+    """Segment a labelled image by each of `METHODS`, and count how the results overlap its labels."""
+    truth, own = source.labels, source.superpixels
+    assert truth is not None
+    for name in "boundaries", "superpixels":
+        if getattr(model.config, name) is not None and getattr(source, name) is None:
+            raise InputError(f"The run was trained with your own {name}. Give them here too, with --{name}.")
+    if (working := to_working(source, model.config)) is None:
+        return dict.fromkeys(METHODS, Overlap.between(np.zeros_like(truth), truth))
+    regions = model.regions(working)
+
+    def painted(objects: Indices) -> NDArray[np.int32]:
+        return paint(regions, objects, truth.shape) if own is None else paint_superpixels(regions, objects, own)
+
+    decisions = decide_by_every_method(model, regions)
+    return {method: Overlap.between(painted(objects), truth) for method, objects in decisions.items()}
+
+
+def _scores_of_image(overlap: Overlap) -> dict[str, float]:
+    instances, variation = InstanceScores(), variation_of_information(overlap)
+    instances.add_overlap(overlap)
+    return {
+        **{f"f1_{threshold}": instances.f1(threshold) for threshold in _POOLED},
+        "average_precision": instances.average_precision,
+        "symmetric_best_dice": instances.symmetric_best_dice,
+        "vi_split": variation.split,
+        "vi_merge": variation.merge,
+        "adapted_rand_error": adapted_rand(overlap).error,
+    }
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The scores of each method, pooled and image by image."""
+
+    pooled: dict[str, InstanceScores] = field(default_factory=dict)
+    images: dict[str, list[dict[str, float]]] = field(default_factory=dict)
+
+    def add(self, overlaps: dict[str, Overlap]) -> None:
+        """Score one image."""
+        for method, overlap in overlaps.items():
+            self.pooled.setdefault(method, InstanceScores()).add_overlap(overlap)
+            self.images.setdefault(method, []).append(_scores_of_image(overlap))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return all scores as plain values for JSON."""
+        return {
+            method: {
+                "pooled": {f"f1_{threshold}": self.pooled[method].f1(threshold) for threshold in _POOLED},
+                "mean": {name: fmean(image[name] for image in images) for name in _COLUMNS},
+                "std": {name: pstdev(image[name] for image in images) for name in _COLUMNS},
+            }
+            for method, images in self.images.items()
+        }
+
+    def to_text(self) -> str:
+        """Return a table with a row for each method, and its spread beneath."""
+        pooled = [f"f1_{threshold}" for threshold in _POOLED]
+        titles = [_COLUMNS[name] for name in (*pooled, *_COLUMNS)]
+
+        def row(head: str, cells: list[str]) -> str:
+            padded = (cell.rjust(max(len(title), 6) + 2) for cell, title in zip(cells, titles, strict=True))
+            return f"{head:20}{''.join(padded)}"
+
+        lines = [f"{'':22}{'Pooled':17}Mean over images, and standard deviation", row("Method", titles)]
+        for method, scores in self.to_dict().items():
+            values = [*scores["pooled"].values(), *scores["mean"].values()]
+            lines.append(row(method.replace("_", " "), [f"{value:.3f}" for value in values]))
+            lines.append(row("", [""] * len(pooled) + [f"({value:.2f})" for value in scores["std"].values()]))
+        return "\n".join(lines)
