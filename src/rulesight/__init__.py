@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rulesight.errors import ConfigError, InputError, RulesightError, RunError
 
 if TYPE_CHECKING:
+    from rulesight import rules
     from rulesight.api import Run, load, train
     from rulesight.tasks.segment.config import SegmentConfig
 
@@ -20,6 +21,7 @@ __all__ = [
     "SegmentConfig",
     "__version__",
     "load",
+    "rules",
     "train",
 ]
 
@@ -27,6 +29,8 @@ _MODULES = {"Run": "api", "load": "api", "train": "api", "SegmentConfig": "tasks
 
 
 def __getattr__(name: str) -> Any:
+    if name == "rules":
+        return import_module(f"{__name__}.rules")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -4,9 +4,14 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from rulesight.tasks.segment.graph import Floats, Indices, RegionGraph
+from rulesight.errors import InputError
+from rulesight.tasks.segment.evidence import Evidence
+from rulesight.tasks.segment.graph import Floats, Frame, Indices, RegionGraph, build_graph
+from rulesight.tasks.segment.outlines import Outlines, box_sides, hull_sizes
+from rulesight.tasks.segment.scenes.truth import Truth
 
 UNIT_BALL = {2: np.pi, 3: 4 * np.pi / 3}
 
@@ -15,6 +20,7 @@ class Objects:
     """K candidate objects in 2D or 3D. Every property has one row per object, and is computed on first use.
 
     Lengths are in pixels of the input image along x. Positions are ordered (y, x) or (z, y, x).
+    Public are `from_labels` and what docs/rules.md lists; the rest serves the built-in rules, and may change.
     """
 
     def __init__(self, graph: RegionGraph, owner: Indices, node: Indices, diameters: tuple[float, float]) -> None:
@@ -31,6 +37,35 @@ class Objects:
         """Take each node's object (N,), counted from 1, with 0 for the background."""
         node = np.flatnonzero(node_objects)
         return cls(graph, node_objects[node] - 1, node, diameters)
+
+    @classmethod
+    def from_labels(
+        cls, labels: ArrayLike, image: ArrayLike | None = None, *, diameter: tuple[float, float] | None = None
+    ) -> Self:
+        """Take the objects of a label image, in the order of their labels, to try a rule on them.
+
+        Args:
+            labels: (Y, X), or (Z, Y, X) with equal voxel sides: 0 for the background, and a number for each object.
+            image: Intensities of the same shape, from about 0 to 1. Left out, objects have intensity 1.
+            diameter: The range that `Size` judges by. Left out, it is the range of these objects.
+        """
+        labels = np.asarray(labels)
+        if labels.ndim not in UNIT_BALL or labels.dtype.kind not in "biu" or labels.size == 0 or labels.min() < 0:
+            raise InputError(
+                f"Labels must be a 2D or 3D array of integers from 0 up, not {labels.dtype} of shape {labels.shape}."
+            )
+        foreground = (labels > 0).astype(np.float32)
+        image = foreground if image is None else np.asarray(image, np.float32)
+        if image.shape != labels.shape:
+            raise InputError(f"The image has shape {image.shape}, but the labels have shape {labels.shape}.")
+        present = np.unique(labels[labels > 0])
+        truth = Truth.from_labels(np.searchsorted(present, labels, side="right").astype(np.int32))
+        evidence = Evidence(foreground, truth.contacts.astype(np.float32), truth.depth)
+        graph = build_graph(truth.labels, image, evidence, Frame(1.0, labels.shape))
+        objects = cls.from_partition(graph, np.arange(graph.n_nodes), diameter or (1, 1))
+        if diameter is None and len(objects):
+            objects.stated_diameters = float(objects.diameter.min()), float(objects.diameter.max())
+        return objects
 
     def __len__(self) -> int:
         return self._count
@@ -68,6 +103,16 @@ class Objects:
     def aspect(self) -> Floats:
         """The longest axis over the shortest."""
         return self.axes[:, -1] / self.axes[:, 0]
+
+    @cached_property
+    def direction(self) -> Floats:
+        """A unit vector (K, ndim) along the longest axis, of either sign."""
+        return np.linalg.eigh(self.covariance).eigenvectors[:, :, -1]
+
+    @cached_property
+    def roundness(self) -> Floats:
+        """Size over that of the circle or ball on the longest axis: 1 for a circle, 1 / aspect for an ellipse."""
+        return (self.diameter / self.axes[:, -1]) ** self.ndim
 
     @cached_property
     def fill(self) -> Floats:
@@ -123,3 +168,67 @@ class Objects:
     def inner_boundary(self) -> Floats:
         """How much boundary the evidence shows inside the object."""
         return self._along(2, self._graph.seen)
+
+    @cached_property
+    def _image(self) -> Indices:
+        return self._graph.nodes.image[self._members.indices[self._members.indptr[:-1]]]
+
+    @cached_property
+    def image_sides(self) -> Floats:
+        """The sides (K, ndim) of the whole image that holds the object."""
+        return self._graph.images.extent[self._image]
+
+    @cached_property
+    def tile_share(self) -> Floats:
+        """How much of the whole image the object's tile covers."""
+        return np.minimum(self._graph.images.share[self._image], 1)
+
+    @cached_property
+    def tile_count(self) -> Indices:
+        """How many objects the object's tile holds."""
+        return np.bincount(self._image)[self._image]
+
+    @cached_property
+    def overlapping(self) -> bool:
+        """Whether these are rival candidates, and not the parts of one segmentation."""
+        return bool(np.bincount(self._members.indices).max(initial=0) > 1)
+
+    @cached_property
+    def grain(self) -> float:
+        """The outline's length per point, or in 3D the root of its area: about 0.8 of a working pixel."""
+        per_point = self._graph.edges.length.sum() / max(len(self._graph.faces.edge), 1)
+        return float(per_point ** (1 / (self.ndim - 1)))
+
+    @cached_property
+    def _outlines(self) -> Outlines:
+        faces, touched = self._graph.faces, self._touched_edges
+        owner, edge = touched.row[touched.data == 1], touched.col[touched.data == 1]
+        # Building this matrix sorts the faces by edge in linear time, and picking its rows lists them by object.
+        entries = np.ones(len(faces.edge), np.int8), (faces.edge, np.arange(len(faces.edge)))
+        picked = sparse.csr_array(entries, shape=(self._graph.n_edges, len(faces.edge)))[edge]
+        bounds = picked.indptr[np.searchsorted(owner, np.arange(self._count + 1))]
+        counts = np.diff(bounds)
+        # An object that fills its image has no outline, so its centre stands in.
+        points = np.concatenate([faces.position.take(picked.indices, axis=0), self.centre], dtype=np.float32)
+        starts = np.where(counts > 0, bounds[:-1], bounds[-1] + np.arange(self._count))
+        return Outlines(points, starts, np.maximum(counts, 1))
+
+    def outline(self, n: int) -> Floats:
+        """Give n points (K, n, ndim) from all over the outline, in no order. None lies on the image's edge."""
+        return self._outlines.sample(n).astype(float)
+
+    @cached_property
+    def _corners(self) -> Floats:
+        return self._outlines.corners()
+
+    @cached_property
+    def solidity(self) -> Floats:
+        """Size over that of the convex hull: 1 for a convex object."""
+        # The hull rests on the steps between pixels, which stand out even from a convex outline.
+        steps = 0.25 * self.grain * self.perimeter
+        return self.size / np.maximum(hull_sizes(self._corners) - steps, self.size)
+
+    @cached_property
+    def box(self) -> Floats:
+        """The sides (K, 2), shorter first, of the smallest rectangle round a 2D object."""
+        return box_sides(self._corners)

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, ConfigDict, Field
 
 from rulesight.config import Settings
+from rulesight.errors import ConfigError
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.objects import Objects
@@ -21,7 +22,14 @@ def _ordered(value: tuple[float, float]) -> tuple[float, float]:
     return value
 
 
+def _ordered_from_zero(value: tuple[float, float]) -> tuple[float, float]:
+    if not 0 <= value[0] <= value[1]:
+        raise ValueError(f"give two numbers from 0 up, the smaller first, not {value[0]:g} and {value[1]:g}")
+    return value
+
+
 Range = Annotated[tuple[float, float], AfterValidator(_ordered)]
+RangeFromZero = Annotated[tuple[float, float], AfterValidator(_ordered_from_zero)]
 
 
 class Rule(Settings):
@@ -29,6 +37,13 @@ class Rule(Settings):
 
     judges_shape: ClassVar[bool] = False
     """Shape rules are relaxed for objects that the image's edge cuts, and set the `shape` flag."""
+    selects: ClassVar[bool] = False
+    """The rule says which objects are wanted at all, so that a low score speaks for the background."""
+    ndims: ClassVar[tuple[int, ...]] = (2, 3)
+    """The dimensions in which the rule has a meaning."""
+
+    # A default must equal what comes back from a config file, or else a run would not resume.
+    model_config = ConfigDict(validate_default=True)
 
     kind: str
     weight: float = Field(default=1.0, ge=0, description="The power to which the score is raised; 0 turns it off.")
@@ -38,6 +53,11 @@ class Rule(Settings):
         raise NotImplementedError
 
 
+def falloff(miss: Scores, tolerance: float | Scores) -> Scores:
+    """Score 1 for a miss of 0 or less, and 1/2 for one of `tolerance`."""
+    return 1 / (1 + (np.maximum(miss, 0) / tolerance) ** 2)
+
+
 def within(values: Scores, low: float | Scores, high: float | Scores, tolerance: float) -> Scores:
     """Score 1 inside a range, and 1/2 at a factor of 1 + `tolerance` outside it.
 
@@ -45,7 +65,22 @@ def within(values: Scores, low: float | Scores, high: float | Scores, tolerance:
     """
     values = np.maximum(values, 1e-9)
     excess = np.log(np.maximum(np.maximum(low / values, values / high), 1))
-    return 1 / (1 + (excess / np.log1p(tolerance)) ** 2)
+    return falloff(excess, np.log1p(tolerance))
+
+
+def _checked_scores(rule: Rule, objects: "Objects") -> Scores:
+    scores = np.asarray(rule(objects))
+    if scores.shape != (len(objects),) or scores.dtype.kind not in "biuf":
+        raise ConfigError(
+            f"The rule {rule.kind!r} returned {scores.dtype} of shape {scores.shape} for {len(objects)} objects. "
+            f"Make {type(rule).__name__}.__call__ return one number for each object."
+        )
+    if missing := np.count_nonzero(np.isnan(scores)):
+        raise ConfigError(
+            f"The rule {rule.kind!r} returned NaN for {missing} of {len(objects)} objects. "
+            f"Make {type(rule).__name__}.__call__ score every candidate from 0 to 1, even a single pixel."
+        )
+    return np.clip(scores.astype(float, copy=False), 0, 1)
 
 
 def combine(rules: Sequence[Rule], objects: "Objects") -> Scores:
@@ -54,7 +89,7 @@ def combine(rules: Sequence[Rule], objects: "Objects") -> Scores:
     for rule in rules:
         if rule.weight == 0 or len(objects) == 0:
             continue
-        scores = np.clip(rule(objects), 0, 1)
+        scores = _checked_scores(rule, objects)
         if rule.judges_shape:
             # Judged as if whole, a cut object would do better by joining its neighbour.
             scores = scores + np.minimum(3 * objects.cut_off, 0.6) * (1 - scores)

@@ -1,0 +1,77 @@
+"""Rules on where objects lie, how many there are and how bright."""
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from rulesight.tasks.segment.rules.base import RangeFromZero, Rule, Scores, falloff, within
+
+if TYPE_CHECKING:
+    from rulesight.tasks.segment.objects import Objects
+
+
+def _outside(values: Scores, bounds: tuple[float, float]) -> Scores:
+    return np.maximum(bounds[0] - values, values - bounds[1])
+
+
+class Ring(Rule):
+    """Favours objects at a given distance from a point, and those that point at it or lie across."""
+
+    selects = True
+    kind: Literal["ring"] = "ring"
+    radius: RangeFromZero = Field(description="The least and greatest distance of an object's centre, in pixels.")
+    centre: tuple[float, ...] | None = Field(
+        default=None, min_length=2, max_length=3, description="(y, x) or (z, y, x); else the middle of the image."
+    )
+    orientation: Literal["any", "radial", "tangential"] = Field(default="any", description="How long axes lie.")
+    tolerance: float = Field(default=0.5, gt=0, description="The miss that scores 1/2, in typical diameters.")
+    angle: float = Field(default=30, gt=0, description="The miss in orientation that scores 1/2, in degrees.")
+
+    def __call__(self, objects: "Objects") -> Scores:
+        spokes = objects.centre - (objects.image_sides / 2 if self.centre is None else np.array(self.centre))
+        distance = np.linalg.norm(spokes, axis=1)
+        scores = falloff(_outside(distance, self.radius), self.tolerance * np.sqrt(np.prod(objects.stated_diameters)))
+        if self.orientation == "any":
+            return scores
+        cosine = np.abs((spokes * objects.direction).sum(1)) / np.maximum(distance, 1e-9)
+        turned = np.degrees(np.arccos(np.minimum(cosine, 1)))
+        # The long axis of a nearly round object is noise.
+        pointed = np.minimum(2 * (objects.axes[:, -1] / objects.axes[:, -2] - 1), 1)
+        return scores * falloff(pointed * (turned if self.orientation == "radial" else 90 - turned), self.angle)
+
+
+class Count(Rule):
+    """Favours segmentations with a given number of objects. All objects of an image get the same score."""
+
+    kind: Literal["count"] = "count"
+    range: RangeFromZero = Field(description="The least and greatest number of objects in a whole image.")
+    tolerance: float = Field(default=0.5, gt=0, description="The relative miss that scores 1/2.")
+
+    def __call__(self, objects: "Objects") -> Scores:
+        if objects.overlapping:
+            return np.ones(len(objects))
+        low, high = (bound * objects.tile_share for bound in self.range)
+        # Objects fall on a tile by chance: allow two binomial spreads, and more for those that reach in from outside.
+        rest = 1 - objects.tile_share
+        low, high = low - 2 * np.sqrt(low * rest), high + 3 * np.sqrt((high + 1) * rest)
+        return within(objects.tile_count.astype(float), low, np.maximum(high, 0.5), self.tolerance)
+
+
+class Intensity(Rule):
+    """Favours objects of a given mean intensity."""
+
+    selects = True
+    kind: Literal["intensity"] = "intensity"
+    range: RangeFromZero = Field(description="The least and greatest mean, where the ground is 0 and the strongest 1.")
+    tolerance: float = Field(default=0.1, gt=0, description="The miss that scores 1/2, on the same scale.")
+
+    @field_validator("range")
+    @classmethod
+    def _on_the_common_scale(cls, value: tuple[float, float]) -> tuple[float, float]:
+        if value[0] > 5:
+            raise ValueError(f"give shares of the strongest objects' intensity, such as 0.3, not {value[0]:g}")
+        return value
+
+    def __call__(self, objects: "Objects") -> Scores:
+        return falloff(_outside(objects.intensity, self.range), self.tolerance)
