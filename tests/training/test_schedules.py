@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rulesight.training.schedules import one_cycle
+from rulesight.training.schedules import LOWEST_RATE, PLATEAU_WINDOW, Plateau, one_cycle
 
 
 def test_the_rate_peaks_after_a_tenth_and_is_halved_midway_down() -> None:
@@ -14,3 +14,25 @@ def test_every_step_of_a_stage_of_any_length_learns(steps: int) -> None:
     rates = [one_cycle(step, steps) for step in range(steps)]
     assert min(rates) > 0
     assert max(rates) == 1
+
+
+@pytest.mark.parametrize("loss", [1.0, -1.0])
+def test_a_flat_loss_lowers_the_rate_once_per_patience_down_to_the_floor(loss: float) -> None:
+    plateau = Plateau(1.0, patience=3, factor=0.5)
+    rates = [plateau.step(loss) for _ in range(200)]
+    assert rates[PLATEAU_WINDOW - 1 :][:7] == [1, 1, 1, 0.5, 0.5, 0.5, 0.25]
+    assert rates[-1] == LOWEST_RATE
+
+
+def test_a_falling_loss_keeps_the_rate_despite_noise_and_gaps() -> None:
+    plateau = Plateau(1.0, patience=5, factor=0.5)
+    losses = [0.98**step * (1.5 if step % 2 else 0.5) if step % 31 else float("nan") for step in range(200)]
+    assert {plateau.step(loss) for loss in losses} == {1}
+
+
+def test_a_restored_plateau_goes_on_as_the_original_does() -> None:
+    original, restored = Plateau(1.0, 7, 0.5), Plateau(1.0, 7, 0.5)
+    for step in range(70):
+        original.step(step)
+    restored.load_state_dict(original.state_dict())
+    assert [restored.step(70) for _ in range(20)] == [original.step(70) for _ in range(20)]

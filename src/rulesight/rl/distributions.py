@@ -17,6 +17,9 @@ class SigmoidNormal:
     mean: Tensor
     spread: Tensor
 
+    def cpu(self) -> "SigmoidNormal":
+        return SigmoidNormal(self.mean.cpu(), self.spread.cpu())
+
     def mode(self) -> Tensor:
         """Give the action to take when not exploring."""
         return self.mean.sigmoid()

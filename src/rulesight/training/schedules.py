@@ -1,10 +1,15 @@
-"""Learning rates as pure functions of the step, which leave nothing to store in a checkpoint."""
+"""Learning rates: as a function of the step, or lowered when progress stalls."""
 
 import math
+from typing import Any
 
+import numpy as np
 from torch.optim import Optimizer
 
 WARM_UP_SHARE = 0.1
+PLATEAU_WINDOW = 50
+PLATEAU_GAIN = 0.01
+LOWEST_RATE = 1e-5
 
 
 def one_cycle(step: int, steps: int) -> float:
@@ -22,3 +27,36 @@ def set_rate(optimiser: Optimizer, rate: float) -> None:
     """Give every parameter group this learning rate."""
     for group in optimiser.param_groups:
         group["lr"] = rate
+
+
+class Plateau:
+    """Multiplies a rate by `factor` whenever a smoothed loss has not fallen by 1% for `patience` steps.
+
+    To watch a reward, pass its negative.
+    """
+
+    def __init__(self, rate: float, patience: int, factor: float) -> None:
+        self.rate, self.patience, self.factor = rate, patience, factor
+        self.recent: list[float] = []
+        self.best, self.waited = math.inf, 0
+
+    def step(self, loss: float) -> float:
+        """Take one step's loss, and return the rate to use."""
+        if math.isfinite(loss):
+            self.recent = [*self.recent, loss][-PLATEAU_WINDOW:]
+        # A mean of a few values could set a record by luck, which no later mean would beat.
+        if len(self.recent) < PLATEAU_WINDOW:
+            return self.rate
+        smoothed = float(np.average(self.recent, weights=np.linspace(0.1, 1, PLATEAU_WINDOW)))
+        self.waited += 1
+        if smoothed + PLATEAU_GAIN * abs(smoothed) < self.best:
+            self.best, self.waited = smoothed, 0
+        elif self.waited >= self.patience:
+            self.rate, self.waited = max(self.rate * self.factor, min(self.rate, LOWEST_RATE)), 0
+        return self.rate
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rate": self.rate, "recent": self.recent, "best": self.best, "waited": self.waited}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rate, self.recent, self.best, self.waited = (state[key] for key in ("rate", "recent", "best", "waited"))

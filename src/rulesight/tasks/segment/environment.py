@@ -1,18 +1,57 @@
 """The problem that the reinforcement learners solve. An episode is one step: act on all edges, cut, and be scored."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rulesight.rl.replay import Experience
+from rulesight.tasks.segment.dice import dice, mixed_reward
+from rulesight.tasks.segment.features import Observation
 from rulesight.tasks.segment.graph import RegionGraph
+from rulesight.tasks.segment.groups import ObjectGroups, Subgraphs
 from rulesight.tasks.segment.learners.settings import LearnerSettings
 from rulesight.tasks.segment.networks import Actor
 from rulesight.tasks.segment.rewards import Judge, partition
-from rulesight.tasks.segment.samples import Sample
+from rulesight.tasks.segment.samples import Sample, true_cuts
 from rulesight.tasks.segment.subgraphs import cover_with_subgraphs
+from rulesight.training import Validation
+
+_MARGIN = 0.002  # keeps the logit of a random action finite
+
+
+@dataclass(frozen=True)
+class Tries:
+    """S tries on one graph, ready to be learned from."""
+
+    graph: RegionGraph
+    seen: Observation
+    logits: Tensor  # (S, E)
+    log_density: Tensor  # (S, E): of each action, when it was drawn
+    node_objects: Tensor  # (S, N)
+    rule_rewards: Tensor  # (S, E)
+    cuts: Tensor  # (E,): NaN without labels
+    tau: float  # the share of Dice on labelled edges
+
+    @property
+    def actions(self) -> Tensor:
+        return self.logits.sigmoid()
+
+    def rewards(self, groups: Subgraphs | ObjectGroups) -> Tensor:
+        """Give each group's reward, from the rules and from any labels."""
+        return mixed_reward(self.rule_rewards, self.actions, self.cuts, groups, self.tau)
+
+    def objects(self) -> ObjectGroups:
+        """Group the edges by the objects that the tries made."""
+        return ObjectGroups(self.seen, self.node_objects)
+
+    def subgraphs(self, sizes: Sequence[int], rng: np.random.Generator) -> list[Subgraphs]:
+        """Cover the graph once per size."""
+        covers = (torch.from_numpy(cover_with_subgraphs(self.graph, size, rng)) for size in sizes)
+        return [Subgraphs(edges.to(self.logits.device)) for edges in covers]
 
 
 class Environment:
@@ -23,43 +62,57 @@ class Environment:
     ) -> None:
         self.samples, self.held_out, self.judge, self.settings = samples, held_out, judge, settings
 
-    def explore(self, actor: Actor, index: int, rng: np.random.Generator) -> Experience:
-        """Try several partitions of one graph.
+    def observe(self, sample: Sample) -> Observation:
+        """Give what the networks see of a graph: in exploring, in learning and in validation."""
+        return sample.seen
 
-        Returns:
-            The graph's `index`, and for S tries the `actions` (S, E) and the edges' `rewards` (S, E).
-        """
-        sample, tries = self.samples[index], self.settings.samples
-        policy = actor.distribution(sample.seen)
-        noise = torch.from_numpy(rng.standard_normal((tries, sample.graph.n_edges), np.float32))
-        actions = torch.sigmoid(policy.mean.cpu() + policy.spread.cpu() * noise).numpy()
+    def explore(self, actor: Actor, index: int, rng: np.random.Generator) -> Experience:
+        """Try several partitions of one graph. `recall` reads the result."""
+        sample, share = self.samples[index], self.settings.random_share
+        shape = (self.settings.samples, sample.graph.n_edges)
+        policy = actor.distribution(self.observe(sample)).cpu()
+        drawn = policy.mean + policy.spread * torch.from_numpy(rng.standard_normal(shape, np.float32))
         # A confident policy would never try the other side of a decision.
-        at_random = rng.random(actions.shape) < self.settings.random_share
-        actions[at_random] = rng.uniform(0.002, 0.998, int(at_random.sum()))
-        copies = RegionGraph.join([sample.graph] * tries)
-        rewards = self.judge.edge_rewards(copies, partition(copies, actions.ravel())).reshape(actions.shape)
+        at_random = torch.from_numpy(rng.uniform(_MARGIN, 1 - _MARGIN, shape)).logit().float()
+        logits = torch.where(torch.from_numpy(rng.random(shape) < share), at_random, drawn)
+        uniform = (logits.abs() <= math.log(1 / _MARGIN - 1)) / (1 - 2 * _MARGIN)
+        density = (1 - share) * policy.log_density(logits).double().exp() + share * uniform
+
+        copies = RegionGraph.join([sample.graph] * len(logits))
+        node_objects = partition(copies, logits.sigmoid().numpy().ravel())
         return {
             "index": torch.tensor(index),
-            "actions": torch.from_numpy(actions),
-            "rewards": torch.from_numpy(rewards).float(),
+            "logits": logits,
+            "log_density": density.log().float(),
+            "node_objects": torch.from_numpy(node_objects).int().view(len(logits), -1),
+            "rule_rewards": torch.from_numpy(self.judge.edge_rewards(copies, node_objects)).float().view(shape),
         }
 
-    def subgraphs(self, index: int, rng: np.random.Generator) -> list[Tensor]:
-        """Cover a graph once per size, as edge ids (K, size). A graph smaller than a size counts whole, repeated."""
-        graph = self.samples[index].graph
-        return [
-            torch.from_numpy(
-                cover_with_subgraphs(graph, size, rng)
-                if size <= graph.n_edges
-                else np.arange(size)[None] % graph.n_edges
-            )
-            for size in self.settings.subgraph_sizes
-        ]
+    def recall(self, experience: Experience, progress: float, device: torch.device) -> Tries:
+        """Unpack an experience, when a share `progress` of the stage is done."""
+        sample, (first, last) = self.samples[int(experience["index"])], self.settings.dice_share
+        return Tries(
+            sample.graph,
+            self.observe(sample).to(device),
+            cuts=torch.as_tensor(sample.cuts, dtype=torch.float32, device=device),
+            tau=first + progress * (last - first),
+            **{name: values.to(device) for name, values in experience.items() if name != "index"},
+        )
 
-    def held_out_reward(self, actor: Actor) -> float:
-        """Give the mean reward of the policy's own partitions. This reads no label."""
-        rewards = []
+    @torch.no_grad()
+    def validate(self, actor: Actor) -> Validation:
+        """Judge the policy's own partitions of the held-out graphs: by Dice where labelled, elsewhere by the rules."""
+        rewards, made = [], []
         for sample in self.held_out:
-            actions = actor.distribution(sample.seen).mode().cpu().numpy()
-            rewards.append(self.judge.edge_rewards(sample.graph, partition(sample.graph, actions)))
-        return float(np.concatenate(rewards).mean())
+            node_objects = partition(sample.graph, actor.distribution(self.observe(sample)).mode().cpu().numpy())
+            rewards.append(self.judge.edge_rewards(sample.graph, node_objects))
+            made.append(true_cuts(sample.graph, node_objects))
+        rules, actions, cuts = (
+            torch.from_numpy(np.concatenate(parts)).double()
+            for parts in (rewards, made, [sample.cuts for sample in self.held_out])
+        )
+        whole = Subgraphs(torch.arange(len(cuts))[None])
+        scalars = {"reward": rules.mean().item()}
+        if not cuts.isnan().all():
+            scalars["dice"] = dice(actions[None], cuts, whole).item()
+        return Validation(mixed_reward(rules[None], actions[None], cuts, whole, 1.0).item(), scalars)

@@ -53,3 +53,8 @@ def multicut(n_nodes: int, ends: NDArray[np.int64], costs: NDArray) -> NDArray[n
     undirected = graph.UndirectedGraph.from_edges(n_nodes, ends.astype(np.uint64))
     objective = graph.multicut.MulticutObjective(undirected, costs.astype(np.float64))
     return np.unique(graph.multicut.GreedyAdditiveMulticut().optimize(objective), return_inverse=True)[1]
+
+
+def curvatures(image: NDArray, sigma: float) -> NDArray[np.float32]:
+    """Give the eigenvalues (*sides, ndim) of the blurred image's Hessian, largest first."""
+    return filters.hessian_of_gaussian_eigenvalues(np.ascontiguousarray(image, np.float32), sigma)

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from rulesight.nn.graph import EdgeStep, NodeStep, mlp
 from rulesight.rl.distributions import SigmoidNormal
 from rulesight.tasks.segment.features import EDGE_FEATURES, NODE_FEATURES, Observation
+from rulesight.tasks.segment.groups import ObjectGroups, Subgraphs
+
+_EFFECTS = 16
 
 
 class EdgeEncoder(nn.Module):
@@ -33,6 +36,7 @@ class Actor(nn.Module):
 
     def __init__(self, width: int, depth: int) -> None:
         super().__init__()
+        self.width, self.depth = width, depth
         self.encoder = EdgeEncoder(width, depth)
         self.head = nn.Linear(width, 2)
         with torch.no_grad():
@@ -50,6 +54,14 @@ class Actor(nn.Module):
         return SigmoidNormal(*self(seen.to(self.head.weight.device))[:2])
 
 
+def _value(effects: Tensor, groups: Subgraphs | ObjectGroups, head: nn.Module) -> Tensor:
+    """Turn the effects (S, E, _EFFECTS) of actions into one value per group."""
+    pooled, root = groups.total(effects), groups.sizes.sqrt()
+    # Most of a reward is the mean of its edges' effects. The head adds how they act together.
+    together = head(pooled / root[..., None])[..., 0] / root
+    return (pooled[..., 0] / groups.sizes + 0.1 * together).float()
+
+
 class SubgraphCritic(nn.Module):
     """Foresees the reward of sub-graphs, with one head per size.
 
@@ -60,18 +72,43 @@ class SubgraphCritic(nn.Module):
     def __init__(self, width: int, depth: int, sizes: Sequence[int]) -> None:
         super().__init__()
         self.encoder = EdgeEncoder(width, depth)
-        self.effect = nn.Linear(width, 16)
-        self.heads = nn.ModuleDict({str(size): mlp(16, 32, 1) for size in sizes})
+        self.effect = nn.Linear(width, _EFFECTS)
+        self.heads = nn.ModuleDict({str(size): mlp(_EFFECTS, 32, 1) for size in sizes})
 
-    def forward(self, seen: Observation, actions: Tensor, subgraphs: Sequence[Tensor]) -> tuple[list[Tensor], Tensor]:
-        """Take S tries of actions (S, E), and edge ids (K, size) per size. Give (S, K) per size, and the side loss."""
+    def forward(self, seen: Observation, actions: Tensor, covers: Sequence[Subgraphs]) -> tuple[list[Tensor], Tensor]:
+        """Take S tries of actions (S, E), and K sub-graphs per size. Give (S, K) per size, and the side loss."""
         described, side_loss = self.encoder(seen)
         effects = self.effect(described) * (actions[..., None] - 0.5)
-        values = []
-        for edges in subgraphs:
-            size = edges.shape[1]
-            pooled = effects.index_select(1, edges.flatten()).unflatten(1, edges.shape).mean(2)
-            # Most of a reward is the sum of its edges' effects. The head adds how they act together.
-            together = self.heads[str(size)](pooled * size**0.5)[..., 0] / size**0.5
-            values.append((pooled[..., 0] + 0.1 * together).float())
-        return values, side_loss
+        return [_value(effects, cover, self.heads[str(cover.edges.shape[1])]) for cover in covers], side_loss
+
+
+class ObjectCritic(nn.Module):
+    """Foresees how much more than usual each object earns, from the actions on the edges that touch it.
+
+    The partition says only which edges are pooled. A critic that passed messages inside each object could read the
+    reward off the object's shape, and would have no use for the actions, through which alone the actor learns.
+    """
+
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__()
+        self.encoder = EdgeEncoder(width, depth)
+        self.effect = nn.Linear(width, _EFFECTS)
+        self.head = mlp(_EFFECTS, 32, 1)
+
+    def forward(self, seen: Observation, changes: Tensor, objects: ObjectGroups) -> tuple[Tensor, Tensor]:
+        """Take how far S tries of actions (S, E) lie from the usual ones. Give (K,) values, and the side loss."""
+        described, side_loss = self.encoder(seen)
+        return _value(self.effect(described) * changes[..., None], objects, self.head), side_loss
+
+
+class TwinObjectCritics(nn.Module):
+    """Two object critics that share no weights, and so seldom overrate the same action."""
+
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__()
+        self.twins = nn.ModuleList(ObjectCritic(width, depth) for _ in range(2))
+
+    def forward(self, seen: Observation, changes: Tensor, objects: ObjectGroups) -> tuple[Tensor, Tensor]:
+        """Give both critics' values (2, K), and the side loss."""
+        values, side_losses = zip(*(twin(seen, changes, objects) for twin in self.twins), strict=True)
+        return torch.stack(values), torch.stack(side_losses).mean()

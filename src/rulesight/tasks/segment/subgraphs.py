@@ -8,11 +8,14 @@ from rulesight.tasks.segment.graph import Indices, RegionGraph
 
 
 def cover_with_subgraphs(graph: RegionGraph, size: int, rng: np.random.Generator) -> Indices:
-    """Give (K, size) distinct edges per row, such that every edge is in some row. The graph has at least `size` edges.
+    """Give (K, size) distinct edges per row, such that every edge is in some row.
 
     A sub-graph grows breadth-first from an uncovered edge. The background is no way through, since it would join
     unrelated places; when a clump of superpixels is used up, growth goes on from another uncovered edge.
+    A graph of fewer than `size` edges makes one row, in which they repeat.
     """
+    if graph.n_edges < size:
+        return np.arange(size)[None] % graph.n_edges
     starts, listed = graph.incidence.indptr.tolist(), graph.incidence.indices.tolist()
     ends, is_background = graph.edges.ends.tolist(), graph.nodes.is_background.tolist()
     uncovered = dict.fromkeys(rng.permutation(graph.n_edges).tolist())

@@ -1,0 +1,158 @@
+"""What the reinforcement learners share: exploration and replay, optimisers, the anchor, validation and state.
+
+All of them depart from Hilt et al. in two ways. Rewards are centred over several tries on one graph, since most of a
+raw reward tells only which objects happen to be there. And the logits are tied to where they started, so that they
+do not saturate, and what a warm start learned gives way only to a clear gain in reward.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from rulesight.rl.collector import Collector
+from rulesight.rl.distributions import SigmoidNormal
+from rulesight.rl.replay import Replay
+from rulesight.rl.targets import follow, frozen_copy
+from rulesight.tasks.segment.environment import Environment, Tries
+from rulesight.tasks.segment.groups import Subgraphs
+from rulesight.tasks.segment.learners.settings import Tuning
+from rulesight.tasks.segment.networks import Actor
+from rulesight.training import Runtime, Validation
+from rulesight.training.schedules import Plateau, set_rate
+
+Extras = Callable[[], tuple[Mapping[str, float], Mapping[str, NDArray[np.uint8]]]]
+"""Gives further scalars and pictures to log at a validation. They have no part in the score."""
+
+_TEMPERATURE_RATE = 0.01
+_CRITIC_HEAD_START = 80  # steps before the actor listens to the critic, but at most a fifth of the stage
+
+
+def centred(values: Tensor) -> Tensor:
+    """Subtract the mean over the tries, which run along the first axis."""
+    return values - values.mean(0)
+
+
+def subgraph_error(values: Sequence[Tensor], tries: Tries, covers: Sequence[Subgraphs]) -> Tensor:
+    """Give the squared error of a critic's values (S, K) per size, in what sets the tries apart."""
+    # A mean over n edges varies n times less, so n makes the sizes count alike.
+    errors = [
+        (cover.sizes * centred(value - tries.rewards(cover)).square()).mean()
+        for value, cover in zip(values, covers, strict=True)
+    ]
+    return torch.stack(errors).mean()
+
+
+class ReinforcementLearner:
+    """A subclass defines `learn`, and `build` if it trains more than the actor. Close it to stop explorer threads."""
+
+    def __init__(self, actor: Actor, environment: Environment, tuning: Tuning, extras: Extras | None = None) -> None:
+        self.actor, self.environment, self.tuning, self.extras = actor, environment, tuning, extras
+        self.settings = environment.settings
+        self.networks: dict[str, nn.Module] = {"actor": actor, **self.build()}
+        self.start = frozen_copy(actor)
+        self.targets = nn.ModuleDict({name: frozen_copy(self.networks[name]) for name in {"critic"} & {*self.networks}})
+        self.replay = Replay(tuning.replay)
+        self.collector = Collector(environment.explore, self.settings.explorers)
+
+    def build(self) -> dict[str, nn.Module]:
+        """Make the algorithm's "critic" and "temperature", if it has them."""
+        return {}
+
+    def learn(self, tries: Tries) -> None:
+        """Update the networks on replayed tries."""
+        raise NotImplementedError
+
+    def setup(self, runtime: Runtime) -> None:
+        self.runtime, settings = runtime, self.settings
+        rates = {"actor": self.tuning.actor_rate, "critic": settings.critic_rate, "temperature": _TEMPERATURE_RATE}
+        self.trained, self.optimisers, self.plateaus = {}, {}, {}
+        for name, network in self.networks.items():
+            optimiser = torch.optim.Adam(network.parameters(), rates[name], fused=True)
+            self.trained[name], self.optimisers[name] = runtime.prepare(network, optimiser)
+            if name != "temperature":
+                self.plateaus[name] = Plateau(rates[name], settings.patience, settings.rate_drop)
+        self.start.to(runtime.device)
+        self.targets.to(runtime.device)
+
+    def step(self, index: int) -> dict[str, float]:
+        """Explore one graph, then learn from a replayed one."""
+        runtime = self.runtime
+        experience = self.collector.collect(self.actor, index, runtime.rng)
+        self.replay.add(experience)
+        self._entry = self.replay.draw(runtime.rng)
+        self._scalars = {"reward": experience["rule_rewards"].mean().item()}
+        self.learn(self.environment.recall(self._entry.experience, runtime.step / runtime.steps, runtime.device))
+        return self._scalars
+
+    def prioritise(self, surprise: Tensor) -> None:
+        """Tell the replay how much the tries of this step still have to teach."""
+        self.replay.report(self._entry, surprise.item())
+
+    def policy(self, tries: Tries) -> tuple[SigmoidNormal, Tensor]:
+        """Give the policy with its gradients, and the penalty to add to the actor's loss."""
+        mean, spread, side_loss = self.trained["actor"](tries.seen)
+        drift = (mean - self.start.distribution(tries.seen).mean).square().mean()
+        self._scalars |= {"drift": drift.item(), "mean_logit": mean.mean().item(), "spread": spread.mean().item()}
+        return SigmoidNormal(mean, spread), self.tuning.anchor * drift + self.settings.side_loss * side_loss
+
+    def entropy_surplus(self, policy: SigmoidNormal, tries: Tries) -> Tensor:
+        """Give each edge's entropy (E,) less its target. The better the reward, the less there is to explore."""
+        target = self.tuning.entropy + 0.95 * (1 - tries.rule_rewards.mean())
+        self._scalars["target_entropy"] = target.item()
+        return policy.entropy() - target
+
+    @property
+    def critic_is_ready(self) -> bool:
+        return self.runtime.step >= min(_CRITIC_HEAD_START, self.runtime.steps / 5)
+
+    def update_critic(self, error: Tensor, side_loss: Tensor) -> None:
+        self._update("critic", error + self.settings.side_loss * side_loss, watched=error.item())
+        self.prioritise(error)
+        follow(self.targets["critic"], self.networks["critic"], self.settings.target_rate)
+
+    def update_actor(self, loss: Tensor) -> None:
+        # The actor's loss moves with the critic, so only the reward tells of progress.
+        self._update("actor", loss, watched=-self._scalars["reward"])
+
+    def update_temperature(self, alphas: Tensor, surplus: Tensor) -> None:
+        """Lower each temperature whose entropy is above the target, and raise the others."""
+        self.runtime.update((alphas * surplus.detach()).mean(), self.optimisers["temperature"])
+        self._scalars["temperature"] = alphas.mean().item()
+
+    def _update(self, name: str, loss: Tensor, watched: float) -> None:
+        rate = self.plateaus[name].step(watched)
+        set_rate(self.optimisers[name], rate)
+        self.runtime.update(loss, self.optimisers[name], clip=1.0)
+        self._scalars |= {f"{name}_loss": loss.item(), f"{name}_rate": rate}
+
+    def validate(self) -> Validation:
+        judged = self.environment.validate(self.actor)
+        scalars, pictures = self.extras() if self.extras else ({}, {})
+        return Validation(judged.score, {**scalars, **judged.scalars}, dict(pictures))
+
+    def _parts(self) -> dict[str, Any]:
+        return {
+            **self.networks,
+            **{f"{name}_optimiser": optimiser for name, optimiser in self.optimisers.items()},
+            **{f"{name}_plateau": plateau for name, plateau in self.plateaus.items()},
+            "start": self.start,
+            "targets": self.targets,
+            "replay": self.replay,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+
+    def export(self) -> dict[str, Tensor]:
+        return self.actor.state_dict()
+
+    def close(self) -> None:
+        self.collector.close()
