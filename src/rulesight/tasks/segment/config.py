@@ -18,7 +18,7 @@ Arrangement = Literal["bright", "dark", "tiled"]
 class NetworkSettings(Settings):
     """The network that finds foreground and boundaries, and the drawn scenes that teach it."""
 
-    steps: int = Field(default=3000, ge=1, description="Training steps. Stacks take half as many.")
+    steps: int = Field(default=3000, ge=1, description="Training steps.")
     scenes: int = Field(default=4000, ge=8, le=50_000, description="Scenes to draw. Stacks take a third as many.")
     batch: int = Field(default=8, ge=4, le=256, description="Scenes per step. Stacks take half as many.")
     rate: float = Field(default=6e-3, gt=0, description="The highest learning rate.")
@@ -41,7 +41,7 @@ class AdaptationSettings(Settings):
     """Fitting the evidence network to the user's images, without labels."""
 
     rounds: int = Field(default=1, ge=0, le=10, description="The most rounds; they end with the first one refused.")
-    steps: int = Field(default=600, ge=1, description="Steps per round. Stacks take half as many.")
+    steps: int = Field(default=600, ge=1, description="Steps per round.")
     rate: float = Field(default=1.5e-3, gt=0, description="The highest learning rate.")
 
 

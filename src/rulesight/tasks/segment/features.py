@@ -42,6 +42,8 @@ def _log_intensity(values: Floats) -> Floats:
 def _describe(objects: Objects, judge: Judge) -> Floats:
     """Give (K, _OBJECT_FEATURES)."""
     low, high = judge.diameters
+    shape_fit = combine([rule for rule in judge.rules if rule.judges_shape], objects)
+    other_fit = combine([rule for rule in judge.rules if not rule.judges_shape and not rule.selects], objects)
     columns = [
         2 * np.log(objects.diameter / np.sqrt(low * high)),
         np.log(np.maximum(1 - objects.fill, 0) + 0.01) + 3,
@@ -50,8 +52,8 @@ def _describe(objects: Objects, judge: Judge) -> Floats:
         4 * objects.cut_off,
         3 * objects.exposed - 2,
         np.log(1.02 - objects.foreground) + 2.5,
-        3 * combine(judge.rules, objects) - 1.5,
-        2 * combine([rule for rule in judge.rules if rule.judges_shape], objects) - 1,
+        3 * shape_fit * other_fit - 1.5,
+        2 * shape_fit - 1,
     ]
     return np.stack(columns, axis=1)
 

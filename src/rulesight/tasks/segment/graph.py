@@ -16,8 +16,9 @@ Floats = NDArray[np.floating]
 Indices = NDArray[np.int64]
 T = TypeVar("T")
 
-# Counting pixel faces overstates a smooth outline. These factors undo that, on average over directions.
-_OUTLINE_PER_FACE = {2: np.pi / 4, 3: 2 / 3}
+# Counting pixel faces overstates a slanted outline. A face counts the first amount where it lies in a flat run, less
+# the second for each side on which a step follows. The amounts fit lines and planes of all directions.
+_FACE_LENGTH = {2: (0.948, 0.139), 3: (0.9, 0.107)}
 
 
 @dataclass(frozen=True)
@@ -178,6 +179,16 @@ def find_faces(superpixels: NDArray[np.int32]) -> tuple[Indices, Indices]:
     return np.concatenate(before), np.concatenate(after)
 
 
+def _face_lengths(superpixels: NDArray[np.int32], before: Indices, after: Indices) -> Floats:
+    flat, (straight, per_step) = superpixels.ravel(), _FACE_LENGTH[superpixels.ndim]
+    steps = np.zeros(len(before))
+    for stride in np.cumprod((1, *superpixels.shape[:0:-1])):
+        for shift in (stride, -stride):
+            goes_on = flat.take(before + shift, mode="clip") != flat.take(after + shift, mode="clip")
+            steps += ~goes_on & (after - before != stride)
+    return straight - per_step * steps
+
+
 def build_graph(superpixels: NDArray[np.int32], image: NDArray, evidence: Evidence, frame: Frame) -> RegionGraph:
     """Read the pixels once. Superpixels must count from 1 without gaps; superpixel k becomes node k."""
     ndim, nodes = superpixels.ndim, _sum_nodes(superpixels, image, evidence, frame)
@@ -193,7 +204,7 @@ def build_graph(superpixels: NDArray[np.int32], image: NDArray, evidence: Eviden
     np.maximum.at(saddle, edge, depth)
     edges = Edges(
         ends=np.stack(np.divmod(keys, len(nodes.size)), axis=1),
-        length=count * _OUTLINE_PER_FACE[ndim] * frame.pixel ** (ndim - 1),
+        length=np.bincount(edge, _face_lengths(superpixels, before, after)) * frame.pixel ** (ndim - 1),
         intensity=np.bincount(edge, at_faces(image)) / count,
         boundary=np.bincount(edge, at_faces(evidence.boundary)) / count,
         depth=np.bincount(edge, depth) / count,

@@ -12,7 +12,7 @@ from rulesight.tasks.segment.filters import FilterEvidence
 from rulesight.tasks.segment.graph import Indices
 from rulesight.tasks.segment.networks import Actor
 from rulesight.tasks.segment.regions import Regions
-from rulesight.tasks.segment.rewards import Judge, partition
+from rulesight.tasks.segment.rewards import Judge
 from rulesight.tasks.segment.working import WorkingImage, working_pixel
 
 
@@ -42,4 +42,4 @@ class Model(nn.Module):
 
     def decide(self, regions: Regions) -> Indices:
         """Give each superpixel (N,) its object, with 0 for the background."""
-        return partition(regions.graph, self.actions(regions))
+        return self.judge.final_objects(regions.graph, self.actions(regions))

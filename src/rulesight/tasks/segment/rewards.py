@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from rulesight.tasks.segment import native
 from rulesight.tasks.segment.graph import Floats, Indices, RegionGraph
@@ -35,9 +37,29 @@ class Judge:
         """Give the size below which a spot is debris: that of a ball of half the smallest diameter."""
         return UNIT_BALL[ndim] * (self.diameters[0] / 4) ** ndim
 
+    def _unwanted(self, objects: Objects) -> NDArray[np.bool_]:
+        return combine([rule for rule in self.rules if rule.selects], objects) < 0.5
+
+    def final_objects(self, graph: RegionGraph, actions: NDArray) -> Indices:
+        """Partition as for a result: a speck joins the neighbour it is least cut from, and unwanted objects go."""
+        node_objects = partition(graph, actions)
+        objects, sides = self.objects(graph, node_objects), node_objects[graph.edges.ends]
+        is_speck = np.append(False, (objects.size < self.speck_size(objects.ndim)) & (objects.cut_off == 0))
+        edge, end = np.nonzero(is_speck[sides] & (sides.all(1) & (sides[:, 0] != sides[:, 1]))[:, None])
+        if len(edge):
+            order = np.argsort((actions[edge] - 1) * graph.edges.length[edge], kind="stable")
+            joined = sides[edge[order][np.unique(sides[edge, end][order], return_index=True)[1]]]
+            links = sparse.coo_array((np.ones(len(joined)), tuple(joined.T)), shape=(len(is_speck),) * 2)
+            node_objects = connected_components(links, directed=False)[1].astype(np.int64)[node_objects]
+            objects = self.objects(graph, node_objects)
+        kept = np.append(False, ~self._unwanted(objects))
+        return (np.cumsum(kept) * kept)[node_objects]
+
     def node_rewards(self, graph: RegionGraph, node_objects: Indices) -> Floats:
         """Give each superpixel (N,) its object's score or, if it joined the background, the evidence for that."""
-        scores = np.append(0, combine(self.rules, self.objects(graph, node_objects)))[node_objects]
+        objects = self.objects(graph, node_objects)
+        # An unwanted object will be left out. If that earned nothing, it would gain by joining a wanted neighbour.
+        scores = np.append(0, np.maximum(combine(self.rules, objects), 0.7 * self._unwanted(objects)))[node_objects]
         doubt = 1 - graph.nodes.foreground / np.maximum(graph.nodes.size, 1e-9)
         is_speck = graph.nodes.size < self.speck_size(graph.nodes.first.shape[1])
         # Only specks and weak evidence pay for dropping. An odd object is kept and flagged, as it may be the finding.

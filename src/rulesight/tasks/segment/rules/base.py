@@ -38,7 +38,7 @@ class Rule(Settings):
     judges_shape: ClassVar[bool] = False
     """Shape rules are relaxed for objects that the image's edge cuts, and set the `shape` flag."""
     selects: ClassVar[bool] = False
-    """The rule says which objects are wanted at all, so that a low score speaks for the background."""
+    """The rule says which objects are wanted at all: those that score below 1/2 are left out of the results."""
     ndims: ClassVar[tuple[int, ...]] = (2, 3)
     """The dimensions in which the rule has a meaning."""
 

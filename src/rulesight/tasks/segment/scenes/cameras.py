@@ -13,7 +13,7 @@ def _photograph(rng: np.random.Generator, clean: Field, noisiness: float = 1) ->
     if rng.random() < 0.15:
         dust = (rng.random(shape, np.float32) < log_uniform(rng, 1e-4, 1e-3)) * rng.uniform(0.5, 3)
         image += smooth(dust, rng.uniform(0.4, 0.8))
-    noisy_share = 0.12 if clean.ndim == 2 else 0.5
+    noisy_share = 0.12 if clean.ndim == 2 else 0.3
     level = log_uniform(rng, 0.1, 0.5) if rng.random() < noisy_share else log_uniform(rng, 0.008, 0.12)
     noise = rng.standard_normal(shape, np.float32) if rng.random() < 0.6 else texture(rng, shape, rng.uniform(0.5, 0.9))
     floor = log_uniform(rng, 0.03, 1)
@@ -40,11 +40,17 @@ def lighting(rng: np.random.Generator, shape: tuple[int, ...]) -> Field:
     """Give the light behind dark objects, up to 1: often uneven, and at times cut off by the rim of a well."""
     light = np.exp(log_uniform(rng, 0.01, 0.9) * ramp(rng, shape))
     if rng.random() < 0.3:
-        radius = log_uniform(rng, 80, 1500)
-        centre = np.array(shape) / 2 + direction(rng, len(shape)) * (radius - rng.uniform(-0.2, 0.55) * shape[0])
+        radius, towards, beyond = log_uniform(rng, 80, 1500), direction(rng, len(shape)), rng.uniform(-0.1, 0.5)
+        if rng.random() < 0.4:  # a well that just fits the frame leaves a dark strip along its edge
+            towards, beyond = np.eye(len(shape))[-rng.integers(1, 3)] * rng.choice([-1, 1]), rng.uniform(0.3, 0.5)
+        centre = np.array(shape) / 2 + towards * (radius - beyond * shape[0])
         inside = radius - np.sqrt(sum((axis - at) ** 2 for axis, at in zip(np.indices(shape), centre, strict=True)))
-        rim = 0.5 + 0.5 * np.tanh(inside / log_uniform(rng, 1, 14))
-        light = light * (0.01 + rim * (1 - rng.uniform(0, 0.7) * np.exp(-np.abs(inside) / rng.uniform(15, 60))))
+        rim = 0.5 + 0.5 * np.tanh(inside / log_uniform(rng, 1, 10))
+        dimming = 1 - rng.uniform(0, 0.85) * np.exp(-np.abs(inside) / rng.uniform(15, 80))
+        if rng.random() < 0.5:  # a meniscus or a moulding line
+            line = (inside - rng.uniform(0, 12)) / rng.uniform(1, 4)
+            dimming = dimming * (1 + rng.uniform(-0.5, 0.5) * np.exp(-(line**2)))
+        light = light * (log_uniform(rng, 0.001, 0.03) + rim * dimming)
     return (light / max(light.max(), 0.5)).astype(np.float32)
 
 
@@ -53,11 +59,12 @@ def expose_dark(rng: np.random.Generator, density: Field, light: Field, *, empty
     if rng.random() < 0.4:  # dirt in the light's path
         specks = texture(rng, density.shape, rng.uniform(1, 3)) - rng.uniform(2.2, 3.2)
         density = density + rng.uniform(0.1, 0.7) * np.clip(specks, 0, 1)
-    strength = log_uniform(rng, 0.25, 1.8)
-    passed = light * np.exp(-strength * np.maximum(density, -0.3))
+    # Blur mixes light and not density, so an edge must stay halfway between the two sides' light.
+    absorbed = rng.uniform(0.2, 0.8)
+    passed = light * np.logaddexp(0, 10 * (1 - absorbed * density)) / 10
     if rng.random() < 0.5 and light.min() > 0.3:
-        return _stretch(rng, -_photograph(rng, passed, 1 - np.exp(-strength)), empty)
-    return 1 - _photograph(rng, passed, 0.15 * strength) * log_uniform(rng, 0.2, 1.05)
+        return _stretch(rng, -_photograph(rng, passed, absorbed), empty)
+    return 1 - _photograph(rng, passed, 0.2 * absorbed) * log_uniform(rng, 0.2, 1.05)
 
 
 def expose_walls(rng: np.random.Generator, clean: Field) -> Field:

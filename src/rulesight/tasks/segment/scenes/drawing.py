@@ -40,7 +40,9 @@ def draw_scenes(rng: np.random.Generator, recipe: Recipe, side: int, looks_per_l
     """Draw scenes without end. A layout costs more than a look, so it serves several."""
     shape = (side,) * recipe.ndim
     while True:
-        diameter = log_uniform(rng, *recipe.diameters)
+        # Users guess the range, and objects that the frame cuts make it look lower than it is, in a stack most of all.
+        is_larger = rng.random() < (0.1 if recipe.ndim == 2 else 0.35)
+        diameter = recipe.diameters[1] * rng.uniform(1, 1.4) if is_larger else log_uniform(rng, *recipe.diameters)
         light = cameras.lighting(rng, shape) if recipe.objects == "dark" else None
         if recipe.objects == "tiled":
             labels = tiling.tile_space(rng, shape, recipe)
@@ -49,7 +51,7 @@ def draw_scenes(rng: np.random.Generator, recipe: Recipe, side: int, looks_per_l
         else:
             labels = scatter_objects(rng, shape, diameter, shapes.choose_family(rng, recipe))
         if light is not None:
-            is_lit = 2 * np.bincount(labels.ravel(), light.ravel() > 0.15) > np.bincount(labels.ravel())
+            is_lit = 2 * np.bincount(labels.ravel(), light.ravel() > 0.08) > np.bincount(labels.ravel())
             labels = labels * is_lit[labels]
         truth = Truth.from_labels(labels)
         small_labels, targets = labels.astype(np.int16), truth.targets()
@@ -59,7 +61,7 @@ def draw_scenes(rng: np.random.Generator, recipe: Recipe, side: int, looks_per_l
             if recipe.objects == "tiled":
                 image = cameras.expose_walls(rng, tiling.paint_walls(rng, truth))
             elif light is not None:
-                paint = looks.glowing if rng.random() < 0.45 else looks.solid
+                paint = (looks.translucent, looks.translucent, looks.solid, looks.solid, looks.glowing)[rng.integers(5)]
                 image = cameras.expose_dark(rng, paint(rng, truth, girth), light, empty=not labels.any())
             else:
                 paint = looks.glowing if rng.random() < 0.7 else looks.solid

@@ -10,18 +10,18 @@ from rulesight.tasks.segment.scenes.shapes import DrawObject, Reach
 _LEAST_PIXELS_PER_OBJECT = 200
 _TRIES = 5
 
+Window = tuple[slice, ...]
 Outline = tuple[NDArray, NDArray]  # points (P, ndim) from the middle of a reach map, and their outward normals
 
 
-def _windows(shape: tuple[int, ...], reach: Reach, centre: NDArray) -> tuple[tuple[slice, ...], Reach]:
-    """Give the part of the scene under an object, and the part of the object inside the scene."""
-    starts = [int(middle) - side // 2 for middle, side in zip(centre, reach.shape, strict=True)]
-    scene = tuple(
+def overlap_windows(scene: tuple[int, ...], patch: tuple[int, ...], centre: NDArray) -> tuple[Window, Window]:
+    """Take the shapes of a scene and of a patch laid on it. Give the part of each that the other covers."""
+    starts = [int(middle) - side // 2 for middle, side in zip(centre, patch, strict=True)]
+    window = tuple(
         slice(min(max(start, 0), limit), max(min(start + side, limit), 0))
-        for start, side, limit in zip(starts, reach.shape, shape, strict=True)
+        for start, side, limit in zip(starts, patch, scene, strict=True)
     )
-    own = tuple(slice(part.start - start, part.stop - start) for part, start in zip(scene, starts, strict=True))
-    return scene, reach[own]
+    return window, tuple(slice(part.start - start, part.stop - start) for part, start in zip(window, starts, strict=True))
 
 
 def _outline(reach: Reach) -> Outline:
@@ -67,7 +67,8 @@ def scatter_objects(
             if placed and rng.random() < touching * shrink**2:
                 beside, neighbour = placed[-1 if rng.random() < 0.5 else rng.integers(len(placed))]
                 centre = beside + _touching_offset(rng, neighbour, outline, girth * rng.uniform(-0.07, 0.28))
-            window, part = _windows(shape, reach, centre)
+            window, own = overlap_windows(shape, reach.shape, centre)
+            part = reach[own]
             inside = part < 1
             covered = np.bincount(labels[window][inside], minlength=len(sizes))
             size = int(covered.sum())

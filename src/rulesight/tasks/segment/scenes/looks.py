@@ -38,6 +38,9 @@ def glowing(rng: np.random.Generator, truth: Truth, diameter: float) -> Field:
     dome = 1 - rng.uniform(-0.1, 0.6) * (1 - truth.depth) ** rng.uniform(1, 4)
     objects = _per_object(brightness, truth) * dome * _grain(rng, truth, diameter, rng.uniform(0.25, 1.3))
     objects *= _seams(rng, truth, 0.5)
+    if rng.random() < (0.15 if len(shape) == 2 else 0.45):  # a dark core, which a stack shows and a projection hides
+        core = np.roll(truth.depth, rng.integers(-1, 2, len(shape)), range(len(shape))) - rng.uniform(0.5, 0.8)
+        objects *= 1 - rng.uniform(0.2, 0.9) * np.clip(6 * core, 0, 1) * _per_object(rng.random(n) < 0.8, truth)
     blur = log_uniform(rng, 0.5, 0.9 + 0.05 * diameter)
     image = smooth(objects, blur)
     if rng.random() < 0.3:  # some objects lie out of focus
@@ -48,6 +51,8 @@ def glowing(rng: np.random.Generator, truth: Truth, diameter: float) -> Field:
     ground = log_uniform(rng, 0.002, 0.2) * (texture(rng, shape, 20) + 2 * ramp(rng, shape))
     if rng.random() < 0.3:
         ground += log_uniform(rng, 0.005, 0.05) * texture(rng, shape, log_uniform(rng, 1, 8))
+    if len(shape) == 3 and rng.random() < 0.6:  # the tissue round the objects glows too
+        ground += rng.uniform(0.03, 0.15) * (texture(rng, shape, rng.uniform(1, 3)) + texture(rng, shape, 6))
     if truth.count and rng.random() < 0.6:  # faint stain that is no object: cytoplasm, debris, deeper layers
         near = smooth(objects, 0.4 * diameter) * rng.uniform(0, 6)
         wisps = texture(rng, shape, diameter * log_uniform(rng, 0.1, 0.5)) + np.minimum(near, 2) - rng.uniform(0.8, 2)
@@ -81,3 +86,15 @@ def solid(rng: np.random.Generator, truth: Truth, diameter: float) -> Field:
         ground += rng.uniform(-0.5, 0.25) * np.exp(-outside / log_uniform(rng, 1, 0.25 * diameter + 1))
     objects = body * brightness * _seams(rng, truth, 0.8) + rng.uniform(0, 1) * smooth(ground, 4.0)
     return smooth(np.where(inside, objects, ground), log_uniform(rng, 0.45, 1.3))
+
+
+def translucent(rng: np.random.Generator, truth: Truth, diameter: float) -> Field:
+    """Paint rounded bodies seen through, which fade towards their outline as they get thinner."""
+    shape = truth.labels.shape
+    thickness = (np.maximum(truth.depth - 0.05, 0) * (2 - truth.depth)) ** rng.uniform(0.35, 1.2)
+    density = _per_object(np.exp(rng.normal(0, rng.uniform(0.03, 0.25), truth.count + 1)), truth)
+    objects = thickness * density * _grain(rng, truth, diameter, log_uniform(rng, 0.15, 1))
+    # Light that the body bends leaves a dark line where two meet.
+    objects += rng.uniform(0, 1.2) * density * smooth(truth.contacts, rng.uniform(0.7, 1.5))
+    ground = log_uniform(rng, 0.003, 0.06) * texture(rng, shape, log_uniform(rng, 1, 12))
+    return smooth(objects, log_uniform(rng, 0.5, 1.3)) + ground

@@ -3,10 +3,11 @@
 An object is drawn as a *reach* map on a small grid round it: 0 in its middle, 1 on its outline and above 1 outside.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from skimage.draw import polygon2mask
 
 from rulesight.tasks.segment.native import distance_to_zero
 from rulesight.tasks.segment.scenes.fields import direction, log_uniform
@@ -75,7 +76,7 @@ def _round(rng: np.random.Generator, recipe: Recipe, odd_share: float) -> DrawOb
 
 def _faceted(rng: np.random.Generator, recipe: Recipe) -> DrawObject:
     """Choose a family of boxes or of irregular polygons, with corners from sharp to worn."""
-    ndim, is_box, sharpness = recipe.ndim, rng.random() < 0.35, log_uniform(rng, 4, 30)
+    ndim, is_box, sharpness = recipe.ndim, recipe.shape == "box" or rng.random() < 0.35, log_uniform(rng, 4, 30)
     aspect = log_uniform(rng, *(recipe.aspects or (1, 2.2)))
 
     def draw(rng: np.random.Generator, diameter: float) -> Reach:
@@ -138,11 +139,29 @@ def _tube(spine: NDArray, radii: NDArray) -> Reach:
     return reach
 
 
+def _copies(outlines: Sequence[NDArray[np.complexfloating]]) -> DrawObject:
+    """Draw the user's examples, turned, mirrored and a little stretched."""
+
+    def draw(rng: np.random.Generator, diameter: float) -> Reach:
+        corners = outlines[int(rng.integers(len(outlines)))] * np.exp(2j * np.pi * rng.random()) * diameter / 2
+        points = np.column_stack([corners.real, corners.imag * rng.choice([-1, 1])]) * np.exp(rng.normal(0, 0.06, 2))
+        half = np.ceil(np.abs(points).max(0)).astype(int) + 2
+        inside = polygon2mask(tuple(2 * half + 1), points + half)
+        depth = distance_to_zero(inside) - distance_to_zero(~inside)
+        return 1 - (depth - 0.5 * np.sign(depth)) / max(depth.max(), 1)
+
+    return draw
+
+
 def choose_family(rng: np.random.Generator, recipe: Recipe) -> DrawObject:
     """Choose how the objects of one scene are shaped."""
     luck = rng.random()
+    if recipe.outlines and luck < 0.9:
+        return _copies(recipe.outlines)
+    if recipe.shape == "box":
+        return _faceted(rng, recipe)
     if recipe.shape == "rod" or (recipe.shape == "any" and luck < 0.15):
         return _rods(rng, recipe)
     if recipe.shape != "round" and luck < (0.65 if recipe.shape == "convex" else 0.4):
         return _faceted(rng, recipe)
-    return _round(rng, recipe, rng.uniform(0, {"round": 0.35, "convex": 0, "any": 1}[recipe.shape]))
+    return _round(rng, recipe, rng.uniform(0, {"round": 0.35, "convex": 0, "any": 1}[recipe.shape] / (recipe.ndim - 1)))

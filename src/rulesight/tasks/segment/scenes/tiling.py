@@ -23,7 +23,7 @@ def tile_space(rng: np.random.Generator, shape: tuple[int, ...], recipe: Recipe)
         points += amount * np.stack([texture(rng, shape, grain) for _ in shape])
     # Each octave of size gets about the same share of the space.
     sizes = np.exp(rng.uniform(np.log(low), np.log(high), 8 * _MOST_CELLS))
-    sizes = sizes[rng.random(len(sizes)) < (low / sizes) ** (ndim - 0.3)][:_MOST_CELLS]
+    sizes = sizes[rng.random(len(sizes)) < (low / sizes) ** (ndim - 0.5)][:_MOST_CELLS]
     sizes = sizes[: np.searchsorted(np.cumsum(sizes**ndim), 2.2 * np.prod(np.add(shape, low))) + 2]
     labels, gap = np.zeros(shape, np.int32), np.full(shape, 1e3, np.float32)
     flow, order = direction(rng, ndim), rng.uniform(0, 2)
@@ -60,8 +60,10 @@ def _organelles(rng: np.random.Generator, truth: Truth, thickness: float) -> Fie
     blobs = smooth(centres, radius) * (2 * np.pi * radius**2) ** (len(shape) / 2)
     vesicles = np.exp(-(((blobs - rng.uniform(0.4, 1)) / 0.3) ** 2)) * np.minimum(4 * blobs, 1)
     painted = rng.uniform(0.15, 0.6) * vesicles * clear
-    threads = np.exp(-((texture(rng, shape, rng.uniform(2, 6)) * 6) ** 2))
-    painted += rng.uniform(0, 0.5) * threads * np.clip(texture(rng, shape, 4) - rng.uniform(0.2, 1.2), 0, 1) * clear
+    granules = np.clip(texture(rng, shape, rng.uniform(0.9, 2.5)) - rng.uniform(0.3, 1.3), 0, 1.3)
+    painted += rng.uniform(0, 0.7) * granules * _per_cell(rng.random(n), truth) * clear
+    threads = np.exp(-((texture(rng, shape, rng.uniform(2, 6)) * rng.uniform(3, 6)) ** 2))
+    painted += rng.uniform(0.1, 0.8) * threads * np.clip(texture(rng, shape, 4) - rng.uniform(0, 1), 0, 1) * (truth.distance > 1)
     deep = np.argwhere(truth.distance > 6)
     for centre in deep[rng.integers(len(deep), size=rng.poisson(len(deep) / 1200 + 0.5))] if len(deep) else ():
         radius = min(truth.distance[tuple(centre)] * rng.uniform(0.55, 1), 20)
@@ -78,13 +80,15 @@ def _organelles(rng: np.random.Generator, truth: Truth, thickness: float) -> Fie
 def paint_walls(rng: np.random.Generator, truth: Truth) -> Field:
     """Paint walls of about 1 between cells of about 0. Walls vary in thickness, and are smeared or faint in places."""
     shape, n = truth.labels.shape, truth.count + 1
-    thickness = log_uniform(rng, 0.7, 2.2)
-    local = thickness * np.exp(rng.uniform(0.1, 0.45) * texture(rng, shape, rng.uniform(3, 8)))
+    thickness = log_uniform(rng, 0.8, 2.6)
+    local = thickness * np.exp(rng.uniform(0.1, 0.55) * texture(rng, shape, rng.uniform(3, 8)))
     walls = np.exp(-((np.maximum(truth.distance - 0.3, 0) / local) ** rng.uniform(2, 4)))
+    if rng.random() < 0.3:  # two membranes with a gap between them
+        walls *= 1 - rng.uniform(0.2, 0.6) * truth.contacts * np.clip(local - 1.5, 0, 1)
     if rng.random() < 0.6:  # cut at a slant
         slanted = np.clip(texture(rng, shape, rng.uniform(5, 12)) - rng.uniform(0, 1), 0, 1)
         walls += slanted * (rng.uniform(0.9, 1.4) * smooth(walls, rng.uniform(1.5, 3.5)) - walls)
-    walls *= np.clip(1 - rng.uniform(0.05, 0.3) * (0.7 + texture(rng, shape, rng.uniform(2, 8))), 0.1, 1.25)
+    walls *= np.clip(1 - rng.uniform(0.03, 0.22) * (0.7 + texture(rng, shape, rng.uniform(2, 8))), 0.1, 1.25)
     cells = np.abs(rng.normal(0, rng.uniform(0.02, 0.18), n)) + (rng.random(n) < 0.05) * rng.uniform(0.1, 0.45, n)
     inner = _per_cell(cells, truth) + log_uniform(rng, 0.015, 0.09) * texture(rng, shape, rng.uniform(1.5, 6))
     if rng.random() < 0.75:

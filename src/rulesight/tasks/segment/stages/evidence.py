@@ -25,7 +25,7 @@ def scene_count(config: SegmentConfig, count: int, steps: int) -> int:
 
 def fit_evidence(model: Model, dataset: Dataset, engine: Engine) -> None:
     config, settings = model.config, model.config.network
-    stage = Stage("evidence", stack_share(config, settings.steps), validate_every=500)
+    stage = Stage("evidence", settings.steps, validate_every=500)
     if (result := engine.finished(stage)) is None:
         recipe, rng = Recipe.of(config), np.random.default_rng(engine.seed_for("evidence scenes"))
         with engine.status("Drawing scenes"):
