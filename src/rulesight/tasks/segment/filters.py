@@ -16,7 +16,7 @@ _OUTLINE = 0.5  # where an outline lies, as a share of the contrast of the objec
 _SEAM = (0.04, 0.2)  # the curvature of a valley, over that contrast, from which it counts and at which it is certain
 
 
-def _ramp(values: Map, low: float, high: float) -> Map:
+def _ramp(values: NDArray, low: float, high: float) -> Map:
     return np.clip((values - np.float32(low)) / np.float32(high - low), 0, 1)
 
 
@@ -71,7 +71,7 @@ def _depth(inside: NDArray[np.bool_], smallest: float, largest: float) -> Map:
     distance, pieces = native.distance_to_zero(inside), native.components(inside)
     deepest = np.full(pieces.max() + 1, max(smallest / 4, 1), np.float32)
     np.maximum.at(deepest, pieces[inside], distance[inside])
-    return distance / np.minimum(deepest, np.float32(largest))[pieces]
+    return np.divide(distance, np.minimum(deepest, largest)[pieces], dtype=np.float32)
 
 
 class FilterEvidence(nn.Module):
@@ -105,8 +105,13 @@ class FilterEvidence(nn.Module):
 
     def _walls(self, image: Map) -> tuple[Map, Map]:
         contrast, _ = _contrast(image, self.typical / 2)
-        ridge = np.maximum(-native.curvatures(image, 1.5)[..., -1], 0)
+        ridge = np.maximum(-native.curvatures(image, 2.2)[..., -1], 0)
         # Height alone takes blobs for walls, and curvature alone takes texture for them.
         wall = np.sqrt(np.maximum(contrast, 0) * native.smooth(ridge, 0.8))
-        boundary = _ramp(wall, 0, max(2 * _otsu(wall), 0.01))
+        faintest = max(_otsu(_some(wall)), 0.005)
+        # In a clean image even the strongest walls lie little above the threshold.
+        certain = float(np.clip(np.percentile(_some(wall), 98), 1.2 * faintest, 2.4 * faintest))
+        boundary = _ramp(wall, faintest, certain)
+        # Walls hang together. A lone spot lies inside a tile, and would break up its depth.
+        boundary[_small_holes(boundary < 0.2, (self.typical / 3) ** image.ndim)] = 0
         return np.ones_like(boundary), boundary
