@@ -3,8 +3,6 @@
 Like `Model.decide`, each gives every superpixel (N,) its object, counted from 1, with 0 for the background.
 """
 
-from collections.abc import Iterable, Iterator
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -19,8 +17,6 @@ from rulesight.tasks.segment.rewards import Judge, partition
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.samples import majority_labels
 
-_THRESHOLDS = 16
-
 
 def superpixel_ceiling(superpixels: NDArray[np.int32], labels: NDArray[np.integer]) -> Indices:
     """Give each superpixel the true object that covers most of it: what a policy that knew the truth would do."""
@@ -29,39 +25,49 @@ def superpixel_ceiling(superpixels: NDArray[np.int32], labels: NDArray[np.intege
 
 def boundary_multicut(graph: RegionGraph, judge: Judge) -> Indices:
     """Cut where the evidence shows a seam or a dip in depth. Of the rules, only the size of a speck is used."""
-    dip = graph.nodes.peak[graph.edges.ends].min(1) - graph.edges.saddle
-    return _without_specks(graph, judge, _multicut(graph, 2 * dip + graph.edges.boundary))
+    return _without_specks(graph, judge, _multicut(graph, graph.seen))
 
 
 def greedy_search(graph: RegionGraph, judge: Judge) -> Indices:
-    """Start from single superpixels, merge neighbours while the reward rises, then drop objects while it does."""
-    if graph.n_edges == 0:
-        return _singletons(graph)
+    """Merge neighbours while the reward rises, then drop the objects that earn more as background.
+
+    An object of many pieces may lie beyond merges that each lose. So the search starts twice, from single
+    superpixels and from the cuts that the evidence shows, and the higher reward wins.
+    """
     # The reward is a mean over edges, in which a superpixel counts once for each of its own.
     weights = graph.incidence @ np.where(graph.to_background, 1, 0.5)
-    objects = _singletons(graph)
-    while (merged := _merge_for_reward(graph, judge, objects, weights)) is not None:
-        objects = merged
-    gains = judge.node_rewards(graph, np.zeros_like(objects)) - judge.node_rewards(graph, objects)
-    dropped = _without_gaps(np.where(np.bincount(objects, weights * gains)[objects] > 0, 0, objects))
-    return _best(graph, judge, [objects, dropped])
+    found = []
+    for objects in _singletons(graph), _multicut(graph, graph.seen):
+        while (merged := _merge_for_reward(graph, judge, objects, weights)) is not None:
+            objects = merged
+        gains = judge.node_rewards(graph, np.zeros_like(objects)) - judge.node_rewards(graph, objects)
+        found += [objects, _without_gaps(np.where(np.bincount(objects, weights * gains)[objects] > 0, 0, objects))]
+    return max(found, key=lambda objects: _reward(graph, judge, objects))
 
 
-def embedding_multicut(graph: RegionGraph, judge: Judge, features: EmbeddingFeatures) -> Indices:
-    """Cut where pixels have little affinity. How little is chosen by the reward, as it differs from loss to loss."""
-    unlike = features.edges.detach().cpu().numpy()[:, 0].astype(np.float64) + 1e-6
-    candidates = (_multicut(graph, unlike / (unlike + limit)) for limit in _limits(unlike[~graph.to_background]))
-    return _best(graph, judge, (_without_specks(graph, judge, objects) for objects in candidates))
+def embedding_multicut(graph: RegionGraph, judge: Judge, features: EmbeddingFeatures, limit: float = 0.4) -> Indices:
+    """Favour a cut where one minus the mean affinity is above `limit`, and a merge where it is below."""
+    unlike = features.edges.detach().cpu().numpy()[:, 0]
+    return _without_specks(graph, judge, _multicut(graph, unlike / (unlike + limit)))
 
 
-def embedding_clustering(graph: RegionGraph, judge: Judge, features: EmbeddingFeatures, kind: Distance) -> Indices:
-    """Join neighbours with the closest mean embeddings, again and again. The reward chooses where to stop."""
-    candidates = _agglomerate(graph, features.nodes.detach().cpu().numpy(), kind)
-    return _best(graph, judge, (_without_specks(graph, judge, objects) for objects in candidates))
+def embedding_clustering(
+    graph: RegionGraph, judge: Judge, features: EmbeddingFeatures, kind: Distance, limit: float = 0.4
+) -> Indices:
+    """Join the neighbours with the closest mean embeddings, again and again, while those lie within `limit`."""
+    integrals, objects = features.nodes.detach().cpu().numpy() * graph.nodes.size[:, None], _singletons(graph)
+    while True:
+        pairs, members = _neighbours(graph, objects), _membership(objects)
+        means = members @ integrals / np.maximum(members @ graph.nodes.size, 1e-9)[:, None]
+        one, other = normalised(torch.from_numpy(means[pairs]), kind).unbind(1)
+        chosen = _first_choices(pairs, limit - distance(one, other, kind).numpy())
+        if len(chosen) == 0:
+            return _without_specks(graph, judge, objects)
+        objects = _merged(objects, chosen)
 
 
 def _singletons(graph: RegionGraph) -> Indices:
-    return np.cumsum(~graph.nodes.is_background) * ~graph.nodes.is_background
+    return np.where(graph.nodes.is_background, 0, np.cumsum(~graph.nodes.is_background))
 
 
 def _without_gaps(objects: Indices) -> Indices:
@@ -81,16 +87,6 @@ def _multicut(graph: RegionGraph, cuts: Floats) -> Indices:
 
 def _reward(graph: RegionGraph, judge: Judge, objects: Indices) -> float:
     return float(judge.edge_rewards(graph, objects).sum())
-
-
-def _best(graph: RegionGraph, judge: Judge, candidates: Iterable[Indices]) -> Indices:
-    return max(candidates, key=lambda objects: _reward(graph, judge, objects))
-
-
-def _limits(values: Floats) -> Floats:
-    """Give rising thresholds, from below all the values to above them."""
-    quantiles = np.quantile(values, np.linspace(0, 1, _THRESHOLDS)) if len(values) else np.zeros(0)
-    return np.unique(np.append(0, quantiles + 1e-6))
 
 
 def _neighbours(graph: RegionGraph, objects: Indices) -> Indices:
@@ -138,22 +134,3 @@ def _merge_for_reward(graph: RegionGraph, judge: Judge, objects: Indices, weight
             return merged
         chosen = chosen[: len(chosen) // 2]
     return None
-
-
-def _agglomerate(graph: RegionGraph, means: Floats, kind: Distance) -> Iterator[Indices]:
-    """Give ever coarser partitions, by centroid linkage between neighbours."""
-    integrals = means * graph.nodes.size[:, None]
-
-    def gaps(objects: Indices) -> tuple[Indices, Floats]:
-        pairs, members = _neighbours(graph, objects), _membership(objects)
-        centres = members @ integrals / np.maximum(members @ graph.nodes.size, 1e-9)[:, None]
-        one, other = normalised(torch.from_numpy(centres[pairs]), kind).unbind(1)
-        return pairs, distance(one, other, kind).numpy()
-
-    objects = _singletons(graph)
-    pairs, apart = gaps(objects)
-    for limit in _limits(apart):
-        while len(chosen := _first_choices(pairs, limit - apart)):
-            objects = _merged(objects, chosen)
-            pairs, apart = gaps(objects)
-        yield objects

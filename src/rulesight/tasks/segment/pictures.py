@@ -1,6 +1,5 @@
 """Pictures of what the policy sees and does on one held-out image, for the validations of a stage."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +19,6 @@ from rulesight.tasks.segment.model import Model
 from rulesight.tasks.segment.regions import Regions
 from rulesight.tasks.segment.rewards import partition
 from rulesight.tasks.segment.working import WorkingImage
-from rulesight.training import Validation
 
 Picture = NDArray[np.uint8]
 
@@ -72,7 +70,7 @@ class _ScoreChart:
 
 
 class Illustrator:
-    """Adds pictures to validations: of a bounded excerpt of the image, and of a stack the middle slice.
+    """Draws what the current weights make of a bounded excerpt of an image, or of its middle slice in a stack.
 
     The evidence and the graph are computed at the first call and kept, so make a new one for each stage.
     """
@@ -82,8 +80,8 @@ class Illustrator:
         self.middle = (len(self.image.pixels) // 2,) if image.pixels.ndim == 3 else ()
         self.zoom = max(_SHOWN_SIDE // max(self.image.pixels.shape[-2:]), 2)
 
-    def __call__(self, validation: Validation) -> Validation:
-        """Add the pictures and, if the image has labels, its scores. The score that picks the best weights stays."""
+    def __call__(self) -> tuple[dict[str, float], dict[str, Picture]]:
+        """Give the scores of the excerpt, which are none without labels, and the pictures."""
         regions, model = self._regions, self.model
         actions = model.actions(regions)
         objects = partition(regions.graph, actions)
@@ -100,7 +98,7 @@ class Illustrator:
             matches = match_objects(Overlap.between(predicted, self.image.labels))
             pictures["scores"] = self._chart.draw(matches)
             scalars = {f"{name}/{iou:g}": getattr(matches[iou], name) for name in _SCORE_COLOURS for iou in THRESHOLDS}
-        return replace(validation, scalars=validation.scalars | scalars, pictures=validation.pictures | pictures)
+        return scalars, pictures
 
     @cached_property
     def _regions(self) -> Regions:

@@ -48,7 +48,7 @@ def contrast_loss(vectors: Tensor, superpixels: Tensor, kind: Distance) -> Tenso
 
 def affinity_loss(vectors: Tensor, intensity: Tensor, kind: Distance) -> Tensor:
     """Pull together nearby pixels of like intensity, and push apart those of unlike. The intensity is blurred."""
-    ndim, total = intensity.ndim - 1, vectors.new_zeros(())
+    ndim, total = intensity.ndim - 1, 0 * vectors.sum()  # A single pixel has no pairs, and still needs a gradient.
     for first, second in map(paired, [*along_axes(ndim, [1, 3]), (1,) * ndim, (3,) * ndim]):
         steps = (intensity[first] - intensity[second]).abs()
         if steps.numel() == 0:

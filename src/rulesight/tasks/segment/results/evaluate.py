@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from rulesight.errors import InputError
 from rulesight.io.discovery import find_images
-from rulesight.io.images import errors_naming
 from rulesight.metrics.clustering import AdaptedRand, VariationOfInformation, adapted_rand, variation_of_information
 from rulesight.metrics.instances import InstanceScores
 from rulesight.metrics.overlap import Overlap
 from rulesight.tasks.segment.inputs import Reader
 from rulesight.tasks.segment.options import EvaluateOptions
 from rulesight.tasks.segment.results.batch import segment_file
-from rulesight.tasks.segment.results.compare import Comparison, overlaps_of_every_method
+from rulesight.tasks.segment.results.compare import Comparison, compare_file
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.predictor import SegmentPredictor
@@ -108,8 +107,7 @@ def evaluate(
             if evaluation.comparison is None:
                 evaluation.add(Overlap.between(segment_file(predictor, file, source).labels, source.labels))
             else:
-                with errors_naming(f"{file.path}:"):
-                    overlaps = overlaps_of_every_method(predictor.model, source)
+                overlaps = compare_file(predictor.model, file, source)
                 evaluation.add(overlaps["policy"])
                 evaluation.comparison.add(overlaps)
         except InputError as error:
