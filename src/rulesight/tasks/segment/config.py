@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from rulesight.config import FileOnly, Positional, Settings, TrainConfig
 from rulesight.tasks.segment.embeddings.settings import EmbeddingSettings
-from rulesight.tasks.segment.learners.settings import Algorithm, LearnerSettings
+from rulesight.tasks.segment.learners.settings import Algorithm, LearnerSettings, Tuning
 from rulesight.tasks.segment.options import Reading
 from rulesight.tasks.segment.rules.selection import AnyRule, Shape, check_rules, with_defaults
 
@@ -33,7 +33,7 @@ class PolicySettings(Settings):
     width: int = Field(default=48, ge=4, le=2048, description="The width of the graph networks.")
     depth: int = Field(default=1, ge=1, le=3, description="Rounds of messages between superpixels.")
     steps: int = Field(default=600, ge=1, description="Steps of the warm start.")
-    scenes: int = Field(default=300, ge=8, le=50_000, description="Scenes to draw for the warm start.")
+    scenes: int = Field(default=240, ge=8, le=50_000, description="Scenes to draw for the warm start.")
     rate: float = Field(default=3e-3, gt=0, description="The highest learning rate of the warm start.")
 
 
@@ -100,9 +100,20 @@ class SegmentConfig(Reading, TrainConfig):
             raise ValueError("walls describes tiled objects; add --objects tiled")
         if self.colour is not None and not any(self.colour):
             raise ValueError("colour needs a weight that is not 0")
+        if self.embeddings.use == "critic" and (self.algorithm == "actor" or self.learner.explorers):
+            raise ValueError("embeddings.use 'critic' needs an algorithm with a critic, and no explorer threads")
         check_rules(self.rules, self.shape, self.diameter, self.ndim)
         return self
 
-    def with_default_rules(self) -> Self:
-        """Add the rules that the shape implies, unless their kind is given."""
-        return self.replace(rules=with_defaults(self.rules, self.shape, tiled=self.objects == "tiled"))
+    @property
+    def tuning(self) -> Tuning:
+        """The learner's settings whose defaults depend on other settings."""
+        warm = self.evidence == "network" or self.labels is not None or self.init is not None
+        return self.learner.tuning(self.algorithm, warm=warm)
+
+    def completed(self) -> Self:
+        """Spell out the defaults that depend on other settings, so that a stored run keeps them."""
+        return self.replace(
+            rules=with_defaults(self.rules, self.shape, tiled=self.objects == "tiled"),
+            learner=self.learner.replace(**self.tuning._asdict()),
+        )

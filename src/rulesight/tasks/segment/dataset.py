@@ -17,7 +17,7 @@ from rulesight.tasks.segment.exposure import to_grey
 from rulesight.tasks.segment.inputs import Input, Reader
 from rulesight.tasks.segment.working import WorkingImage, to_working, working_pixel
 
-_SURVEYED_IMAGES = 12
+_SURVEYED_IMAGES = 9
 _MOST_IMAGES = 64
 _MOST_TILES = {2: 192, 3: 48}
 _TILE_SIDE = {2: 448, 3: 72}
@@ -35,8 +35,9 @@ class Dataset:
     fingerprint: str
 
 
-def _windows(shape: tuple[int, ...]) -> list[tuple[slice, ...]]:
-    side = _TILE_SIDE[len(shape)]
+def _windows(shape: tuple[int, ...], tiled: bool) -> list[tuple[slice, ...]]:
+    # Where superpixels fill the image, a smaller tile makes a graph of the same size.
+    side = _TILE_SIDE[len(shape)] // (2 if tiled else 1)
     cuts = [np.linspace(0, length, -(-length // side) + 1).astype(int).tolist() for length in shape]
     return [tuple(slice(*span) for span in spans) for spans in itertools.product(*map(itertools.pairwise, cuts))]
 
@@ -69,7 +70,7 @@ def _with_inferred(config: SegmentConfig, files: Sequence[ImageFile], reader: Re
     planes = [to_grey(np.moveaxis(view, 0, -1), colour) for view in views[ndim]]
     objects = config.objects or survey.infer_objects(planes, (low, high))
     walls = config.walls or (survey.infer_walls(planes) if objects == "tiled" else None)
-    return config.replace(colour=colour, objects=objects, walls=walls).with_default_rules()
+    return config.replace(colour=colour, objects=objects, walls=walls).completed()
 
 
 def _sample(
@@ -88,7 +89,7 @@ def _sample(
             failures.append(str(error))
             continue
         if working is not None:
-            windows = _windows(working.pixels.shape)
+            windows = _windows(working.pixels.shape, config.objects == "tiled")
             images.append(
                 [working.crop(windows[i]) for i in rng.permutation(len(windows))[: most_tiles // most_images]]
             )

@@ -10,11 +10,14 @@ from torch import Tensor
 
 from rulesight.rl.replay import Experience
 from rulesight.tasks.segment.dice import dice, mixed_reward
+from rulesight.tasks.segment.embeddings.network import Embedder
+from rulesight.tasks.segment.embeddings.pooling import embedding_features
 from rulesight.tasks.segment.features import Observation
 from rulesight.tasks.segment.graph import RegionGraph
 from rulesight.tasks.segment.groups import ObjectGroups, Subgraphs
 from rulesight.tasks.segment.learners.settings import LearnerSettings
 from rulesight.tasks.segment.networks import Actor
+from rulesight.tasks.segment.regions import Regions
 from rulesight.tasks.segment.rewards import Judge, partition
 from rulesight.tasks.segment.samples import Sample, true_cuts
 from rulesight.tasks.segment.subgraphs import cover_with_subgraphs
@@ -28,6 +31,7 @@ class Tries:
     """S tries on one graph, ready to be learned from."""
 
     graph: RegionGraph
+    images: Sequence[Regions]
     seen: Observation
     logits: Tensor  # (S, E)
     log_density: Tensor  # (S, E): of each action, when it was drawn
@@ -58,13 +62,22 @@ class Environment:
     """The graphs to learn on, those held out, and the rules that score their partitions."""
 
     def __init__(
-        self, samples: Sequence[Sample], held_out: Sequence[Sample], judge: Judge, settings: LearnerSettings
+        self,
+        samples: Sequence[Sample],
+        held_out: Sequence[Sample],
+        judge: Judge,
+        settings: LearnerSettings,
+        embedder: Embedder | None = None,
     ) -> None:
         self.samples, self.held_out, self.judge, self.settings = samples, held_out, judge, settings
+        self.embedder = embedder  # given only if it changes during the stage
 
+    @torch.no_grad()
     def observe(self, sample: Sample) -> Observation:
         """Give what the networks see of a graph: in exploring, in learning and in validation."""
-        return sample.seen
+        if self.embedder is None:
+            return sample.seen
+        return sample.seen.with_embeddings(*embedding_features(self.embedder, sample.images))
 
     def explore(self, actor: Actor, index: int, rng: np.random.Generator) -> Experience:
         """Try several partitions of one graph. `recall` reads the result."""
@@ -93,6 +106,7 @@ class Environment:
         sample, (first, last) = self.samples[int(experience["index"])], self.settings.dice_share
         return Tries(
             sample.graph,
+            sample.images,
             self.observe(sample).to(device),
             cuts=torch.as_tensor(sample.cuts, dtype=torch.float32, device=device),
             tau=first + progress * (last - first),

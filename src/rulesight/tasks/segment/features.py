@@ -28,6 +28,14 @@ class Observation(NamedTuple):
     def to(self, device: torch.device) -> "Observation":
         return Observation(*(part.to(device) for part in self))
 
+    def with_embeddings(self, nodes: Tensor, edges: Tensor) -> "Observation":
+        """Add what embeddings say of nodes (N, D) and edges (E, 1), in place of what they said before."""
+        here = self.to(nodes.device)
+        return here._replace(
+            nodes=torch.cat([here.nodes[:, :NODE_FEATURES], nodes], dim=1),
+            edges=torch.cat([here.edges[:, :EDGE_FEATURES], 4 * edges - 1], dim=1),
+        )
+
     @staticmethod
     def join(parts: Sequence["Observation"]) -> "Observation":
         starts = np.cumsum([0] + [len(part.nodes) for part in parts]).tolist()

@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from rulesight.tasks.segment.evidence import Evidence
 from rulesight.tasks.segment.scenes.truth import shifted_pairs
@@ -113,6 +114,14 @@ class RegionGraph:
         lower_peak = np.maximum(self.nodes.peak[self.edges.ends].min(1), 0.3)
         dip = np.clip(1.6 * (1 - self.edges.saddle / lower_peak), 0, 1)
         return np.where(self.to_background, 1, (np.minimum(1.5 * self.edges.boundary, 1) + dip) / 2)
+
+    @cached_property
+    def clump_size(self) -> Floats:
+        """The size (N,) of the connected foreground that each node is part of."""
+        ends = self.edges.ends[~self.to_background]
+        links = sparse.coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(self.n_nodes,) * 2)
+        clumps = connected_components(links, directed=False)[1]
+        return np.bincount(clumps, self.nodes.size)[clumps]
 
     @cached_property
     def incidence(self) -> sparse.csr_array:

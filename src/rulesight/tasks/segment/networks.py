@@ -14,13 +14,14 @@ _EFFECTS = 16
 
 
 class EdgeEncoder(nn.Module):
-    """Describes each edge (E, width) from its surroundings."""
+    """Describes each edge (E, width) from its surroundings. `embedding` is the length of any embeddings it sees."""
 
-    def __init__(self, width: int, depth: int) -> None:
+    def __init__(self, width: int, depth: int, embedding: int = 0) -> None:
         super().__init__()
-        self.embed = nn.Linear(NODE_FEATURES, width)
-        self.node_steps = nn.ModuleList(NodeStep(width, EDGE_FEATURES) for _ in range(depth))
-        self.edge_step = EdgeStep(width, EDGE_FEATURES)
+        self.embed = nn.Linear(NODE_FEATURES + embedding, width)
+        edge_features = EDGE_FEATURES + (embedding > 0)
+        self.node_steps = nn.ModuleList(NodeStep(width, edge_features) for _ in range(depth))
+        self.edge_step = EdgeStep(width, edge_features)
 
     def forward(self, seen: Observation) -> tuple[Tensor, Tensor]:
         """Give the description and the side loss."""
@@ -34,10 +35,10 @@ class EdgeEncoder(nn.Module):
 class Actor(nn.Module):
     """Gives each edge a distribution over its chance of being cut."""
 
-    def __init__(self, width: int, depth: int) -> None:
+    def __init__(self, width: int, depth: int, embedding: int = 0) -> None:
         super().__init__()
-        self.width, self.depth = width, depth
-        self.encoder = EdgeEncoder(width, depth)
+        self.width, self.depth, self.embedding = width, depth, embedding
+        self.encoder = EdgeEncoder(width, depth, embedding)
         self.head = nn.Linear(width, 2)
         with torch.no_grad():
             self.head.weight.mul_(0.1)
@@ -69,9 +70,9 @@ class SubgraphCritic(nn.Module):
     flat at both ends, and give a confident actor no gradient.
     """
 
-    def __init__(self, width: int, depth: int, sizes: Sequence[int]) -> None:
+    def __init__(self, width: int, depth: int, sizes: Sequence[int], embedding: int = 0) -> None:
         super().__init__()
-        self.encoder = EdgeEncoder(width, depth)
+        self.encoder = EdgeEncoder(width, depth, embedding)
         self.effect = nn.Linear(width, _EFFECTS)
         self.heads = nn.ModuleDict({str(size): mlp(_EFFECTS, 32, 1) for size in sizes})
 
@@ -89,9 +90,9 @@ class ObjectCritic(nn.Module):
     reward off the object's shape, and would have no use for the actions, through which alone the actor learns.
     """
 
-    def __init__(self, width: int, depth: int) -> None:
+    def __init__(self, width: int, depth: int, embedding: int = 0) -> None:
         super().__init__()
-        self.encoder = EdgeEncoder(width, depth)
+        self.encoder = EdgeEncoder(width, depth, embedding)
         self.effect = nn.Linear(width, _EFFECTS)
         self.head = mlp(_EFFECTS, 32, 1)
 
@@ -104,9 +105,9 @@ class ObjectCritic(nn.Module):
 class TwinObjectCritics(nn.Module):
     """Two object critics that share no weights, and so seldom overrate the same action."""
 
-    def __init__(self, width: int, depth: int) -> None:
+    def __init__(self, width: int, depth: int, embedding: int = 0) -> None:
         super().__init__()
-        self.twins = nn.ModuleList(ObjectCritic(width, depth) for _ in range(2))
+        self.twins = nn.ModuleList(ObjectCritic(width, depth, embedding) for _ in range(2))
 
     def forward(self, seen: Observation, changes: Tensor, objects: ObjectGroups) -> tuple[Tensor, Tensor]:
         """Give both critics' values (2, K), and the side loss."""

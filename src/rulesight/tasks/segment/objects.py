@@ -158,16 +158,10 @@ class Objects:
         """The share of the outline that meets the background."""
         return self._along(1, self._graph.to_background.astype(float)) / self.perimeter
 
-    @cached_property
-    def unseen_outline(self) -> Floats:
-        """How much of the outline parts the object from a neighbour where the evidence shows no boundary."""
-        seen = self._graph.seen
-        return self._along(1, np.maximum(1 - 2 * seen, 0) + 0.2 * (1 - seen))
-
-    @cached_property
-    def inner_boundary(self) -> Floats:
-        """How much boundary the evidence shows inside the object."""
-        return self._along(2, self._graph.seen)
+    def _against_evidence(self, faint: float) -> Floats:
+        """Add up the outline that parts neighbours at no visible boundary, and the boundary visible inside."""
+        seen = np.maximum(self._graph.seen - faint, 0) / (1 - faint)
+        return self._along(1, np.maximum(1 - 2 * seen, 0) + 0.2 * (1 - seen)) + self._along(2, seen)
 
     @cached_property
     def _image(self) -> Indices:

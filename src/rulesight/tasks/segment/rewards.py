@@ -61,7 +61,7 @@ class Judge:
         # An unwanted object will be left out. If that earned nothing, it would gain by joining a wanted neighbour.
         scores = np.append(0, np.maximum(combine(self.rules, objects), 0.7 * self._unwanted(objects)))[node_objects]
         doubt = 1 - graph.nodes.foreground / np.maximum(graph.nodes.size, 1e-9)
-        is_speck = graph.nodes.size < self.speck_size(graph.nodes.first.shape[1])
+        is_speck = graph.clump_size < self.speck_size(graph.nodes.first.shape[1])
         # Only specks and weak evidence pay for dropping. An odd object is kept and flagged, as it may be the finding.
         return np.where(node_objects > 0, scores, np.clip(2 * doubt - 0.1 + 0.4 * is_speck, 0, 0.7))
 

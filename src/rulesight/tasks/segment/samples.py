@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rulesight.tasks.segment.features import Observation, observe
+from rulesight.tasks.segment.features import Observation
 from rulesight.tasks.segment.graph import Indices, RegionGraph
+from rulesight.tasks.segment.model import Model
 from rulesight.tasks.segment.regions import Regions
 from rulesight.tasks.segment.rewards import Judge
 
@@ -22,6 +23,7 @@ class Sample:
     graph: RegionGraph
     seen: Observation
     cuts: NDArray[np.float32]  # (E,): 1 where the truth cuts an edge, 0 where it merges, NaN without truth
+    images: Sequence[Regions] = ()  # kept only where embeddings go on learning
 
 
 def majority_labels(superpixels: NDArray[np.int32], labels: NDArray[np.integer]) -> Indices:
@@ -59,11 +61,11 @@ def _bundles(images: Iterable[Regions]) -> Iterator[list[Regions]]:
         yield bundle
 
 
-def make_samples(images: Iterable[Regions], judge: Judge) -> Sequence[Sample]:
+def make_samples(images: Iterable[Regions], model: Model, *, keep_images: bool = False) -> Sequence[Sample]:
     """Join the graphs of small images into batches of a useful size."""
     samples = []
     for bundle in _bundles(images):
         joined = RegionGraph.join([regions.graph for regions in bundle])
-        cuts = np.concatenate([known_cuts(regions, judge) for regions in bundle])
-        samples.append(Sample(joined, observe(joined, judge), cuts))
+        cuts = np.concatenate([known_cuts(regions, model.judge) for regions in bundle])
+        samples.append(Sample(joined, model.observe(joined, bundle), cuts, bundle if keep_images else ()))
     return samples

@@ -14,7 +14,7 @@ from rulesight.tasks.segment.objects import UNIT_BALL
 from rulesight.tasks.segment.resampling import resize
 from rulesight.tasks.segment.working import spacing_of, working_pixel
 
-_LONGEST_SIDE = {2: 640, 3: 72}  # in working pixels
+_LONGEST_SIDE = {2: 512, 3: 72}  # in working pixels
 
 View = NDArray[np.float32]
 
@@ -69,7 +69,9 @@ def _brightness_vote(plane: View, diameters: tuple[float, float]) -> float:
     bright, dark = (
         _islands(rise > threshold_otsu(rise), diameters) * float(np.percentile(rise, 99)) for rise in (above, below)
     )
-    return ((bright - dark) / max(bright + dark, 1e-12) + _skew(above - below)) / 2
+    spots = smooth - native.smooth(plane, np.sqrt(np.prod(diameters)) / 4)
+    lopsided = np.tanh(np.mean(spots**3) / max(spots.std() ** 3, 1e-30))
+    return float((bright - dark) / max(bright + dark, 1e-12) + _skew(above - below) + lopsided) / 3
 
 
 def infer_walls(planes: Sequence[View]) -> Polarity:

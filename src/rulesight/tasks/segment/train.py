@@ -10,6 +10,7 @@ from rulesight.tasks.segment.model import Model
 from rulesight.tasks.segment.options import PredictOptions, Reading
 from rulesight.tasks.segment.predictor import SegmentPredictor
 from rulesight.tasks.segment.results.batch import write_results
+from rulesight.tasks.segment.stages.adaptation import adapt
 from rulesight.tasks.segment.stages.embeddings import embedding_loss, fit_embeddings
 from rulesight.tasks.segment.stages.evidence import fit_evidence
 from rulesight.tasks.segment.stages.rewards import learn_from_rewards
@@ -41,6 +42,8 @@ def train(given: SegmentConfig, engine: Engine) -> None:
         fit_evidence(model, dataset, engine)
     fit_embeddings(model, dataset, engine)
     warm_start(model, dataset, engine)
+    if config.evidence == "network":
+        adapt(model, dataset, engine)
     learn_from_rewards(model, dataset, engine)
 
     engine.save_model(model.state_dict())

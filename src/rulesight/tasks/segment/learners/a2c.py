@@ -20,11 +20,12 @@ class AdvantageActorCritic(ReinforcementLearner):
     """The actor makes those actions likelier that a critic of sub-graphs rates above the others."""
 
     def build(self) -> dict[str, nn.Module]:
-        return {"critic": SubgraphCritic(self.actor.width, self.actor.depth, self.settings.subgraph_sizes)}
+        actor = self.actor
+        return {"critic": SubgraphCritic(actor.width, actor.depth, self.settings.subgraph_sizes, actor.embedding)}
 
     def learn(self, tries: Tries) -> None:
         covers = tries.subgraphs(self.settings.subgraph_sizes, self.runtime.rng)
-        values, side_loss = self.trained["critic"](tries.seen, tries.actions, covers)
+        values, side_loss = self.trained["critic"](self.critic_view(tries), tries.actions, covers)
         self.update_critic(subgraph_error(values, tries, covers), side_loss)
         if not self.critic_is_ready:
             return

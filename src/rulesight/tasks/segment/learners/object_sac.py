@@ -19,7 +19,7 @@ class ObjectSoftActorCritic(ReinforcementLearner):
 
     def build(self) -> dict[str, nn.Module]:
         return {
-            "critic": TwinObjectCritics(self.actor.width, self.actor.depth),
+            "critic": TwinObjectCritics(self.actor.width, self.actor.depth, self.actor.embedding),
             "temperature": Temperature(1, self.settings.temperature),
         }
 
@@ -28,7 +28,7 @@ class ObjectSoftActorCritic(ReinforcementLearner):
         # Each try has its own objects, so the tries are compared on the edges, which they share.
         gains = objects.mean(centred(objects.to_edges(tries.rewards(objects))))
         weights = objects.sizes / objects.sizes.sum()  # or else cutting an object in two would double its say
-        values, side_loss = self.trained["critic"](tries.seen, tries.actions - usual, objects)
+        values, side_loss = self.trained["critic"](self.critic_view(tries), tries.actions - usual, objects)
         self.update_critic((weights * (values - gains).square()).sum(), side_loss)
         if not self.critic_is_ready:
             return

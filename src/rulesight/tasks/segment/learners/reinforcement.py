@@ -5,6 +5,7 @@ raw reward tells only which objects happen to be there. And the logits are tied 
 do not saturate, and what a warm start learned gives way only to a clear gain in reward.
 """
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,9 @@ from rulesight.rl.collector import Collector
 from rulesight.rl.distributions import SigmoidNormal
 from rulesight.rl.replay import Replay
 from rulesight.rl.targets import follow, frozen_copy
+from rulesight.tasks.segment.embeddings.pooling import embedding_features
 from rulesight.tasks.segment.environment import Environment, Tries
+from rulesight.tasks.segment.features import Observation
 from rulesight.tasks.segment.groups import Subgraphs
 from rulesight.tasks.segment.learners.settings import Tuning
 from rulesight.tasks.segment.networks import Actor
@@ -28,6 +31,7 @@ Extras = Callable[[], tuple[Mapping[str, float], Mapping[str, NDArray[np.uint8]]
 """Gives further scalars and pictures to log at a validation. They have no part in the score."""
 
 _TEMPERATURE_RATE = 0.01
+_EMBEDDER_RATE = 3e-4
 _CRITIC_HEAD_START = 80  # steps before the actor listens to the critic, but at most a fifth of the stage
 
 
@@ -55,6 +59,8 @@ class ReinforcementLearner:
         self.networks: dict[str, nn.Module] = {"actor": actor, **self.build()}
         self.start = frozen_copy(actor)
         self.targets = nn.ModuleDict({name: frozen_copy(self.networks[name]) for name in {"critic"} & {*self.networks}})
+        # The critic trains a copy of the embeddings. The actor reads the environment's, which follow as a target.
+        self.embedder = copy.deepcopy(environment.embedder)
         self.replay = Replay(tuning.replay)
         self.collector = Collector(environment.explore, self.settings.explorers)
 
@@ -75,6 +81,8 @@ class ReinforcementLearner:
             self.trained[name], self.optimisers[name] = runtime.prepare(network, optimiser)
             if name != "temperature":
                 self.plateaus[name] = Plateau(rates[name], settings.patience, settings.rate_drop)
+        if self.embedder is not None:
+            self.optimisers["embedder"] = torch.optim.Adam(self.embedder.parameters(), _EMBEDDER_RATE)
         self.start.to(runtime.device)
         self.targets.to(runtime.device)
 
@@ -109,8 +117,18 @@ class ReinforcementLearner:
     def critic_is_ready(self) -> bool:
         return self.runtime.step >= min(_CRITIC_HEAD_START, self.runtime.steps / 5)
 
+    def critic_view(self, tries: Tries) -> Observation:
+        """Give what the critic learns from. Its gradients reach embeddings that are trained."""
+        if self.embedder is None:
+            return tries.seen
+        self.embedder.zero_grad()
+        return tries.seen.with_embeddings(*embedding_features(self.embedder, tries.images))
+
     def update_critic(self, error: Tensor, side_loss: Tensor) -> None:
-        self._update("critic", error + self.settings.side_loss * side_loss, watched=error.item())
+        updated = self._update("critic", error + self.settings.side_loss * side_loss, watched=error.item())
+        if updated and self.embedder is not None and self.environment.embedder is not None:
+            self.optimisers["embedder"].step()
+            follow(self.environment.embedder, self.embedder, self.settings.target_rate)
         self.prioritise(error)
         follow(self.targets["critic"], self.networks["critic"], self.settings.target_rate)
 
@@ -123,11 +141,11 @@ class ReinforcementLearner:
         self.runtime.update((alphas * surplus.detach()).mean(), self.optimisers["temperature"])
         self._scalars["temperature"] = alphas.mean().item()
 
-    def _update(self, name: str, loss: Tensor, watched: float) -> None:
+    def _update(self, name: str, loss: Tensor, watched: float) -> bool:
         rate = self.plateaus[name].step(watched)
         set_rate(self.optimisers[name], rate)
-        self.runtime.update(loss, self.optimisers[name], clip=1.0)
         self._scalars |= {f"{name}_loss": loss.item(), f"{name}_rate": rate}
+        return self.runtime.update(loss, self.optimisers[name], clip=1.0)
 
     def validate(self) -> Validation:
         judged = self.environment.validate(self.actor)
@@ -139,6 +157,7 @@ class ReinforcementLearner:
             **self.networks,
             **{f"{name}_optimiser": optimiser for name, optimiser in self.optimisers.items()},
             **{f"{name}_plateau": plateau for name, plateau in self.plateaus.items()},
+            **({"embedder": self.embedder, "target_embedder": self.environment.embedder} if self.embedder else {}),
             "start": self.start,
             "targets": self.targets,
             "replay": self.replay,
@@ -152,7 +171,8 @@ class ReinforcementLearner:
             part.load_state_dict(state[name])
 
     def export(self) -> dict[str, Tensor]:
-        return self.actor.state_dict()
+        embedder = self.environment.embedder
+        return self.actor.state_dict(prefix="actor.") | (embedder.state_dict(prefix="embedder.") if embedder else {})
 
     def close(self) -> None:
         self.collector.close()

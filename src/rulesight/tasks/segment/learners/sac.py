@@ -20,13 +20,13 @@ class SoftActorCritic(ReinforcementLearner):
     def build(self) -> dict[str, nn.Module]:
         sizes = self.settings.subgraph_sizes
         return {
-            "critic": SubgraphCritic(self.actor.width, self.actor.depth, sizes),
+            "critic": SubgraphCritic(self.actor.width, self.actor.depth, sizes, self.actor.embedding),
             "temperature": Temperature(len(sizes), self.settings.temperature),
         }
 
     def learn(self, tries: Tries) -> None:
         covers = tries.subgraphs(self.settings.subgraph_sizes, self.runtime.rng)
-        values, side_loss = self.trained["critic"](tries.seen, tries.actions, covers)
+        values, side_loss = self.trained["critic"](self.critic_view(tries), tries.actions, covers)
         self.update_critic(subgraph_error(values, tries, covers), side_loss)
         if not self.critic_is_ready:
             return

@@ -31,11 +31,16 @@ class Rod(Rule):
     kind: Literal["rod"] = "rod"
     width: Range | None = Field(default=None, description="The least and greatest width, in pixels.")
     length: Range | None = Field(default=None, description="The least and greatest length along the rod, in pixels.")
+    reach: float = Field(
+        default=0.75, ge=0, description="The least extent, as a share of the length; lower it for coils."
+    )
     tolerance: float = Field(default=0.3, gt=0, description="The relative miss that scores 1/2.")
 
     def __call__(self, objects: "Objects") -> Scores:
         width, length = rod_sides(objects)
         scores = np.ones(len(objects)) if self.width and self.length else within(length / width, 2, np.inf, 0.5)
+        # Rods that cross or branch have the outline of one long rod, but reach much less far.
+        scores = scores * within(objects.axes[:, -1] / length, self.reach, np.inf, self.tolerance)
         for values, stated in (width, self.width), (length, self.length):
             if stated is not None:
                 scores = scores * within(values, *stated, self.tolerance)

@@ -32,7 +32,10 @@ def with_defaults(rules: Sequence[Rule], shape: Shape, *, tiled: bool) -> tuple[
     # Convexity admits corners, which the ellipse would punish. Of a rod it only asks that it be straight.
     replacing = (*_WHOLE_OUTLINE, Convexity) if shape == "round" else _WHOLE_OUTLINE
     is_replaced = any(isinstance(rule, replacing) and rule.weight > 0 for rule in rules)
-    defaults = (Size(), *([] if is_replaced else of_shape[shape]), Support(contact=0) if tiled else Support())
+    # Tiled objects touch all round and are full of lines. Rods touch along their whole length.
+    is_rod = shape == "rod" or any(isinstance(rule, Rod) for rule in rules)
+    support = Support(contact=0, faint=0.6) if tiled else Support(contact=0) if is_rod else Support()
+    defaults = (Size(tolerance=0.15) if is_rod else Size(), *([] if is_replaced else of_shape[shape]), support)
     given = {rule.kind for rule in rules}
     return (*(rule for rule in defaults if rule.kind not in given), *rules)
 

@@ -18,10 +18,11 @@ class Support(Rule):
     """
 
     kind: Literal["support"] = "support"
-    contact: float = Field(default=0.4, ge=0, description="The cost of touching another object, even at a clear seam.")
+    contact: float = Field(default=0.3, ge=0, description="The cost of touching another object, even at a clear seam.")
+    faint: float = Field(default=0.1, ge=0, lt=1, description="Evidence of a boundary below this counts as none.")
 
     def __call__(self, objects: "Objects") -> Scores:
         cross_section = (0.8 * objects.axes[:, 0]) ** (objects.ndim - 1)
         touching = objects.perimeter * (1 - objects.exposed - objects.cut_off)
-        against = 1.2 * (objects.unseen_outline + objects.inner_boundary) + self.contact * touching
+        against = 1.2 * objects._against_evidence(self.faint) + self.contact * touching
         return np.clip((objects.foreground - 0.55) / 0.35, 0, 1) ** 2 * np.exp(-against / cross_section)

@@ -21,7 +21,9 @@ def overlap_windows(scene: tuple[int, ...], patch: tuple[int, ...], centre: NDAr
         slice(min(max(start, 0), limit), max(min(start + side, limit), 0))
         for start, side, limit in zip(starts, patch, scene, strict=True)
     )
-    return window, tuple(slice(part.start - start, part.stop - start) for part, start in zip(window, starts, strict=True))
+    return window, tuple(
+        slice(part.start - start, part.stop - start) for part, start in zip(window, starts, strict=True)
+    )
 
 
 def _outline(reach: Reach) -> Outline:

@@ -63,7 +63,12 @@ def _organelles(rng: np.random.Generator, truth: Truth, thickness: float) -> Fie
     granules = np.clip(texture(rng, shape, rng.uniform(0.9, 2.5)) - rng.uniform(0.3, 1.3), 0, 1.3)
     painted += rng.uniform(0, 0.7) * granules * _per_cell(rng.random(n), truth) * clear
     threads = np.exp(-((texture(rng, shape, rng.uniform(2, 6)) * rng.uniform(3, 6)) ** 2))
-    painted += rng.uniform(0.1, 0.8) * threads * np.clip(texture(rng, shape, 4) - rng.uniform(0, 1), 0, 1) * (truth.distance > 1)
+    painted += (
+        rng.uniform(0.1, 0.8)
+        * threads
+        * np.clip(texture(rng, shape, 4) - rng.uniform(0, 1), 0, 1)
+        * (truth.distance > 1)
+    )
     deep = np.argwhere(truth.distance > 6)
     for centre in deep[rng.integers(len(deep), size=rng.poisson(len(deep) / 1200 + 0.5))] if len(deep) else ():
         radius = min(truth.distance[tuple(centre)] * rng.uniform(0.55, 1), 20)

@@ -26,7 +26,7 @@ def scene_samples(model: Model, scenes: Iterable[Scene]) -> Sequence[Sample]:
         frame = Frame(pixel, tuple(side * pixel for side in scene.image.shape))
         return WorkingImage(scene.image.astype(np.float32), frame, labels=scene.labels.astype(np.int32))
 
-    return make_samples((model.regions(as_image(scene)) for scene in scenes), model.judge)
+    return make_samples((model.regions(as_image(scene)) for scene in scenes), model)
 
 
 def warm_start(model: Model, dataset: Dataset, engine: Engine) -> None:
@@ -42,7 +42,7 @@ def warm_start(model: Model, dataset: Dataset, engine: Engine) -> None:
                 scenes = draw_scenes(rng, recipe, int(_WIDER[recipe.ndim] * SIDE[recipe.ndim]), looks_per_layout=1)
                 drawn = scene_samples(model, islice(scenes, scene_count(config, settings.scenes, settings.steps)))
             real, real_held_out = (
-                make_samples((model.regions(tile) for tile in tiles if tile.labels is not None), model.judge)
+                make_samples((model.regions(tile) for tile in tiles if tile.labels is not None), model)
                 for tiles in (dataset.tiles, dataset.held_out)
             )
         if not drawn and not real:

@@ -1,0 +1,46 @@
+"""Whether the rules prefer true objects to their split and merged versions."""
+
+import numpy as np
+
+from rulesight.tasks.segment.graph import build_graph
+from rulesight.tasks.segment.inputs import Input
+from rulesight.tasks.segment.model import Model
+from rulesight.tasks.segment.native import spread_labels
+from rulesight.tasks.segment.objects import Objects
+from rulesight.tasks.segment.rules.base import combine
+from rulesight.tasks.segment.working import renumbered, to_working
+
+
+def _halves(labels: np.ndarray) -> np.ndarray:
+    """Cut object k across its longest axis into 2k - 1 and 2k. Those of under 8 pixels are left out."""
+    labels = renumbered(labels * (np.bincount(labels.ravel()) >= 8)[labels])
+    halves = 2 * labels
+    for label in range(1, labels.max() + 1):
+        points = np.argwhere(labels == label)
+        along = points @ np.linalg.eigh(np.cov(points.T)).eigenvectors[:, -1]
+        halves[tuple(points[np.argsort(along)[: len(points) // 2]].T)] -= 1
+    return halves
+
+
+def audit(model: Model, sources: list[Input]) -> tuple[np.ndarray, np.ndarray]:
+    """Tell for each true object whether it outscores its halves, and for each touching pair, their union.
+
+    Two objects count by the mean of their scores, as they do in the reward.
+    """
+    splits, merges = [], []
+    for source in sources:
+        image = to_working(source, model.config)
+        halves = _halves(spread_labels(image.labels) if model.config.objects == "tiled" else image.labels)
+        graph = build_graph(halves, image.pixels, model.evidence.read(image.pixels), image.frame)
+
+        def scores(members: np.ndarray, graph=graph) -> np.ndarray:
+            owners = np.arange(len(members)).repeat(members.shape[1])
+            return combine(model.judge.rules, Objects(graph, owners, members.ravel(), model.judge.diameters))
+
+        wholes = np.arange(1, graph.n_nodes).reshape(-1, 2)
+        pairs = np.unique((graph.edges.ends[~graph.to_background] - 1) // 2, axis=0)
+        pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+        true = scores(wholes)
+        splits.append(true > scores(wholes.reshape(-1, 1)).reshape(-1, 2).mean(1))
+        merges.append(true[pairs].mean(1) > scores(wholes[pairs].reshape(-1, 4)))
+    return np.concatenate(splits), np.concatenate(merges)
