@@ -1,10 +1,12 @@
 """Read and write label images: 0 is background, and each other whole number is one object."""
 
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
+import imagecodecs
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
@@ -17,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 SOFTWARE_TAG = "rulesight labels"
 MAX_IMAGEJ_BYTES = 2**32 - 2**25  # a classic TIFF ends at 4 GiB, its directories included
+_BAND_ROWS = 256  # also the side of a tile
+_STRIP_PIXELS = 2**17
 
 
 def read_labels(path: Path, axes: str | None = None) -> NDArray[np.integer]:
@@ -40,15 +44,46 @@ def read_labels(path: Path, axes: str | None = None) -> NDArray[np.integer]:
     return labels.astype(np.int32 if highest < 2**31 else np.int64)
 
 
-def write_labels(path: Path, labels: NDArray[np.integer], pixel_size: Sequence[float] | None = None) -> None:
-    """Write YX or ZYX labels as a uint16 ImageJ TIFF, or as a uint32 OME-TIFF where that cannot hold them."""
-    axes = "ZYX"[-labels.ndim :]
-    steps = dict(zip(axes, pixel_size, strict=True)) if pixel_size is not None else {}
+class Sliceable(Protocol):
+    """An array, in memory or on disk."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, window: tuple[slice, ...], /) -> Any: ...
+
+
+def write_labels(
+    path: Path,
+    labels: Sliceable,
+    pixel_size: Sequence[float] | None = None,
+    *,
+    axes: str | None = None,
+    highest: int | None = None,
+) -> None:
+    """Write labels as a uint16 ImageJ TIFF, or as a tiled uint32 OME-TIFF where that cannot hold them.
+
+    Args:
+        path: The file to create or replace.
+        labels: They are read one band of rows at a time, so they need not fit in memory.
+        pixel_size: In micrometres, for each axis but T.
+        axes: YX, ZYX, TYX or TZYX. Three axes are ZYX by default.
+        highest: The highest label. Without it, the labels are read twice.
+    """
+    shape = tuple(labels.shape)
+    axes = axes or "TZYX"[-len(shape) :]
+    if axes not in ("YX", "ZYX", "TYX", "TZYX") or len(axes) != len(shape):
+        raise ValueError(f"Labels of shape {shape} cannot have the axes {axes}.")
+    steps = dict(zip(axes.removeprefix("T"), pixel_size, strict=True)) if pixel_size is not None else {}
+    if highest is None:
+        highest = max(int(band.max()) for band in _bands(labels))
     metadata: dict[str, Any] = {"axes": axes}
     options: dict[str, Any]
-    highest = int(labels.max())
-    if highest <= np.iinfo(np.uint16).max and 2 * labels.size <= MAX_IMAGEJ_BYTES:
-        options = {"data": labels.astype(np.uint16), "imagej": True, "ome": False}
+    if highest <= np.iinfo(np.uint16).max and 2 * math.prod(shape) <= MAX_IMAGEJ_BYTES:
+        # ImageJ cannot read tiles. A power of two divides a band into whole strips.
+        rows = min(_BAND_ROWS, 1 << (max(_STRIP_PIXELS // shape[-1], 1).bit_length() - 1))
+        options = {"data": _strips(labels, rows), "dtype": np.uint16, "rowsperstrip": rows}
+        options |= {"imagej": True, "ome": False}
         metadata |= {"min": 0, "max": max(highest, 1)}
         if steps:
             options["resolution"] = 1 / steps["X"], 1 / steps["Y"]
@@ -56,18 +91,49 @@ def write_labels(path: Path, labels: NDArray[np.integer], pixel_size: Sequence[f
         if "Z" in steps:
             metadata["spacing"] = steps["Z"]
     else:
-        options = {"data": labels.astype(np.uint32), "ome": True, "bigtiff": True, "tile": (512, 512)}
-        metadata |= {f"PhysicalSize{axis}": step for axis, step in steps.items()}
+        options = {"data": _tiles(labels), "dtype": np.uint32, "tile": (_BAND_ROWS, _BAND_ROWS)}
+        options |= {"ome": True, "bigtiff": True}
+        metadata |= {f"PhysicalSize{axis}": float(step) for axis, step in steps.items()}
     with atomic_path(path, durable=False) as temporary:
         tifffile.imwrite(
             temporary,
+            shape=shape,
             photometric="minisblack",
             compression="zlib",
-            compressionargs={"level": 1},
             software=SOFTWARE_TAG,
             metadata=metadata,
             **options,
         )
+
+
+def _bands(labels: Sliceable) -> Iterator[NDArray[np.integer]]:
+    """Read the planes in the file's order, as 2D bands of their full width."""
+    *leading, height, width = labels.shape
+    for plane in np.ndindex(*leading):
+        for top in range(0, height, _BAND_ROWS):
+            rows = slice(top, min(top + _BAND_ROWS, height))
+            window = (*(slice(index, index + 1) for index in plane), rows, slice(0, width))
+            yield np.asarray(labels[window]).reshape(-1, width)
+
+
+def _strips(labels: Sliceable, rows: int) -> Iterator[bytes]:
+    for band in _bands(labels):
+        for top in range(0, len(band), rows):
+            yield _compressed(band[top : top + rows], np.uint16)
+
+
+def _tiles(labels: Sliceable) -> Iterator[bytes]:
+    for band in _bands(labels):
+        for left in range(0, band.shape[1], _BAND_ROWS):
+            tile = band[:, left : left + _BAND_ROWS]
+            yield _compressed(np.pad(tile, [(0, _BAND_ROWS - side) for side in tile.shape]), np.uint32)
+
+
+def _compressed(block: NDArray[np.integer], dtype: type[np.unsignedinteger]) -> bytes:
+    """tifffile takes single strips only if they are compressed already. Otherwise it wants whole planes."""
+    if block.max() > np.iinfo(dtype).max:
+        raise ValueError(f"The label {block.max()} does not fit {dtype.__name__}. Is `highest` too low?")
+    return bytes(imagecodecs.deflate_encode(np.ascontiguousarray(block, dtype), level=1))
 
 
 def is_written_labels(path: Path) -> bool:
