@@ -1,4 +1,4 @@
-"""Find the images among files and folders, give each an ID, and pair them with label files."""
+"""Find the images among files and folders, and give each an ID."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rulesight.errors import InputError
+from rulesight.io.bitmaps import png_software
+from rulesight.io.formats import EXTRAS, is_zarr
 from rulesight.io.labels import is_written_labels
 
-IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff"})
+IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".btf", ".tf8", *EXTRAS})
+OUTPUT_SUFFIXES = {"rois": ".zip", "geojson": ".geojson"}  # by folder
+EXTENSION = re.compile(rf"(\.ome)?({'|'.join(map(re.escape, IMAGE_SUFFIXES))})$", re.IGNORECASE)
 THUMBNAIL = re.compile(r"_thumb(nail)?([0-9a-f-]{36})?$", re.IGNORECASE)  # ImageXpress appends a GUID
 
 
@@ -43,34 +47,29 @@ def find_images(inputs: Sequence[Path]) -> Listing:
     return Listing(_without_repeats(files), skipped)
 
 
-def pair_files(files: Sequence[ImageFile], folder: Path, noun: str, *, partly: bool = False) -> dict[str, Path]:
-    """Find each image's companion in `folder`: the file with the same ID, in any format.
-
-    Raises:
-        InputError: The folder is missing, or an image has several files or none. With `partly`, all have none.
-    """
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Put the {noun} there, named like the images.")
-    candidates = [_identify(path, folder) for path in _walk(folder, []) if not _reason_to_skip(path)]
-    paths = {file.id.casefold(): file.path for file in _without_repeats(candidates)}
-    missing = [file for file in files if file.id.casefold() not in paths]
-    if missing and (not partly or len(missing) == len(files)):
-        others = f" (nor have {len(missing) - 1} more)" if len(missing) > 1 else ""
-        raise InputError(f"{missing[0].path} has no {noun}{others}. Add {folder / missing[0].id}.png or .tif.")
-    return {file.id: paths[file.id.casefold()] for file in files if file.id.casefold() in paths}
+def files_by_id(folder: Path) -> dict[str, Path]:
+    """Map case-folded IDs to all image files below a folder, earlier outputs included."""
+    try:
+        candidates = [_identify(path, folder) for path in _walk(folder, []) if not _reason_to_skip(path)]
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.") from error
+    return {file.id.casefold(): file.path for file in _without_repeats(candidates)}
 
 
 def _images_in(source: Path, skipped: list[tuple[Path, str]]) -> list[ImageFile]:
     if not source.exists():
         raise InputError(f"{source} does not exist. Check the path.")
-    is_folder = source.is_dir()
+    is_folder = source.is_dir() and not is_zarr(source)
+    if not is_folder and source.name in ("", ".."):
+        source = source.resolve()  # a Zarr folder needs its name for an ID
     root = source.parent if not is_folder else source / "images" if (source / "images").is_dir() else source
     files = []
     for path in _walk(source, skipped) if is_folder else [source]:
-        if reason := _reason_to_skip(path):
-            skipped.append((path, reason))
-        elif "labels" in path.parts and path.suffix == ".tif" and is_written_labels(path):
+        reason = _reason_to_skip(path)
+        if _is_outlines(path) or (not reason and _is_written_image(path)):
             skipped.append((path, "an earlier output"))
+        elif reason:
+            skipped.append((path, reason))
         else:
             files.append(_identify(path, root))
     if is_folder and not files:
@@ -88,7 +87,9 @@ def _walk(folder: Path, skipped: list[tuple[Path, str]], above: tuple[Path, ...]
         elif not path.is_dir():
             yield path
         elif path.name.startswith("."):
-            skipped.append((path, "hidden"))
+            skipped.append((path, "an earlier output" if path.name == ".rulesight" else "hidden"))
+        elif is_zarr(path):
+            yield path
         elif (path / "run.json").exists() and (path / "config.toml").exists():
             skipped.append((path, "a run folder"))
         elif path.resolve() in above:
@@ -97,19 +98,36 @@ def _walk(folder: Path, skipped: list[tuple[Path, str]], above: tuple[Path, ...]
             yield from _walk(path, skipped, above)
 
 
+def _is_outlines(path: Path) -> bool:
+    return any(OUTPUT_SUFFIXES.get(folder) == path.suffix for folder in path.parts[:-1])
+
+
+def _is_written_image(path: Path) -> bool:
+    if path.name == "preview.png":
+        beside_results = any((path.parent / name).exists() for name in (".rulesight", "objects.csv"))
+        return beside_results or png_software(path).startswith("rulesight")
+    return "labels" in path.parts and path.suffix == ".tif" and is_written_labels(path)
+
+
 def _reason_to_skip(path: Path) -> str | None:
     if path.name.startswith("."):
         return "hidden"
+    if is_zarr(path):
+        return None
     # A broken link is kept, so that it fails by name. A pipe would block its reader for ever.
     if path.suffix.lower() not in IMAGE_SUFFIXES or (not path.is_file() and path.exists()):
-        return "not a PNG, JPEG, BMP or TIFF file"
-    if THUMBNAIL.search(path.stem):
+        return "not a PNG, JPEG, BMP, TIFF, OME-Zarr, ND2, LIF or CZI file"
+    if THUMBNAIL.search(_without_extension(path.name)):
         return "a thumbnail"
     return None
 
 
 def _identify(path: Path, root: Path) -> ImageFile:
-    return ImageFile(path.relative_to(root).with_suffix("").as_posix(), path)
+    return ImageFile(_without_extension(path.relative_to(root).as_posix()), path)
+
+
+def _without_extension(name: str) -> str:
+    return EXTENSION.sub("", name)
 
 
 def _without_repeats(files: list[ImageFile]) -> list[ImageFile]:

@@ -1,21 +1,18 @@
-"""Read an image or a stack of any supported format into one layout."""
+"""Bring an image or a stack of any supported format into one layout."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.errors import InputError
-from rulesight.io.bitmaps import read_bitmap
-from rulesight.io.stored import StoredImage
-from rulesight.io.tiff import TIFF_SIGNATURES, read_tiff
-
-RGB_NAMES = ("red", "green", "blue")
+from rulesight.io.formats import decoding, open_scenes
+from rulesight.io.layout import Layout, PixelSource, lay_out
+from rulesight.io.stored import StoredImage, check_size, whole
 
 
 @dataclass(frozen=True)
@@ -26,16 +23,17 @@ class Image:
     axes: str  # as stored
     shape: tuple[int, ...]  # as stored
     pixel_size: tuple[float, ...] | None = None  # µm along each spatial axis of `pixels`
-    pixel_source: Literal["option", "file", "none"] = "none"
+    pixel_source: PixelSource = "none"
     channel_names: tuple[str, ...] = ()  # one for each channel, or none
     warnings: tuple[str, ...] = ()
+    rgb: bool = False  # the channels are the colours of a photograph
 
 
 def read_image(path: Path, *, axes: str | None = None, pixel_size: Sequence[float] | None = None) -> Image:
-    """Read a PNG, JPEG, BMP or TIFF file.
+    """Read a file that holds one scene and one frame. `catalogue` serves all others.
 
     Args:
-        path: The file. Its content decides the format.
+        path: The file.
         axes: One letter for each stored axis, in place of the file's own: Z, Y, X, C for channels, S for RGB(A).
         pixel_size: Micrometres along (y, x) or (z, y, x), in place of the file's own.
 
@@ -48,8 +46,9 @@ def read_image(path: Path, *, axes: str | None = None, pixel_size: Sequence[floa
 
 def image_from_array(array: NDArray[Any], axes: str, pixel_size: Sequence[float] | None = None) -> Image:
     """Check and arrange an array as `read_image` does a file."""
+    stored = StoredImage(array=array, axes="Q" * array.ndim, shape=array.shape, dtype=array.dtype.str)
     with errors_naming("The array"):
-        return arrange(StoredImage(array, axes=""), axes=axes, pixel_size=pixel_size)
+        return arrange(stored, axes=axes, pixel_size=pixel_size)
 
 
 @contextmanager
@@ -62,91 +61,47 @@ def errors_naming(subject: Path | str) -> Iterator[None]:
 
 
 def read_stored(path: Path, *, palette_indices: bool = False) -> StoredImage:
-    """Decode a file with the reader that its first bytes call for."""
-    try:
-        with path.open("rb") as file:
-            signature = file.read(4)
-    except OSError as error:
-        raise InputError(f"cannot be opened ({error.strerror}). Check the path and its permissions.") from error
-    try:
-        return read_tiff(path) if signature in TIFF_SIGNATURES else read_bitmap(path, palette_indices=palette_indices)
-    except InputError:
-        raise
-    except MemoryError as error:
-        raise InputError("does not fit in memory. Crop it or split it into tiles.") from error
-    except Exception as error:  # decoders meet damaged bytes with errors of every type
-        cause = " ".join(str(error).split()) or type(error).__name__
-        raise InputError(f"is damaged or cut short ({cause}). Copy or export it again.") from error
+    """Decode all of a file's only scene."""
+    scene, *others = open_scenes(path, palette_indices=palette_indices)
+    if others:
+        raise InputError(f"holds {len(others) + 1} separate images (series). Save each as a file of its own.")
+    if isinstance(scene, InputError):
+        raise scene
+    header = scene.header
+    check_size(header.shape, header.axes, np.dtype(header.dtype).itemsize)
+    with decoding():
+        return StoredImage(array=scene.load(whole(header.shape)), **vars(header))
 
 
 def arrange(stored: StoredImage, *, axes: str | None = None, pixel_size: Sequence[float] | None = None) -> Image:
     """Move the channels last, drop alpha and repeated grey, and settle the pixel size."""
-    rgb, alpha = stored.rgb, stored.alpha
-    if axes is None:
-        axes = stored.axes
-    else:
-        axes = axes.upper()
-        if len(axes) != stored.array.ndim:
-            raise InputError(f"has shape {stored.array.shape}, which the axes {axes} do not fit. Name each axis once.")
-        samples = dict(zip(axes, stored.array.shape, strict=True)).get("S", 1)
-        rgb, alpha = samples in (3, 4), samples in (2, 4)
+    layout = lay_out(stored, axes=axes, pixel_size=pixel_size)
+    if (n_frames := layout.length("T")) > 1:
+        raise InputError(f"is a time series of {n_frames} frames. Save each frame as a file of its own.")
+    return image_from_frame(stored.array, layout, merge_grey=True)
 
-    pixels = _to_zyxcs(stored.array, axes)
-    warnings = list(stored.warnings)
-    if alpha and pixels.shape[-1] > 1:
+
+def image_from_frame(array: NDArray[Any], layout: Layout, *, merge_grey: bool) -> Image:
+    """Arrange a frame, or a part of one, whose axes are in the stored order."""
+    header = layout.header
+    kept = [index for index, axis in enumerate(header.axes) if header.shape[index] > 1 or axis in "YX"]
+    lengths = {header.axes[index]: array.shape[index] for index in kept if header.axes[index] != "T"}
+    order = [list(lengths).index(axis) for axis in "ZYXCS" if axis in lengths]
+    pixels = array.reshape(*lengths.values()).transpose(order).reshape([lengths.get(axis, 1) for axis in "ZYXCS"])
+
+    warnings, rgb, names = layout.warnings, layout.rgb, layout.channel_names
+    if header.alpha and pixels.shape[-1] > 1:
         if pixels[..., -1].min() != pixels[..., -1].max():
-            warnings.append("Its last channel is marked as transparency (alpha) and is ignored.")
+            warnings += ("Its last channel is marked as transparency (alpha) and is ignored.",)
         pixels = pixels[..., :-1]
-    pixels = _checked_values(pixels)
-    rgb = rgb and pixels.shape[-1] == 3
-    if rgb and all(np.array_equal(pixels[..., 0], pixels[..., sample]) for sample in (1, 2)):
-        pixels, rgb = pixels[..., :1], False
-    pixels = pixels.reshape(*pixels.shape[:3], -1)
-    pixels = np.ascontiguousarray(pixels[0] if len(pixels) == 1 else pixels)
-
-    names = RGB_NAMES if rgb else stored.channel_names
-    steps = stored.pixel_size if pixel_size is None else _checked_pixel_size(pixel_size)
-    if pixels.ndim == 4 and (steps is None or len(steps) == 2):
-        warnings.append("It has no z step, so its slices count as one pixel width apart.")
-        steps = (steps[-1], *steps) if steps else None
-    return Image(
-        pixels,
-        axes,
-        stored.array.shape,
-        pixel_size=steps[1 - pixels.ndim :] if steps else None,
-        pixel_source="none" if steps is None else "file" if pixel_size is None else "option",
-        channel_names=names if any(names) and len(names) == pixels.shape[-1] else (),
-        warnings=tuple(warnings),
-    )
-
-
-def _to_zyxcs(array: NDArray[Any], axes: str) -> NDArray[Any]:
-    if array.size == 0:
-        raise InputError(f"has no pixels (shape {array.shape}). Export it again.")
-    kept = [(axis, length) for axis, length in zip(axes, array.shape, strict=True) if length > 1 or axis in "YX"]
-    lengths = dict(kept)
-    if "T" in lengths:
-        raise InputError(f"is a time series of {lengths['T']} frames. Save each frame as a file of its own.")
-    if len(lengths) < len(kept) or not set("YX") <= set(lengths) <= set("ZYXCS"):
-        raise InputError(
-            f"has shape {array.shape} with axes {axes}, which do not tell slices from channels or time. "
-            "Name them with --axes, for example --axes ZYX."
-        )
-    present = "".join(lengths)
-    order = [present.index(axis) for axis in "ZYXCS" if axis in present]
-    return array.reshape(*lengths.values()).transpose(order).reshape([lengths.get(axis, 1) for axis in "ZYXCS"])
-
-
-def _checked_values(pixels: NDArray[Any]) -> NDArray[Any]:
-    if pixels.dtype.kind not in "buif":
-        raise InputError(f"has pixels of type {pixels.dtype}. Convert them to integers or real numbers.")
     if pixels.dtype.kind == "f" and (count := np.count_nonzero(~np.isfinite(pixels))):
         raise InputError(f"has {count:,} NaN or infinite values. Replace them, for example with the background level.")
-    return pixels.astype(np.uint8 if pixels.dtype.kind == "b" else pixels.dtype.newbyteorder("="), copy=False)
+    if merge_grey and rgb and has_equal_channels(pixels):
+        pixels, rgb, names = pixels[..., :1], False, ()
+    pixels = pixels.reshape(*pixels.shape[3 - len(layout.shape) : 3], -1)
+    pixels = np.ascontiguousarray(pixels, np.uint8 if pixels.dtype.kind == "b" else pixels.dtype.newbyteorder("="))
+    return Image(pixels, header.axes, header.shape, layout.pixel_size, layout.pixel_source, names, warnings, rgb)
 
 
-def _checked_pixel_size(pixel_size: Sequence[float]) -> tuple[float, ...]:
-    steps = tuple(float(step) for step in pixel_size)
-    if len(steps) not in (2, 3) or not all(0 < step < math.inf for step in steps):
-        raise InputError(f"cannot have the pixel size {steps}. Give positive micrometres for Y X or for Z Y X.")
-    return steps
+def has_equal_channels(pixels: NDArray[Any]) -> bool:
+    return all(np.array_equal(pixels[..., 0], pixels[..., channel]) for channel in range(1, pixels.shape[-1]))

@@ -133,7 +133,7 @@ def _compressed(block: NDArray[np.integer], dtype: type[np.unsignedinteger]) -> 
     """tifffile takes single strips only if they are compressed already. Otherwise it wants whole planes."""
     if block.max() > np.iinfo(dtype).max:
         raise ValueError(f"The label {block.max()} does not fit {dtype.__name__}. Is `highest` too low?")
-    return bytes(imagecodecs.deflate_encode(np.ascontiguousarray(block, dtype), level=1))
+    return bytes(imagecodecs.deflate_encode(block.astype(dtype, copy=False).tobytes(), level=1))
 
 
 def is_written_labels(path: Path) -> bool:

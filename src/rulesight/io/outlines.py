@@ -35,7 +35,7 @@ def trace(
     """
     if labels.ndim not in (2, 3) or (origin is not None and len(origin) != labels.ndim):
         raise ValueError(f"Cannot trace labels of shape {labels.shape} at the origin {origin}.")
-    *_, z0, y0, x0 = 0, 0, 0, *(() if origin is None else map(int, origin))
+    *_, z0, y0, x0 = 0, 0, 0, *map(int, origin or ())
     outlines = []
     for z, plane in enumerate(labels if labels.ndim == 3 else [labels], z0):
         objects: dict[int, list[list[Ring]]] = {}

@@ -1,6 +1,7 @@
 """Write CSV tables that grow on disk, appear whole, and are safe to open in a spreadsheet."""
 
 import csv
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,19 +22,25 @@ class Table:
 
     def __init__(self, columns: Sequence[str], rows: IO[str]) -> None:
         self.columns = dict.fromkeys(columns)
-        self._writer = csv.writer(rows)
+        self._rows, self._writer = rows, csv.writer(rows)
 
     def add(self, values: Mapping[str, Any], n_rows: int = 1) -> None:
         """Add rows. Each value is an array with a cell for each row, or one cell for all. None or absent is empty."""
         self.columns |= dict.fromkeys(values)
         self._writer.writerows(zip(*(_cells(values.get(name), n_rows) for name in self.columns), strict=True))
 
+    def append(self, path: Path) -> None:
+        """Add the rows of a table that `write_table` wrote, whose columns begin as ours do."""
+        with path.open(**TEXT_OPTIONS) as file:
+            self.columns |= dict.fromkeys(next(csv.reader([file.readline()])))
+            shutil.copyfileobj(file, self._rows)
+
 
 @contextmanager
-def write_table(path: Path, columns: Sequence[str]) -> Iterator[Table]:
+def write_table(path: Path, columns: Sequence[str], *, durable: bool = True) -> Iterator[Table]:
     """Collect rows, and put the table at `path` when the block ends without an error."""
     # The header is known only at the end, so the rows wait in a file of their own.
-    with atomic_path(path) as temporary, tempfile.TemporaryFile("w+", dir=path.parent, **TEXT_OPTIONS) as rows:
+    with atomic_path(path, durable) as temporary, tempfile.TemporaryFile("w+", dir=path.parent, **TEXT_OPTIONS) as rows:
         table = Table(columns, rows)
         yield table
         rows.seek(0)

@@ -1,4 +1,4 @@
-"""Read TIFF files, with the axes, pixel size and channel names of ImageJ and OME metadata."""
+"""Read TIFF headers, with the axes, pixel size and channel names of ImageJ and OME metadata."""
 
 import logging
 import math
@@ -12,47 +12,83 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from rulesight.errors import InputError
-from rulesight.io.stored import StoredImage, check_size
+from rulesight.io.stored import Header, Scene, Scenes, known_steps, micrometres, split_positions
+from rulesight.io.tiff_pixels import series_loader
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-# Inches and centimetres are left out: they come from print resolutions, not from a microscope.
-MICROMETRES_PER_UNIT = {
-    "å": 1e-4,
-    "nm": 1e-3,
-    **dict.fromkeys(("um", "µm", "μm", "\\u00b5m", "micron", "microns", "micrometer", "micrometre"), 1.0),
-    "mm": 1e3,
-}
 
 
-def read_tiff(path: Path) -> StoredImage:
-    """Decode the file's only series, at full resolution."""
+def tiff_scenes(path: Path) -> Scenes:
+    """List the file's series, at full resolution."""
     with _logged_errors() as errors, tifffile.TiffFile(path) as tiff:
-        all_series = tiff.series
-        if errors or not all_series:
+        if not tiff.series or errors:
             raise ValueError("its list of planes is broken")
-        # Cameras often append a thumbnail, which is no second image.
-        series, *others = [each for each in all_series if not each.keyframe.is_reduced] or all_series
-        if others:
-            raise InputError(f"holds {len(others) + 1} separate images (series). Save each as a file of its own.")
-        check_size(series.shape, series.axes, series.dtype.itemsize)
-        _check_complete(tiff, series)
-        array = series.asarray()
-        if errors or array.shape != series.shape:
+        # Cameras append a thumbnail, and slide scanners photographs of the glass. Neither is a second image.
+        indices = [index for index, series in enumerate(tiff.series) if not _is_extra(series)] or [0]
+        root = ElementTree.fromstring(tiff.ome_metadata or "") if tiff.is_ome else ElementTree.Element("OME")
+        described = root.findall("{*}Image/{*}Pixels")
+        if tiff.series[0].kind == "ome":
+            described = [pixels for pixels in described if pixels.find("{*}TiffData") is not None]
+            scenes = _ome_scenes(path, tiff, indices, described, root.get("UUID"))
+        else:
+            # Micro-Manager names stage positions R, and Zeiss LSM names them P, with M for the tiles of a mosaic.
+            positions = {"mmstack": "R", "ndtiff": "R", "lsm": "MP"}.get(tiff.series[0].kind, "")
+            found = (_scene(path, tiff, index, described[0] if described else None) for index in indices)
+            scenes = [each for scene in found for each in split_positions(scene, positions)]
+        if errors:
             raise ValueError("its planes do not match its header")
-        page = series.keyframe
-        pixel_size, channel_names = _ome_metadata(tiff) if tiff.is_ome else _imagej_metadata(tiff, page)
-        return StoredImage(
-            array,
-            series.axes,
-            rgb=page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR),
-            alpha=page.extrasamples[-1:] in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)),
-            lossy=page.compression == COMPRESSION.JPEG,
-            pixel_size=pixel_size,
-            channel_names=channel_names,
-            warnings=("Its orientation tag is ignored; results refer to the pixels as stored.",)
-            if page.tags.valueof("Orientation", 1) != 1
-            else (),
-        )
+        return scenes
+
+
+def _is_extra(series: tifffile.TiffPageSeries) -> bool:
+    is_of_slide = series.kind != "ome" and series.name in ("Thumbnail", "Label", "Macro", "Map")
+    return series.keyframe.is_reduced or is_of_slide
+
+
+def _ome_scenes(
+    path: Path, tiff: tifffile.TiffFile, indices: list[int], described: list[ElementTree.Element], uuid: str | None
+) -> Scenes:
+    """Match series to their descriptions. tifffile drops a series without a word if all its files are missing."""
+    scenes: Scenes = []
+    index = 0
+    for pixels in described:
+        files = pixels.findall("{*}TiffData/{*}UUID")
+        if files and not any(file.text == uuid or (path.parent / file.get("FileName", "")).exists() for file in files):
+            scenes.append(InputError(f"needs the file {files[0].get('FileName')}, which is missing. Put it beside it."))
+            continue
+        if index in indices:
+            scenes.append(_scene(path, tiff, index, pixels))
+        index += 1
+    if index != len(tiff.series):
+        raise ValueError("some of its series are missing")
+    return scenes
+
+
+def _scene(path: Path, tiff: tifffile.TiffFile, index: int, ome: ElementTree.Element | None) -> Scene:
+    series = tiff.series[index]
+    page = series.keyframe
+    declared = (tiff.imagej_metadata or {}).get("images", 1) if tiff.is_imagej and len(tiff.series) == 1 else 1
+    if series.size < declared * math.prod(page.shaped[2:4]):
+        raise ValueError("it holds fewer planes than its header declares")
+    load, can_stream = series_loader(path, series, index)
+    pixel_size, channel_names = _imagej_metadata(tiff, page) if ome is None else _ome_metadata(ome)
+    header = Header(
+        axes=series.axes,
+        shape=series.shape,
+        dtype=series.dtype.name,
+        rgb=page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR),
+        alpha=page.extrasamples[-1:] in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)),
+        lossy=page.compression == COMPRESSION.JPEG,
+        can_stream=can_stream,
+        pixel_size=pixel_size,
+        channel_names=channel_names,
+        warnings=("Its orientation tag is ignored; results refer to the pixels as stored.",)
+        if page.tags.valueof("Orientation", 1) != 1
+        else (),
+    )
+    pages = series if series.is_multifile else [page]
+    files = {Path(each.parent.filehandle.path) for each in pages if each is not None}
+    return Scene(header, load, () if files == {Path(tiff.filehandle.path)} else tuple(sorted(files)))
 
 
 @contextmanager
@@ -73,31 +109,12 @@ def _logged_errors() -> Iterator[list[str]]:
         tifffile.logger().removeFilter(collect)
 
 
-def _check_complete(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> None:
-    """Catch the losses that tifffile hides: it fills absent planes with zeros, and JPEG decodes half a strip."""
-    if tiff.is_imagej and series.size < (tiff.imagej_metadata or {}).get("images", 1) * math.prod(
-        series.keyframe.shaped[2:4]
-    ):
-        raise ValueError("it holds fewer planes than its header declares")
-    if series.dataoffset is not None:
-        return  # one raw block, whose reader checks its length
-    for page in series:
-        if page is None:
-            raise ValueError("some of its planes are missing")
-        ends = (offset + count for offset, count in zip(page.dataoffsets, page.databytecounts, strict=False))
-        if max(ends) > page.parent.filehandle.size:
-            raise ValueError("it ends before its last pixels")
-
-
-def _ome_metadata(tiff: tifffile.TiffFile) -> tuple[tuple[float, ...] | None, tuple[str, ...]]:
-    pixels = ElementTree.fromstring(tiff.ome_metadata or "").find("{*}Image/{*}Pixels")
-    if pixels is None:
-        return None, ()
+def _ome_metadata(pixels: ElementTree.Element) -> tuple[tuple[float, ...] | None, tuple[str, ...]]:
     steps = [
-        _micrometres(float(pixels.get(f"PhysicalSize{axis}", 0)), pixels.get(f"PhysicalSize{axis}Unit", "µm"))
+        micrometres(float(pixels.get(f"PhysicalSize{axis}", 0)), pixels.get(f"PhysicalSize{axis}Unit", "µm"))
         for axis in "ZYX"
     ]
-    return _pixel_size(*steps), tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
+    return known_steps(*steps), tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
 
 
 def _imagej_metadata(
@@ -106,23 +123,12 @@ def _imagej_metadata(
     metadata = tiff.imagej_metadata or {}
     unit = metadata.get("unit", "")
     x, y = (1 / per_unit if per_unit else 0 for per_unit in page.get_resolution())
-    pixel_size = _pixel_size(
-        _micrometres(abs(metadata.get("spacing", 0)), metadata.get("zunit", unit)),
-        _micrometres(y, metadata.get("yunit", unit)),
-        _micrometres(x, unit),
+    pixel_size = known_steps(
+        micrometres(abs(metadata.get("spacing", 0)), metadata.get("zunit", unit)),
+        micrometres(y, metadata.get("yunit", unit)),
+        micrometres(x, unit),
     )
     # ImageJ labels planes, not channels, and the channel changes fastest.
     channels = metadata.get("channels", 1)
     labels = metadata.get("Labels", ())[:channels] if channels > 1 else ()
     return pixel_size, tuple(label.partition("\n")[0] for label in labels)
-
-
-def _micrometres(length: float, unit: str) -> float | None:
-    micrometres = length * MICROMETRES_PER_UNIT.get(str(unit).lower(), 0)
-    return micrometres if 0 < micrometres < math.inf else None
-
-
-def _pixel_size(z: float | None, y: float | None, x: float | None) -> tuple[float, ...] | None:
-    if y is None or x is None:
-        return None
-    return (y, x) if z is None else (z, y, x)

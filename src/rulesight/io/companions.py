@@ -1,0 +1,157 @@
+"""Label images and maps that belong to images: pair them by ID, and read them at their image's shape."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulesight.errors import InputError
+from rulesight.io.discovery import files_by_id
+from rulesight.io.formats import is_zarr
+from rulesight.io.frames import Part, clipped, remembered, scene_of, scenes_of
+from rulesight.io.images import errors_naming, has_equal_channels
+from rulesight.io.labels import is_written_labels
+from rulesight.io.layout import Layout, check_pixels, lay_out
+from rulesight.io.sources import Source
+from rulesight.io.stored import Box, Header, box_shape
+
+if TYPE_CHECKING:
+    from rulesight.io.components import Components
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Companion:
+    """A file beside an image. It is first opened when it is read, so a bad one fails only its own image."""
+
+    path: Path
+    noun: str
+    scene: int  # the image's, which counts if the file has several
+    n_frames: int  # the image's
+    shape: tuple[int, ...]  # the image's
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return (self.path,)
+
+    def labels(self, t: int = 0, window: Box | None = None, *, split: bool = True) -> NDArray[np.integer]:
+        """Read labels. With `split`, a binary mask gives its connected parts, numbered alike in every window."""
+        part, t, box = self._locate(t, window, of_labels=True)
+        labels = _read_labels(part, t, box)
+        highest = labels.max()
+        is_binary = highest > 0 and np.count_nonzero(labels) == np.count_nonzero(labels == highest)
+        if split and is_binary and not is_written_labels(self.path):
+            labels = self._split(part, t, box, labels)
+        return self._spread(labels, window)
+
+    def values(self, t: int = 0, window: Box | None = None) -> NDArray[np.float32]:
+        """Read a map, as the mean of its channels."""
+        part, t, box = self._locate(t, window, of_labels=False)
+        return self._spread(part.read(t, box, merge_grey=False).pixels.mean(-1, np.float32), window)
+
+    def _locate(self, t: int, window: Box | None, *, of_labels: bool) -> tuple[Part, int, Box | None]:
+        with errors_naming(self.path):
+            scenes = scenes_of(self.path, self.noun, palette_indices=of_labels)
+            index = self.scene if len(scenes) > 1 else 0
+            header = scene_of(scenes, index).header
+            if of_labels and header.lossy:
+                raise InputError("is JPEG-compressed, which alters label values. Export the labels as PNG or TIFF.")
+            layout = self._layout(header)
+        box = None if window is None else clipped(window, self.shape)[-len(layout.shape) :]
+        return Part(self.path, index, layout, self.noun, of_labels), t if layout.length("T") > 1 else 0, box
+
+    def _layout(self, header: Header) -> Layout:
+        """Try the file's own axes, then the image's: many programs save any stack as slices, or as channels."""
+        check_pixels(header)
+        # Where an unnamed axis could be either, it is z: a single stack serves every frame.
+        for axes in (None, "ZYX", "TYX", "TZYX"):
+            with suppress(InputError):
+                layout = lay_out(header, axes=axes)
+                fits = layout.shape in (self.shape, self.shape[-2:]) and layout.length("T") in (1, self.n_frames)
+                is_stack_as_channels = axes is None and layout.n_channels > 1 and self._is_its_shape(header)
+                if fits and not is_stack_as_channels:
+                    return layout
+        own = (self.n_frames, *self.shape) if self.n_frames > 1 else self.shape
+        raise InputError(
+            f"has shape {header.shape}, but its image has shape {own}. Export it at the size of the image."
+        )
+
+    def _is_its_shape(self, header: Header) -> bool:
+        return header.shape in (self.shape, (self.n_frames, *self.shape))
+
+    def _split(self, part: Part, t: int, box: Box | None, labels: NDArray[np.integer]) -> NDArray[np.integer]:
+        # SciPy is slow to import, and prediction seldom gets here.
+        from scipy import ndimage
+
+        from rulesight.io.components import find_components
+
+        if box is None:
+            labels, count = ndimage.label(labels)
+            self._warn(count)
+            return labels
+        # A window with one value does not tell whether the mask is binary, nor what joins outside the window.
+        read = partial(_read_labels, part, t)
+
+        def survey() -> "Components | None":
+            components = find_components(read, part.layout.shape)
+            self._warn(components.count if components else 0)
+            return components
+
+        files = tuple(self.path.rglob("*")) if self.path.is_dir() else (self.path,)
+        components = remembered((self.noun, "components"), (part, t), files, survey)
+        return components.labels(read, box) if components else labels
+
+    def _warn(self, count: int) -> None:
+        if count > 1:
+            logger.warning("%s is a binary mask; its %d connected parts count as the objects.", self.path, count)
+
+    def _spread(self, array: NDArray[Any], window: Box | None) -> NDArray[Any]:
+        shape = box_shape(clipped(window, self.shape))
+        return array if array.shape == shape else np.broadcast_to(array, shape).copy()
+
+
+def companions(
+    sources: Sequence[Source], folder_or_file: Path, noun: str, *, partly: bool = False
+) -> dict[str, Companion]:
+    """Pair each image with the file of its ID in a folder, in any format, or all images with one file.
+
+    A scene also pairs with a file named like the one that holds it, and a site with one named like a channel file.
+
+    Raises:
+        InputError: The path is missing, or an image has several files or none. With `partly`, all have none.
+    """
+    if not folder_or_file.exists():
+        raise InputError(f"{folder_or_file} does not exist. Put the {noun} there, named like the images.")
+    paths = files_by_id(folder_or_file) if folder_or_file.is_dir() and not is_zarr(folder_or_file) else None
+    found, missing = {}, []
+    for source in sources:
+        names = (name.casefold() for name in (source.id, *source.file_ids))
+        path = folder_or_file if paths is None else next((paths[name] for name in names if name in paths), None)
+        if path is None:
+            missing.append(source)
+        else:
+            found[source.id] = Companion(path.absolute(), noun, source.parts[0].scene, source.n_frames, source.shape)
+    if missing and not (partly and found):
+        others = f" (nor have {len(missing) - 1} more)" if len(missing) > 1 else ""
+        first = missing[0]
+        raise InputError(f"{first.paths[0]} has no {noun}{others}. Add {folder_or_file / first.id}.png or .tif.")
+    return found
+
+
+def _read_labels(part: Part, t: int, box: Box | None) -> NDArray[np.integer]:
+    image = part.read(t, box, merge_grey=False)
+    with errors_naming(part.path):
+        if (count := image.pixels.shape[-1]) > 1 and not (image.rgb and has_equal_channels(image.pixels)):
+            raise InputError(f"has {count} channels. Save labels in one channel, one number per object.")
+        labels = image.pixels[..., 0]
+        highest = labels.max().item()
+        if labels.min() < 0 or highest >= 2**63 or (labels.dtype.kind == "f" and (labels % 1).any()):
+            raise InputError("holds values that are no labels. Use 0 for background and 1, 2, 3... for objects.")
+    return labels.astype(np.int32 if highest < 2**31 else np.int64)
