@@ -27,3 +27,4 @@ lint: install
 
 benchmark: install
 	$(BIN)/python benchmarks/segment.py
+	$(BIN)/python benchmarks/speed.py

@@ -8,8 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from rulesight.io.discovery import find_images
-from rulesight.tasks.segment.inputs import Input, Reader
+from rulesight.tasks.segment.inputs import Input, list_inputs
 from rulesight.tasks.segment.options import Reading
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -38,9 +37,9 @@ def run_command(*words: object, threads: int | None = None) -> tuple[float, floa
 
 
 def labelled(name: str, split: str) -> list[Input]:
-    files = find_images([DATA / name / split]).files
-    reader = Reader(files, STACK if "--axes" in SETS[name] else Reading(), DATA / name / split / "labels")
-    return [reader.read(file) for file in files]
+    folder = DATA / name / split
+    inputs = list_inputs([folder], STACK if "--axes" in SETS[name] else Reading(), labels=folder / "labels")
+    return [entry.read(with_labels=True) for entry in inputs.entries]
 
 
 @dataclass(frozen=True)

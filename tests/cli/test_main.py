@@ -98,7 +98,10 @@ def test_a_skipped_input_gives_exit_code_1_and_leaves_only_json_on_standard_outp
 def test_predict_tells_some_failures_from_nothing_but_failures(
     good: int, bad: int, code: int, lines: int, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
 ) -> None:
-    fake_run(monkeypatch, SimpleNamespace(n_images=good, n_objects=0, failures=["x"] * bad, warnings=[], report=None))
+    fake_run(
+        monkeypatch,
+        SimpleNamespace(n_images=good, n_objects=0, failures=["x"] * bad, warnings=[], report=None, to_text=str),
+    )
     assert main(["segment", "predict", "run", "images", "--out", "results"]) == code
     assert capsys.readouterr().err.count("\n") == lines
 

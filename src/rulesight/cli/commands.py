@@ -4,11 +4,12 @@ import csv
 import json
 from argparse import Namespace
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from rulesight import api
-from rulesight.cli.flags import config_from_flags, given_flags
-from rulesight.errors import InputError, RunError
+from rulesight.cli.flags import PREFIX, config_from_flags, given_flags
+from rulesight.errors import ConfigError, InputError, RunError
 from rulesight.runs.folder import RunFolder
 from rulesight.training.progress import Display
 
@@ -19,13 +20,18 @@ def demo(arguments: Namespace) -> int:
     overrides = {name: value for name, value in vars(arguments).items() if name in ("steps", "seed")}
     run = api.train(demo_config(arguments.out, overwrite=True, **overrides))
     with (run.path / "objects.csv").open(encoding="utf-8", newline="") as table:
-        print(f"Found {_count(len(list(csv.DictReader(table))), 'object')}.")
+        print(f"Objects found: {len(list(csv.DictReader(table)))}")
     print(f"Report: {run.report}")
     return len(run.failures)
 
 
 def train(arguments: Namespace) -> int:
-    run = api.train(config_from_flags(arguments, arguments.task.load("config")))
+    if arguments.dry_run and not arguments.preview:
+        vars(arguments).setdefault(f"{PREFIX}out", "unused")
+    config = config_from_flags(arguments, arguments.task.load("config"))
+    if arguments.dry_run or arguments.preview:
+        return _inspect(arguments, arguments.task.load("inspection")(config), config.out)
+    run = api.train(config)
     print(f"Run: {run.path}")
     print(f"Report: {run.report}")
     return len(run.failures)
@@ -33,7 +39,12 @@ def train(arguments: Namespace) -> int:
 
 def predict(arguments: Namespace) -> int:
     options = arguments.task.load("predict_options")(**given_flags(arguments))
+    if arguments.out is None and (arguments.preview or not arguments.dry_run):
+        raise ConfigError("Give --out, the folder for the results.")
     predictor = _load_predictor(arguments)
+    if arguments.dry_run or arguments.preview:
+        inspection = arguments.task.load("inspection")(predictor.config, arguments.inputs, options)
+        return _inspect(arguments, inspection, arguments.out)
     with Display().bar("Predicting") as on_progress:
         result = arguments.task.load("predict_files")(predictor, arguments.inputs, arguments.out, options, on_progress)
     if result.n_images == 0 and len(result.failures) == 1:
@@ -42,7 +53,7 @@ def predict(arguments: Namespace) -> int:
     _tell("Skipped", result.failures)
     if result.n_images == 0:
         raise InputError("None of the inputs could be used.")
-    print(f"Found {_count(result.n_objects, 'object')} in {_count(result.n_images, 'image')}.")
+    print(result.to_text())
     print(f"Results: {arguments.out}")
     if result.report is not None:
         print(f"Report: {result.report}")
@@ -59,6 +70,15 @@ def evaluate(arguments: Namespace) -> int:
     return len(evaluation.failures)
 
 
+def _inspect(arguments: Namespace, inspection: Any, out: Path) -> int:
+    if arguments.dry_run:
+        print(inspection.to_text())
+    if arguments.preview:
+        print(f"Preview: {inspection.preview(arguments.preview, out)}")
+    _tell("Failed", inspection.failures)
+    return len(inspection.failures)
+
+
 def _load_predictor(arguments: Namespace) -> Any:
     task = RunFolder(arguments.run).info.task
     if task != arguments.task.name:
@@ -70,7 +90,3 @@ def _tell(kind: str, messages: Iterable[str]) -> None:
     display = Display()
     for message in messages:
         display.note(f"{kind}: {message}")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -75,13 +75,15 @@ def _add_field(parser: ArgumentParser, section: _ActionsContainer, key: str, fie
 
     if field.is_required():
         options["help"] += " (required)"
-    elif default is not None and not field.exclude:
+    elif default not in (None, ()) and not field.exclude:
         shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
         options["help"] += f" (default: {shown})"
     if kind is bool:
         options["action"] = "store_true" if field.exclude else BooleanOptionalAction
     elif get_origin(kind) is tuple and ... in get_args(kind):
         options |= {"nargs": "+", "metavar": _metavar(get_args(kind)[0])}
+        if get_origin(get_args(kind)[0]) is Literal:  # choices add up, as in `--drop small --drop large`
+            options["action"] = "extend"
     elif get_origin(kind) is tuple:
         names = tuple(map(_metavar, get_args(kind)))
         options |= {"nargs": len(names), "metavar": ("LO", "HI") if len(names) == 2 else names}

@@ -30,7 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say(f"Error: {error}")
         return ExitCode.WRONG_CALL
     except KeyboardInterrupt:
-        _say("Interrupted." + (" To continue, repeat the command with --resume." if command == "train" else ""))
+        _say(
+            "Interrupted."
+            + (" To continue, repeat the command with --resume." if command in ("train", "predict") else "")
+        )
         return ExitCode.INTERRUPTED
     except Exception:
         traceback.print_exc(file=sys.stderr)

@@ -68,8 +68,18 @@ def _add_task(parser: Parser, task: Task) -> None:
             "--device", choices=get_args(Device), default="auto", help="Where to compute. (default: %(default)s)"
         )
     predict.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="Files or folders.")
-    predict.add_argument("--out", type=Path, required=True, metavar="DIR", help="The folder for the results.")
+    predict.add_argument("--out", type=Path, metavar="DIR", help="The folder for the results. (required)")
     add_flags(predict, task.load("predict_options"))
+    for command in (train, predict):
+        checks = command.add_argument_group("checks", "Look at the inputs, and stop.")
+        checks.add_argument("--dry-run", action="store_true", help="List the images as they would be read.")
+        checks.add_argument(
+            "--preview",
+            type=int,
+            choices=range(1, 37),
+            metavar="N",
+            help="Draw the diameters on N fields, in OUT/preview.png.",
+        )
     evaluate.add_argument("data", type=Path, metavar="DATA", help="A folder with images/ and labels/, paired by name.")
     evaluate.add_argument("--json", action="store_true", help="Print the scores as JSON.")
     add_flags(evaluate, task.load("evaluate_options"))

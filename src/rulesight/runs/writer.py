@@ -22,6 +22,7 @@ from rulesight.runs.folder import (
     INFO,
     METRICS,
     MODEL,
+    PREVIEW,
     REPORT,
     TENSORBOARD,
     RunFolder,
@@ -42,7 +43,7 @@ def check_out(config: TrainConfig) -> None:
             return
         if not out.is_dir():
             raise RunError(f"{out} is a file. Give a folder as --out.")
-        names = {entry.name for entry in out.iterdir() if not entry.name.startswith((LOCK, PARTIAL_PREFIX))}
+        names = {entry.name for entry in out.iterdir() if not entry.name.startswith((LOCK, PARTIAL_PREFIX))} - {PREVIEW}
     if not names:
         return
     if config.overwrite and config.init is not None and config.init.resolve() == out.resolve():

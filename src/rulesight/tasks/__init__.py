@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, Literal
 
-Part = Literal["config", "train", "predictor", "predict_files", "evaluate", "predict_options", "evaluate_options"]
+Part = Literal[
+    "config", "train", "predictor", "predict_files", "evaluate", "predict_options", "evaluate_options", "inspection"
+]
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Task:
         predict_files: `predict_files(predictor, inputs, out, options, on_progress)`.
         evaluate: `evaluate(predictor, data, options, on_progress)`.
         predict_options: The Settings that give `predict` its flags, as `evaluate_options` does for `evaluate`.
+        inspection: A class for `--dry-run` and `--preview`, made from a config, and for `predict` inputs and options.
     """
 
     name: str
@@ -29,6 +32,7 @@ class Task:
     evaluate: str = "results.evaluate:evaluate"
     predict_options: str = "options:PredictOptions"
     evaluate_options: str = "options:EvaluateOptions"
+    inspection: str = "inspection:Inspection"
 
     def load(self, part: Part) -> Any:
         return resolve_name(f"{__name__}.{self.name}.{getattr(self, part)}")

@@ -1,8 +1,16 @@
 """The real pipeline, from files to files, with small networks and short stages."""
 
+import csv
+import html
+import itertools
 import json
+import os
+import re
 import shutil
+import signal
+import subprocess
 
+import distributed
 import numpy as np
 import PIL.Image
 import pytest
@@ -11,13 +19,23 @@ from scipy import ndimage
 
 import rulesight
 from rulesight.cli.main import main
+from rulesight.io.images import image_from_array
+from rulesight.runs.checkpoint import Checkpoint
 from rulesight.runs.folder import RunFolder
+from rulesight.tasks.segment.environment import Environment
+from rulesight.tasks.segment.inputs import Input
+from rulesight.tasks.segment.options import PredictOptions
+from rulesight.tasks.segment.results.batch import predict_files
+from rulesight.tasks.segment.working import to_working
+from rulesight.training import Validation
 from rulesight.training.loop import Loop
 
 SMALL = {
     "diameter": (16, 28),
     "network": {"steps": 400, "scenes": 400, "widths": (12, 24, 32)},
     "policy": {"steps": 200, "scenes": 50, "width": 16},
+    "adaptation": {"steps": 40},
+    "embeddings": {"steps": 4},
     "learner": {"steps": 20},
 }
 
@@ -117,3 +135,234 @@ def test_a_run_that_is_stopped_in_every_stage_resumes_to_the_same_weights(run, d
     resumed = RunFolder(rulesight.train(config).path).read_weights()
     assert "rewards" in stopped
     assert all(weights.equal(resumed[name]) for name, weights in whole.read_weights().items())
+
+
+def quick(images, out, **settings):
+    """Train on filter evidence, which takes seconds."""
+    settings = {"diameter": (16, 28), "learner": {"steps": 120}, "embeddings": {"steps": 2}} | settings
+    config = rulesight.SegmentConfig(images=images, out=out, evidence="filters", tensorboard=False, **settings)
+    return rulesight.load(rulesight.train(config).path)
+
+
+def test_dark_coloured_objects_of_any_size_need_no_flag(tmp_path):
+    image = ndimage.zoom(field(0)[0], 8, order=1)
+    PIL.Image.fromarray(np.dstack([255 - image, 255 - image // 2, np.full_like(image, 200)])).save(tmp_path / "a.png")
+    predictor = quick(tmp_path / "a.png", tmp_path / "run", diameter=(130, 220))
+    assert predictor.config.objects == "dark"
+    labels = tifffile.imread(tmp_path / "run/labels/a.tif")
+    assert np.bincount(labels.ravel())[1:] == pytest.approx([np.pi * 88**2] * 9, rel=0.15)
+
+
+def test_balls_in_a_stack_with_a_long_z_step_keep_their_volume(tmp_path):
+    z, y, x = np.indices((14, 60, 90))
+    inside = np.minimum(*(np.sqrt((4 * z - 26) ** 2 + (y - 30) ** 2 + (x - at) ** 2) for at in (25, 65))) < 12
+    stack = 20 + 100 * ndimage.gaussian_filter(1.0 * inside, 0.5) + np.random.default_rng(0).normal(0, 3, z.shape)
+    tifffile.imwrite(tmp_path / "a.tif", stack.astype(np.uint8), metadata=None)
+    predictor = quick(tmp_path / "a.tif", tmp_path / "run", axes="ZYX", pixel_size=(2, 0.5, 0.5))
+    labels = predictor.predict(stack, pixel_size=(2, 0.5, 0.5)).labels
+    assert 4 * np.bincount(labels.ravel())[1:] == pytest.approx([4 / 3 * np.pi * 12**3] * 2, rel=0.15)
+    with pytest.raises(rulesight.InputError, match="ZYX"):
+        predictor.predict(stack[0])
+
+
+def test_own_superpixels_keep_their_outlines(run):
+    image, truth = field(5)
+    halves = 1000 + truth.astype(int) * 2 + (np.indices(truth.shape)[0] % 45 > 25) * (truth > 0)
+    labels = rulesight.load(run.path).predict(image, superpixels=halves).labels
+    assert ((labels > 0) == (truth > 0)).all()
+    assert len(np.unique(halves * 100 + labels)) == len(np.unique(halves))
+
+
+def test_an_own_boundary_map_cuts_where_the_image_shows_nothing(run):
+    image, truth = field(5)
+    predictor, boundaries = rulesight.load(run.path), np.zeros(truth.shape)
+    row = round(ndimage.center_of_mass(truth == 5)[0])
+    boundaries[row - 1 : row + 2, 50:100] = 1
+    regions = predictor.model.regions(to_working(Input(image_from_array(image, "YX"), boundaries), predictor.config))
+    above, below = (
+        set(regions.superpixels[rows][truth[rows] == 5]) - {0} for rows in (slice(row - 1), slice(row + 2, None))
+    )
+    assert above
+    assert below
+    assert not above & below
+
+
+def test_a_few_labels_overrule_the_rules(data, tmp_path):
+    """By these labels, the two discs that touch are one object."""
+    (tmp_path / "labels").mkdir()
+    for seed in range(2):
+        PIL.Image.fromarray(np.where((labels := field(seed)[1]) == 2, 1, labels)).save(tmp_path / f"labels/{seed}.png")
+    predictor = quick(data, tmp_path / "run", labels=tmp_path / "labels", policy={"steps": 150}, learner={"steps": 20})
+    assert predictor.predict(field(7)[0]).count == 8
+
+
+def test_labels_of_another_shape_are_named(data, tmp_path):
+    PIL.Image.fromarray(field(0)[1][:100]).save(tmp_path / "0.png")
+    with pytest.raises(
+        rulesight.InputError, match=r"0.png has shape \(100, 150\), but its image has shape \(140, 150\)"
+    ):
+        quick(data, tmp_path / "run", labels=tmp_path)
+
+
+@pytest.mark.parametrize(("use", "changes"), [("frozen", False), ("critic", True)])
+def test_only_the_critic_trains_embeddings_further(use, changes, data, tmp_path, monkeypatch):
+    rising = itertools.count()  # so that the last weights are the ones kept
+    monkeypatch.setattr(Environment, "validate", lambda *_: Validation(next(rising)))
+    quick(data / "images/0.png", tmp_path, embeddings={"use": use, "steps": 2}, learner={"steps": 40})
+    warmed_up = Checkpoint.read(tmp_path / "checkpoints/embeddings/checkpoint.pt").best_weights
+    final = RunFolder(tmp_path).read_weights()
+    assert any(not weights.equal(final[f"embedder.{name}"]) for name, weights in warmed_up.items()) == changes
+
+
+def test_a_round_of_adaptation_that_harms_is_refused(run, data, tmp_path):
+    ruinous = {
+        "network": SMALL["network"] | {"steps": 1, "rate": 1e-9},
+        "adaptation": {"steps": 3, "rate": 1.0, "rounds": 2},
+    }
+    gentle = {"policy": SMALL["policy"] | {"steps": 1, "rate": 1e-9}, "learner": {"steps": 1}}
+    rulesight.train(rulesight.SegmentConfig(images=data, out=tmp_path, init=run.path, **SMALL | ruinous | gentle))
+    assert Checkpoint.read(tmp_path / "checkpoints/adaptation-1/checkpoint.pt").best_step == 0
+    assert "adaptation-2" not in RunFolder(tmp_path).info.stages
+    assert rulesight.load(tmp_path).predict(field(9)[0]).count == 9
+
+
+def test_one_image_in_every_encoding_gives_the_same_objects(run, tmp_path):
+    image = field(3)[0]
+    encodings = {
+        "8-bit": (image, {}),
+        "12-bit": (image.astype(np.uint16) * 16 + 32768, {}),
+        "16-bit": (image.astype(np.uint16) * 257, {}),
+        "signed": (image.astype(np.int16) - 500, {}),
+        "float": (image / np.float32(255), {}),
+        "big-endian": (image.astype(np.uint16), {"byteorder": ">"}),
+        "tiled": (image, {"tile": (32, 32), "compression": "zlib"}),
+        "rgba": (np.dstack([image] * 3 + [np.full_like(image, 255)]), {}),
+    }
+    for name, (pixels, options) in encodings.items():
+        tifffile.imwrite(tmp_path / f"{name}.tif", pixels, **options)
+    assert (
+        main(["segment", "predict", str(run.path), str(tmp_path), "--out", str(tmp_path / "out"), "--no-report"]) == 0
+    )
+    first, *others = (tifffile.imread(tmp_path / f"out/labels/{name}.tif") for name in encodings)
+    assert first.max() == 9
+    assert all((labels == first).all() for labels in others)
+    highest = {row["image"]: float(row["c1_max"]) for row in read_rows(tmp_path / "out/objects.csv")}
+    assert highest["12-bit"] == highest["8-bit"] * 16 + 32768
+
+
+def read_rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def discs(shape, *circles):
+    y, x = np.indices(shape)
+    inside = np.any([np.hypot(y - row, x - column) < radius for row, column, radius in circles], axis=0)
+    noise = np.random.default_rng(0).normal(0, 3, shape)
+    return (20 + 150 * ndimage.gaussian_filter(1.0 * inside, 1) + noise).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("circle", "flags", "more"),
+    [
+        ((200, 300, 11), "", []),
+        ((200, 300, 19), "large", []),
+        ((3, 300, 13), "border", []),
+        ((256, 256, 11), "", ["--tile", "256"]),
+    ],
+)
+def test_one_disc_in_a_wide_field_is_one_object(circle, flags, more, run, tmp_path):
+    tifffile.imwrite(tmp_path / "x.tif", discs((512, 512), circle))
+    main(["segment", "predict", str(run.path), str(tmp_path), "--out", str(tmp_path / "out"), "--no-report", *more])
+    assert [row["flags"] for row in read_rows(tmp_path / "out/objects.csv")] == [flags]
+
+
+def test_micrometres_carry_over_to_another_camera(data, tmp_path):
+    with pytest.raises(rulesight.InputError, match="--pixel-size"):
+        quick(data, tmp_path, diameter=("8um", "14 µm"))
+    predictor = quick(data, tmp_path, diameter=("8um", "14 µm"), pixel_size=(0.5, 0.5))
+    assert predictor.config.diameter_px == (16, 28)
+    assert predictor.predict(ndimage.zoom(field(6)[0], 4, order=1), pixel_size=(0.125, 0.125)).count == 9
+
+
+def test_a_dry_run_writes_nothing_and_a_preview_leaves_the_folder_free(run, data, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    train = ["segment", "train", str(data), "--diameter", "16", "28"]
+    for command in train, ["segment", "predict", str(run.path), str(data)]:
+        assert main([*command, "--dry-run"]) == 0
+        assert re.search(r"^3 +YX +140x150 +uint8 +1 +unknown +16 to 28 +1 +0.4$", capsys.readouterr().out, re.M)
+    assert not list(tmp_path.iterdir())
+    assert main([*train, "--preview", "2", "--out", "run"]) == 0
+    assert [path.name for path in (tmp_path / "run").iterdir()] == ["preview.png"]
+    assert main([*train, "--out", "run", "--evidence", "filters", "--steps", "1"]) == 0
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    """Twelve fields, and an image of six tiles."""
+    folder = tmp_path_factory.mktemp("mixed")
+    for seed in range(12):
+        tifffile.imwrite(folder / f"{seed}.tif", field(seed)[0])
+    tifffile.imwrite(folder / "5-slide.tif", np.tile(field(0)[0], (2, 3)), tile=(64, 64))
+    return folder
+
+
+def predicted(run, inputs, out, on_progress=None, **options):
+    options = PredictOptions(tile=160, report=False, **options)
+    assert not predict_files(rulesight.load(run.path), [inputs], out, options, on_progress).failures
+    return {path.name: path.read_bytes() for path in [*out.glob("*.csv"), *out.glob("labels/*")]}
+
+
+def test_two_processes_write_what_one_does(run, mixed, tmp_path):
+    assert predicted(run, mixed, tmp_path / "two", workers=2) == predicted(run, mixed, tmp_path / "one", workers=1)
+
+
+def test_a_cluster_that_loses_a_worker_writes_what_one_process_does(run, mixed, tmp_path):
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, local_directory=str(tmp_path), **loopback
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        victim = next(iter(client.run(os.getpid).values()))
+
+        def kill(done, total):
+            if done == 1:
+                os.kill(victim, signal.SIGKILL)
+
+        results = predicted(run, mixed, tmp_path / "cluster", kill, scheduler=cluster.scheduler_address)
+        assert victim not in client.run(os.getpid).values()
+    assert results == predicted(run, mixed, tmp_path / "one", workers=1)
+
+
+def test_the_report_renders_in_a_browser_with_names_as_text(run, tmp_path):
+    if (browser := shutil.which("chromium")) is None:
+        pytest.skip("chromium is not installed")
+    name = "A01 <img src=x onerror=document.title=1+1> Kø 细胞"
+    tifffile.imwrite(tmp_path / f"{name}.tif", field(0)[0])
+    options = PredictOptions(pattern=r"(?P<well>[A-H]\d\d)")
+    report = predict_files(rulesight.load(run.path), [tmp_path], tmp_path / "out", options).report
+    probe = """<script>onload = () => document.body.textContent = JSON.stringify({
+        widths: [...document.images].map(image => image.naturalWidth), title: document.title,
+        text: document.body.innerText, overflow: document.documentElement.scrollWidth > innerWidth})</script>"""
+    (page := tmp_path / "probed.html").write_text(report.read_text() + probe)
+    quiet = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update"
+    as_root = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [
+        browser,
+        *quiet.split(),
+        *as_root,
+        f"--user-data-dir={tmp_path / 'profile'}",
+        "--dump-dom",
+        page.as_uri(),
+    ]
+    dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.S)[1]))
+    assert len(seen["widths"]) >= 3
+    assert all(seen["widths"])
+    assert (seen["title"], seen["overflow"]) == ("Segmentation report · rulesight", False)
+    assert all(text in seen["text"] for text in (name, "Rule fit is not accuracy", "by well"))

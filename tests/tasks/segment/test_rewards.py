@@ -5,7 +5,7 @@ import pytest
 
 from rulesight.tasks.segment.objects import Objects
 from rulesight.tasks.segment.rewards import Judge
-from rulesight.tasks.segment.rules import Ellipse, Size, Support
+from rulesight.tasks.segment.rules import Ellipse, Ring, Size, Support
 
 JUDGE = Judge((Size(), Ellipse(), Support()), (14, 30))
 
@@ -34,3 +34,20 @@ def test_a_speck_is_dropped_but_an_odd_object_is_kept(graph_of):
     graph = graph_of(labels)
     kept, dropped = (JUDGE.node_rewards(graph, np.array(objects))[1:] for objects in ([0, 1, 2], [0, 0, 0]))
     assert (kept > dropped).tolist() == [False, True]
+
+
+def test_a_speck_joins_one_neighbour_and_does_not_bridge_two(graph_of):
+    labels = np.zeros((30, 50), int)
+    labels[5:25, 4:24], labels[5:25, 26:46], labels[14:17, 24:26] = 1, 2, 3
+    graph = graph_of(labels)
+    actions = np.where((graph.edges.ends == (2, 3)).all(1), 0.7, 0.99)
+    _, first, second, speck = JUDGE.final_objects(graph, actions)
+    assert {first, second} == {1, 2}
+    assert speck == second
+
+
+def test_a_selecting_rule_leaves_objects_out(graph_of):
+    labels = np.zeros((100, 100), int)
+    labels[40:60, 40:60], labels[40:60, 75:95] = 1, 2
+    judge = Judge((*JUDGE.rules, Ring(radius=(30, 40))), JUDGE.diameters)
+    assert judge.final_objects(graph_of(labels), np.ones(2)).tolist() == [0, 0, 1]

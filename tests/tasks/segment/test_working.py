@@ -2,12 +2,18 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from scipy import ndimage
 
-from rulesight.tasks.segment.exposure import scale_intensity
-from rulesight.tasks.segment.resampling import resize, resize_labels
+from rulesight.tasks.segment.exposure import apply_levels, choose_levels, measure_light
+from rulesight.tasks.segment.resampling import resize, resize_labels, resize_labels_smoothly
 
 sides = st.tuples(st.integers(1, 40), st.integers(1, 40))
+
+
+def scale_intensity(image, diameter):
+    levels = choose_levels([measure_light(image, diameter)])
+    return levels and apply_levels(image, levels)
 
 
 def noise(seed=0):
@@ -55,3 +61,28 @@ def test_one_small_object_does_not_stretch_the_noise():
     scaled = scale_intensity(one_disc(), 10)
     assert scaled[88:93, 88:93].mean() == pytest.approx(1, abs=0.15)
     assert ndimage.uniform_filter(scaled[120:], 5).max() < 0.3
+
+
+def test_a_slanted_line_between_objects_is_enlarged_without_steps():
+    y, x = np.indices((12, 12))
+    enlarged = resize_labels_smoothly((1 + (x > y)).astype(np.int32), (96, 96))
+    crossings = (enlarged[16:80] == 1).sum(1)
+    assert np.abs(crossings - np.arange(16, 80) - 4.5).max() <= 1.5
+
+
+@given(arrays(np.int32, (4, 5), elements=st.integers(1, 3)))
+def test_smooth_enlarging_keeps_each_pixel_at_its_centre(labels):
+    assert (resize_labels_smoothly(labels, (12, 15))[1::3, 1::3] == labels).all()
+
+
+def test_tiles_agree_with_the_whole_on_the_scale():
+    image = noise() + 60 * (np.hypot(*(np.indices((256, 256)) % 40 - 20)) < 8).astype(np.float32)
+    image[:, 128:] = noise(1)[:, 128:]
+    tiles = [measure_light(image[y : y + 128, x : x + 128], 10, 0.25) for y in (0, 128) for x in (0, 128)]
+    assert choose_levels(tiles) == pytest.approx(choose_levels([measure_light(image, 10)]))
+
+
+def test_what_lies_outside_the_region_does_not_set_the_scale():
+    image, region = one_disc(), np.indices((256, 256))[1] < 200
+    image[:, 220:] = 5000
+    assert choose_levels([measure_light(image, 10, region=region)]) == pytest.approx((88, 160), rel=0.05)

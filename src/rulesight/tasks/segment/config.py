@@ -1,9 +1,11 @@
 """The settings of `segment`."""
 
+import math
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from rulesight.config import FileOnly, Positional, Settings, TrainConfig
 from rulesight.tasks.segment.embeddings.settings import EmbeddingSettings
@@ -13,6 +15,26 @@ from rulesight.tasks.segment.rules.selection import AnyRule, Shape, check_rules,
 
 Polarity = Literal["bright", "dark"]
 Arrangement = Literal["bright", "dark", "tiled"]
+
+_MICROMETRES = {"nm": 1e-3, "um": 1.0, "μm": 1.0, "micron": 1.0, "microns": 1.0, "mm": 1e3}
+
+
+def _to_length(value: Any) -> Any:
+    """Give a number of pixels, or micrometres as text such as "8um"."""
+    if not isinstance(value, str):
+        return value
+    # Case folding also turns the micro sign into a Greek mu.
+    match = re.fullmatch(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([^\W\d]*)\s*", value.casefold())
+    if match is None or match[2] not in ("", "px", *_MICROMETRES) or not math.isfinite(number := float(match[1])):
+        raise ValueError(f"{value!r} is no length; write pixels as 15, or a size with a unit as 6.5um")
+    return f"{number * _MICROMETRES[match[2]]:.12g}um" if match[2] in _MICROMETRES else number
+
+
+def _number(length: float | str) -> float:
+    return float(length.removesuffix("um")) if isinstance(length, str) else length
+
+
+Length = Annotated[float | str, BeforeValidator(_to_length)]
 
 
 class NetworkSettings(Settings):
@@ -51,8 +73,9 @@ class SegmentConfig(Reading, TrainConfig):
     task = "segment"
 
     images: Positional[tuple[Path, ...]] = Field(min_length=1, description="Image files, or folders of them.")
-    diameter: tuple[float, float] = Field(
-        description="The smallest and largest diameter in pixels along x: that of a circle or ball of equal size."
+    diameter: tuple[Length, Length] = Field(
+        description="The smallest and largest diameter, that of a circle or ball of equal size: "
+        "in pixels along x, or with a unit, as in 8um 20um."
     )
     shape: Shape = Field(default="round", description="What the objects' outlines are like.")
     objects: Arrangement | None = Field(
@@ -65,6 +88,9 @@ class SegmentConfig(Reading, TrainConfig):
         default=None, description="The weights that turn red, green and blue into grey; else inferred."
     )
     ndim: FileOnly[Literal[2, 3] | None] = Field(default=None, description="3 for stacks; taken from the images.")
+    pixel_um: FileOnly[float | None] = Field(
+        default=None, gt=0, description="The side along x of the run's pixels; taken from the images."
+    )
     labels: Path | None = Field(default=None, description="A folder of label files, for all images or for a few.")
     rules: FileOnly[tuple[AnyRule, ...]] = Field(default=(), description="Rules that add to or replace the defaults.")
     evidence: Literal["network", "filters"] = Field(
@@ -84,15 +110,25 @@ class SegmentConfig(Reading, TrainConfig):
 
     @field_validator("diameter")
     @classmethod
-    def _ordered_and_positive(cls, value: tuple[float, float]) -> tuple[float, float]:
-        low, high = value
-        if min(value) <= 0:
+    def _ordered_and_positive(cls, value: tuple[float | str, float | str]) -> tuple[float | str, float | str]:
+        if type(value[0]) is not type(value[1]):
+            raise ValueError("give both diameters in pixels or both with a unit, as in 8um 20um")
+        low, high = map(_number, value)
+        if min(low, high) <= 0:
             raise ValueError(f"diameters must be positive, not {low:g} and {high:g}")
         if low > high:
             raise ValueError(f"the range is reversed; give the smaller diameter first: {high:g} {low:g}")
-        if high < 3:
-            raise ValueError(f"objects of at most {high:g} pixels have no outline to find; give the range in pixels")
         return value
+
+    @property
+    def in_micrometres(self) -> bool:
+        return isinstance(self.diameter[0], str)
+
+    @property
+    def diameter_px(self) -> tuple[float, float]:
+        """The range in the run's pixels. One in micrometres needs `pixel_um`."""
+        pixel = (self.pixel_um or math.nan) if self.in_micrometres else 1
+        return _number(self.diameter[0]) / pixel, _number(self.diameter[1]) / pixel
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -102,7 +138,10 @@ class SegmentConfig(Reading, TrainConfig):
             raise ValueError("colour needs a weight that is not 0")
         if self.embeddings.use == "critic" and (self.algorithm == "actor" or self.learner.explorers):
             raise ValueError("embeddings.use 'critic' needs an algorithm with a critic, and no explorer threads")
-        check_rules(self.rules, self.shape, self.diameter, self.ndim)
+        if self.pixel_um is not None or not self.in_micrometres:
+            if (high := self.diameter_px[1]) < 3:
+                raise ValueError(f"objects of at most {high:.3g} pixels have no outline to find; check diameter's unit")
+            check_rules(self.rules, self.shape, self.diameter_px, self.ndim)
         return self
 
     @property

@@ -2,21 +2,25 @@
 
 import hashlib
 import itertools
+import statistics
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rulesight.errors import InputError
-from rulesight.io.discovery import ImageFile, Listing, find_images
-from rulesight.io.images import errors_naming
+from rulesight.io.sources import pick_channel
+from rulesight.parallel import Workers
 from rulesight.tasks.segment import survey
 from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.exposure import to_grey
-from rulesight.tasks.segment.inputs import Input, Reader
-from rulesight.tasks.segment.working import WorkingImage, to_working, working_pixel
+from rulesight.tasks.segment.inputs import Entry, Input, Inputs, list_inputs
+from rulesight.tasks.segment.pieces import expose, naming, typical_diameter
+from rulesight.tasks.segment.tiles import Tile, plan_tiles
+from rulesight.tasks.segment.working import WorkingImage, check_fits, to_working, working_pixel
 
+_SURVEYED_TILES, _TILES_OF_A_SLIDE = 16, 4
 _SURVEYED_IMAGES = 9
 _MOST_IMAGES = 64
 _MOST_TILES = {2: 192, 3: 48}
@@ -29,10 +33,10 @@ class Dataset:
     """Tiles to learn on and tiles to judge by, with a digest of both."""
 
     config: SegmentConfig  # with the inferred settings filled in
-    listing: Listing
     tiles: list[WorkingImage]
     held_out: list[WorkingImage]
     fingerprint: str
+    typical_diameters: list[float]  # in the run's pixels, judged without the stated range
 
 
 def _windows(shape: tuple[int, ...], tiled: bool) -> list[tuple[slice, ...]]:
@@ -42,83 +46,123 @@ def _windows(shape: tuple[int, ...], tiled: bool) -> list[tuple[slice, ...]]:
     return [tuple(slice(*span) for span in spans) for spans in itertools.product(*map(itertools.pairwise, cuts))]
 
 
-def _readable(
-    files: Sequence[ImageFile], reader: Reader, seed: int, failures: list[str]
-) -> Iterator[tuple[ImageFile, Input]]:
-    """Read the files in a random order, those with labels first."""
-    shuffled = [files[index] for index in np.random.default_rng(seed).permutation(len(files))]
-    for file in sorted(shuffled, key=lambda file: file.id not in reader.label_paths):
+def shuffled_frames(entries: Sequence[Entry], seed: int) -> list[tuple[Entry, int]]:
+    """Give all frames in a random order that visits every well, or else image, before it returns to one."""
+    frames = [(entry, t) for entry in entries for t in range(entry.source.n_frames)]
+    visits, ranked = Counter[object](), list[tuple[bool, int, int, int]]()
+    for index in np.random.default_rng(seed).permutation(len(frames)):
+        source = frames[index][0].source
+        visits[place := (source.plate, source.well or source.id)] += 1
+        ranked.append(("labels" not in frames[index][0].maps, visits[place], len(ranked), index))
+    return [frames[index] for *_, index in sorted(ranked)]
+
+
+def with_geometry(config: SegmentConfig, inputs: Inputs) -> SegmentConfig:
+    """Fill in what the headers say: whether most images are stacks, and their usual pixel size."""
+    if not inputs.entries:
+        raise _nothing_usable(inputs.failures)
+    sources = [entry.source for entry in inputs.entries]
+    sizes = [source.pixel_size[-1] for source in sources if source.pixel_size]
+    if config.in_micrometres and not sizes:
+        raise InputError(
+            f"{sources[0].paths[0]} has no pixel size, which diameters in micrometres need. Give --pixel-size."
+        )
+    return config.replace(
+        ndim=config.ndim or statistics.mode(len(source.shape) for source in sources),
+        pixel_um=config.pixel_um or (statistics.median_low(sizes) if sizes else None),
+    )
+
+
+def _nothing_usable(failures: Sequence[str]) -> InputError:
+    return InputError(failures[0] + (f" None of the {len(failures)} images can be used." if len(failures) > 1 else ""))
+
+
+def _readable(inputs: Inputs, config: SegmentConfig, failures: dict[str, str]) -> Iterator[tuple[Entry, list[Input]]]:
+    """Read frames in a random order, those with labels first. Of a large frame, read a few tiles."""
+    rng = np.random.default_rng(config.seed)
+    for entry, t in shuffled_frames(inputs.entries, config.seed):
         try:
-            yield file, reader.read(file)
+            with naming(entry):
+                check_fits(entry.source, config)
+            tiles = plan_tiles(entry.source, config)
+            parts = [entry.read(t, with_labels=True)] if len(tiles) == 1 else _some_tiles(entry, t, tiles, config, rng)
+            with naming(entry):
+                parts = [replace(part, image=pick_channel(part.image, part.channel), channel=None) for part in parts]
+            yield entry, parts
         except InputError as error:
-            if file.id in reader.label_paths:
+            if "labels" in entry.maps:
                 raise  # Labels are scarce, and training without them is not what was asked for.
-            failures.append(str(error))
-    if len(failures) == len(files):
-        raise InputError(failures[0] + (f" None of the {len(files)} images can be used." if len(files) > 1 else ""))
+            failures[entry.source.id] = str(error)
+    if len(failures) == len(inputs.entries):
+        raise _nothing_usable([*failures.values(), *inputs.failures])
 
 
-def _with_inferred(config: SegmentConfig, files: Sequence[ImageFile], reader: Reader) -> SegmentConfig:
-    views: dict[int, list[survey.View]] = {}
-    for _, source in itertools.islice(_readable(files, reader, config.seed, []), _SURVEYED_IMAGES):
-        ndim = source.image.pixels.ndim - 1
-        views.setdefault(ndim, []).append(survey.view_of(source.image, config.replace(ndim=ndim)))
-    ndim = max(views, key=lambda ndim: (ndim == config.ndim, len(views[ndim])))
-    config = config.replace(ndim=config.ndim or ndim)
-    low, high = (diameter / working_pixel(config) for diameter in config.diameter)
-    colour = config.colour or survey.infer_colour(views[ndim], np.sqrt(low * high))
-    planes = [to_grey(np.moveaxis(view, 0, -1), colour) for view in views[ndim]]
+def _some_tiles(
+    entry: Entry, t: int, tiles: list[Tile], config: SegmentConfig, rng: np.random.Generator
+) -> list[Input]:
+    """Give tiles with much contrast, since most of a slide is glass."""
+    looked_at = [tiles[index] for index in rng.permutation(len(tiles))[:_SURVEYED_TILES]]
+    contrast = [float(entry.source.read(t, tile.core).pixels[..., ::4, :].std(dtype=np.float32)) for tile in looked_at]
+    exposure = expose(config, entry, t, looked_at, Workers())
+    chosen = np.argsort(contrast)[::-1][:_TILES_OF_A_SLIDE]
+    return [entry.read(t, looked_at[index].core, exposure, with_labels=True) for index in chosen]
+
+
+def _survey(config: SegmentConfig, inputs: Inputs) -> SegmentConfig:
+    """Fill in what a few images say: their colours, and what stands out from what."""
+    surveyed = itertools.islice(_readable(inputs, config, {}), _SURVEYED_IMAGES)
+    views = [survey.view_of(parts[0].image, config) for _, parts in surveyed]
+    low, high = (diameter / working_pixel(config) for diameter in config.diameter_px)
+    colour = config.colour or survey.infer_colour(views, np.sqrt(low * high))
+    planes = [to_grey(np.moveaxis(view, 0, -1), colour) for view in views]
     objects = config.objects or survey.infer_objects(planes, (low, high))
     walls = config.walls or (survey.infer_walls(planes) if objects == "tiled" else None)
     return config.replace(colour=colour, objects=objects, walls=walls).completed()
 
 
 def _sample(
-    files: Sequence[ImageFile], reader: Reader, config: SegmentConfig, on_failure: Callable[[str], None]
-) -> list[list[WorkingImage]]:
-    """Give the tiles of each usable image in a random choice of the files."""
+    inputs: Inputs, config: SegmentConfig, on_failure: Callable[[str], None]
+) -> tuple[list[list[WorkingImage]], list[float]]:
+    """Give the tiles of each usable image in a random choice, and the typical diameters that the images show."""
+    if not inputs.entries:
+        raise _nothing_usable(inputs.failures)
     rng = np.random.default_rng(config.seed)
     most_tiles = _MOST_TILES[config.ndim or 2]
-    most_images = min(len(files), _MOST_IMAGES, most_tiles)
-    images, failures = [], list[str]()
-    for file, source in _readable(files, reader, config.seed, failures):
-        try:
-            with errors_naming(f"{file.path}:"):
-                working = to_working(source, config)
-        except InputError as error:
-            failures.append(str(error))
-            continue
-        if working is not None:
-            windows = _windows(working.pixels.shape, config.objects == "tiled")
-            images.append(
-                [working.crop(windows[i]) for i in rng.permutation(len(windows))[: most_tiles // most_images]]
-            )
+    most_images = min(sum(entry.source.n_frames for entry in inputs.entries), _MOST_IMAGES, most_tiles)
+    images, estimates, failures = [], [], dict[str, str]()
+    for _, parts in _readable(inputs, config, failures):
+        lit = [working for part in parts if (working := to_working(part, config)) is not None]
+        tiles = [(each, window) for each in lit for window in _windows(each.pixels.shape, config.objects == "tiled")]
+        tiles = [(each, window) for each, window in tiles if each.region is None or each.region[window].any()]
+        if tiles:
+            chosen = rng.permutation(len(tiles))[: most_tiles // most_images]
+            images.append([tiles[index][0].crop(tiles[index][1]) for index in chosen])
+            estimates.append(typical_diameter(parts[0], config))
         if len(images) == most_images:
             break
     if not images:
-        place = files[0].path if len(files) == 1 else f"Every readable image, such as {files[0].path},"
+        name = inputs.entries[0].name
+        place = name if len(inputs.items) == 1 else f"Every readable image, such as {name},"
         raise InputError(f"{place} is blank or only noise. Train on images that show objects.")
-    for failure in failures:
+    for failure in *inputs.failures, *failures.values():
         on_failure(failure)
-    return images
+    return images, [estimate for estimate in estimates if np.isfinite(estimate)]
 
 
 def read_dataset(config: SegmentConfig, on_failure: Callable[[str], None]) -> Dataset:
     """Read a sample of the images. Without `val`, every fourth is held out; with too few, all serve both ends."""
-    listing = find_images(config.images)
-    reader = Reader(listing.files, config, config.labels, some_labels=True)
-    config = _with_inferred(config, listing.files, reader)
-    images = _sample(listing.files, reader, config, on_failure)
+    inputs = list_inputs(config.images, config, labels=config.labels, some_labels=True)
+    config = _survey(with_geometry(config, inputs), inputs)
+    images, typical_diameters = _sample(inputs, config, on_failure)
     if config.val is not None:
-        files = find_images([Path(config.val)]).files
-        held_out = _sample(files, Reader(files, config), config, on_failure)
+        held_out, _ = _sample(list_inputs([config.val], config), config, on_failure)
     else:
         # Labelled images come first, so that up to three of them are all learned from.
         held_out = images[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY] or images
         del images[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY]
-    digest = hashlib.sha256(repr([file.id for file in listing.files]).encode())
+    digest = hashlib.sha256(repr([entry.source.id for entry in inputs.entries]).encode())
     for tile in itertools.chain(*images, *held_out):
-        for values in tile.pixels, tile.boundaries, tile.superpixels, tile.labels:
+        for values in tile.pixels, tile.boundaries, tile.superpixels, tile.labels, tile.region:
             digest.update(b"" if values is None else values.tobytes())
     tiles, held_out_tiles = (list(itertools.chain(*group)) for group in (images, held_out))
-    return Dataset(config, listing, tiles, held_out_tiles, digest.hexdigest())
+    return Dataset(config, tiles, held_out_tiles, digest.hexdigest(), typical_diameters)

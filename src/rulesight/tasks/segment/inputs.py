@@ -1,4 +1,4 @@
-"""An image file together with the files that the user gave beside it."""
+"""The images to work on, each with the files that the user gave beside it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,55 +8,138 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.errors import InputError
-from rulesight.io.discovery import ImageFile, pair_files
-from rulesight.io.images import Image, read_image
-from rulesight.io.labels import read_labels
+from rulesight.errors import ConfigError, InputError
+from rulesight.io.catalogue import catalogue
+from rulesight.io.companions import Companion, companions
+from rulesight.io.images import Image, errors_naming
+from rulesight.io.sources import Failure, Source, check_channel
+from rulesight.tasks.segment.exposure import Exposure
 from rulesight.tasks.segment.options import Reading
+
+Window = tuple[slice, ...]
+
+_NOUNS = {"boundaries": "boundary map", "region": "region mask", "parents": "parent labels"}
 
 
 @dataclass(frozen=True)
 class Input:
-    """An image, and maps of its spatial shape."""
+    """An image or a window of one, and maps of its spatial shape."""
 
     image: Image
     boundaries: NDArray[Any] | None = None
     superpixels: NDArray[np.integer] | None = None
     labels: NDArray[np.integer] | None = None
+    region: NDArray[np.bool_] | None = None
+    channel: str | None = None
+    origin: tuple[int, ...] | None = None  # this and the next two are given for a window
+    whole_shape: tuple[int, ...] | None = None
+    exposure: Exposure | None = None
 
 
-class Reader:
-    """Reads listed images. A missing companion file is named when the reader is made, before any work."""
+@dataclass(frozen=True)
+class Entry:
+    """One image and its companion files. It holds no pixels, and can be sent to a worker."""
 
-    def __init__(
-        self, files: Sequence[ImageFile], options: Reading, labels: Path | None = None, *, some_labels: bool = False
-    ) -> None:
-        """With `some_labels`, one label file is enough."""
-        self.options = options
-        self._boundaries = pair_files(files, options.boundaries, "boundary map") if options.boundaries else {}
-        self._superpixels = pair_files(files, options.superpixels, "superpixels") if options.superpixels else {}
-        self.label_paths = pair_files(files, labels, "labels", partly=some_labels) if labels else {}
+    source: Source
+    channel: str | None
+    maps: dict[str, Companion]
 
-    def read(self, file: ImageFile) -> Input:
+    @property
+    def name(self) -> str:
+        """What messages call the image."""
+        path = self.source.paths[0]
+        return str(path) if self.source.id.endswith(path.name.partition(".")[0]) else f"{path} ({self.source.id})"
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.source.paths, *(companion.path for companion in self.maps.values())]
+
+    def labels(self, name: str, t: int, window: Window | None) -> NDArray[np.integer] | None:
+        return self.maps[name].labels(t, window) if name in self.maps else None
+
+    def read(
+        self, t: int = 0, window: Window | None = None, exposure: Exposure | None = None, *, with_labels: bool = False
+    ) -> Input:
         """Raise an InputError that names the file at fault."""
-        image = read_image(file.path, axes=self.options.axes, pixel_size=self.options.pixel_size)
-        shape = image.pixels.shape[:-1]
-        axes = "ZYX" if len(shape) == 3 else None
-
-        def read_map(paths: dict[str, Path], *, of_labels: bool) -> NDArray[Any] | None:
-            if (path := paths.get(file.id)) is None:
-                return None
-            values = read_labels(path, axes) if of_labels else read_image(path, axes=axes).pixels.mean(-1, np.float32)
-            if values.shape != shape:
-                raise InputError(
-                    f"{path} has shape {values.shape}, but its image has shape {shape}. "
-                    "Export it at the size of the image."
-                )
-            return values
-
+        maps = self.maps
         return Input(
-            image,
-            read_map(self._boundaries, of_labels=False),
-            read_map(self._superpixels, of_labels=True),
-            read_map(self.label_paths, of_labels=True),
+            self.source.read(t, window),
+            maps["boundaries"].values(t, window) if "boundaries" in maps else None,
+            self.labels("superpixels", t, window),
+            self.labels("labels", t, window) if with_labels else None,
+            maps["region"].labels(t, window, split=False) > 0 if "region" in maps else None,
+            self.channel,
+            None if window is None else tuple(part.start for part in window),
+            self.source.shape,
+            exposure,
         )
+
+
+@dataclass(frozen=True)
+class Inputs:
+    items: list[Entry | Failure]
+    skipped: list[tuple[Path, str]]  # with the reason
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [item for item in self.items if isinstance(item, Entry)]
+
+    @property
+    def failures(self) -> list[str]:
+        return [item.message for item in self.items if isinstance(item, Failure)]
+
+
+def failure_of(source: Source, message: str) -> Failure:
+    return Failure(
+        id=source.id, paths=source.paths, plate=source.plate, well=source.well, site=source.site, message=message
+    )
+
+
+def list_inputs(
+    paths: Sequence[Path],
+    options: Reading,
+    run: Reading | None = None,
+    *,
+    some_labels: bool = False,
+    **folders: Path | None,
+) -> Inputs:
+    """Read the headers, and pair each image with its companions. A missing one is named now, before any work.
+
+    Args:
+        run: The settings of a run, which fill in what `options` and the files leave open.
+        some_labels: One label file is enough.
+        folders: Where to find `labels` and `parents`.
+    """
+    run = run or Reading()
+    for name in "boundaries", "superpixels":
+        if getattr(run, name) is not None and getattr(options, name) is None:
+            raise ConfigError(f"The run was trained with your own {name}. Give them here too, with --{name}.")
+    found = catalogue(
+        paths,
+        axes=options.axes,
+        pixel_size=options.pixel_size,
+        project=options.project or run.project,
+        pattern=options.pattern,
+        fallback_pattern=run.pattern,
+        fallback_axes=run.axes,
+        fallback_pixel_size=run.pixel_size,
+    )
+    sources = [each for each in found.entries if isinstance(each, Source)]
+    folders |= {"boundaries": options.boundaries, "superpixels": options.superpixels, "region": options.region}
+    paired = {
+        name: companions(sources, folder, _NOUNS.get(name, name), partly=some_labels and name == "labels")
+        for name, folder in folders.items()
+        if folder is not None and sources
+    }
+    channel = options.channel or run.channel
+
+    def checked(source: Source) -> Entry | Failure:
+        entry = Entry(source, channel, {name: maps[source.id] for name, maps in paired.items() if source.id in maps})
+        try:
+            with errors_naming(entry.name):
+                check_channel(source, channel)
+        except InputError as error:
+            return failure_of(source, str(error))
+        return entry
+
+    return Inputs([checked(each) if isinstance(each, Source) else each for each in found.entries], found.skipped)

@@ -26,8 +26,8 @@ class Model(nn.Module):
     def __init__(self, config: SegmentConfig) -> None:
         super().__init__()
         self.config = config
-        self.judge = Judge(config.rules, config.diameter)
-        objects, (low, high), pixel = config.objects or "bright", config.diameter, working_pixel(config)
+        self.judge = Judge(config.rules, config.diameter_px)
+        objects, (low, high), pixel = config.objects or "bright", config.diameter_px, working_pixel(config)
         self.evidence = (
             EvidenceNetwork(config.ndim or 2, config.network.widths, objects)
             if config.evidence == "network"

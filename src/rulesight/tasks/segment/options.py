@@ -1,16 +1,19 @@
 """The options of `predict` and `evaluate`, some of which training shares."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from rulesight.config import Settings
+
+Flag = Literal["border", "small", "large", "shape", "saturated"]
 
 
 class Reading(Settings):
     """How to read the inputs."""
 
+    channel: str | None = Field(default=None, description="The channel to segment, by name or by number from 1.")
     axes: str | None = Field(
         default=None, description="A letter for each stored axis, such as ZYX, in place of the files' own."
     )
@@ -20,8 +23,18 @@ class Reading(Settings):
         max_length=3,
         description="Micrometres along Y X or Z Y X, in place of the files' own.",
     )
+    project: Literal["max"] | None = Field(default=None, description="Flatten stacks, and segment them in 2D.")
+    pattern: str | None = Field(
+        default=None, description="A regular expression for paths, with groups named plate, well, site or channel."
+    )
+    region: Path | None = Field(default=None, description="A mask, or a folder of them, to search within.")
     boundaries: Path | None = Field(default=None, description="A folder of your own boundary maps, one per image.")
     superpixels: Path | None = Field(default=None, description="A folder of your own superpixels, one file per image.")
+
+    @field_validator("channel", mode="before")
+    @classmethod
+    def _a_number_names_a_channel(cls, value: Any) -> Any:
+        return str(value) if type(value) is int else value
 
     @field_validator("axes")
     @classmethod
@@ -35,10 +48,27 @@ class Reading(Settings):
 
 
 class PredictOptions(Reading):
-    """What `predict` reads and writes."""
+    """What `predict` reads and writes, and where it works."""
 
     report: bool = Field(default=True, description="Write report.html.")
+    rois: bool = Field(default=False, description="Write rois/ID.zip for Fiji.")
+    geojson: bool = Field(default=False, description="Write geojson/ID.geojson for QuPath.")
+    parents: Path | None = Field(default=None, description="A folder with labels of the enclosing objects.")
+    truth: Path | None = Field(default=None, description="A folder with reference labels, to measure accuracy.")
+    drop: tuple[Flag, ...] = Field(default=(), description="Remove the objects that carry any of these flags.")
+    tile: int | None = Field(default=None, ge=16, description="A tile's side in pixels. Left out, it suits the memory.")
+    workers: int | None = Field(default=None, ge=1, le=1024, description="Processes to use. Left out, one per core.")
+    scheduler: str | None = Field(default=None, description="The address of a Dask scheduler to send the work to.")
+    resume: bool = Field(default=False, exclude=True, description="Keep the finished images in the folder.")
     overwrite: bool = Field(default=False, exclude=True, description="Replace earlier results in the folder.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.resume and self.overwrite:
+            raise ValueError("resume and overwrite exclude each other; give one of them")
+        if self.workers and self.scheduler:
+            raise ValueError("workers counts processes on this machine; with scheduler, size the cluster instead")
+        return self
 
 
 class EvaluateOptions(Reading):

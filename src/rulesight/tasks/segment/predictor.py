@@ -1,7 +1,10 @@
 """A trained run, ready to segment."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from rulesight.errors import InputError, RunError
-from rulesight.io.images import image_from_array
+from rulesight.io.images import errors_naming, image_from_array
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.inputs import Input
@@ -53,6 +56,14 @@ def read_model(folder: RunFolder) -> Model:
     return model
 
 
+@lru_cache(maxsize=1)
+def _load_on_worker(path: Path, device: str, stamp: str) -> "SegmentPredictor":
+    predictor = SegmentPredictor.load(RunFolder(path), device)
+    if predictor.stamp != stamp:
+        raise RunError(f"{path} has changed since this prediction began, or a worker sees another folder there.")
+    return predictor
+
+
 class SegmentPredictor:
     """Outlines objects with the networks and rules of a run. Get one from `rulesight.load`."""
 
@@ -60,6 +71,19 @@ class SegmentPredictor:
         self.model = model
         self.config = model.config
         self.folder = folder
+        self.device = next(model.parameters()).device.type
+
+    @cached_property
+    def stamp(self) -> str:
+        """A digest of the weights and the settings."""
+        digest = hashlib.sha256(self.config.model_dump_json().encode())
+        for weights in self.model.state_dict().values():
+            digest.update(weights.cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker gets a predictor with every task, and reads the run only once.
+        return _load_on_worker, (self.folder.path.absolute(), self.device, self.stamp)
 
     @classmethod
     def load(cls, folder: RunFolder, device: str = "auto") -> Self:
@@ -70,6 +94,7 @@ class SegmentPredictor:
         image: NDArray[Any],
         *,
         axes: str | None = None,
+        channel: int | None = None,
         pixel_size: Sequence[float] | None = None,
         boundaries: NDArray[Any] | None = None,
         superpixels: NDArray[np.integer] | None = None,
@@ -79,7 +104,8 @@ class SegmentPredictor:
         Args:
             image: (Y, X), or (Z, Y, X) for a run on stacks, with an optional last axis of colours.
             axes: A letter for each axis, for any other layout: Z, Y, X, C for channels, S for colours.
-            pixel_size: Micrometres along (y, x) or (z, y, x).
+            channel: The channel to segment, counted from 1. The default is the run's.
+            pixel_size: Micrometres along (y, x) or (z, y, x). The default is the run's.
             boundaries: Your own boundary map, of the image's spatial shape.
             superpixels: Your own superpixels, of the image's spatial shape.
         """
@@ -87,18 +113,26 @@ class SegmentPredictor:
         is_colour = image.ndim == len(spatial) + 1 and image.shape[-1] in (1, 3, 4)
         if axes is None and image.ndim != len(spatial) and not is_colour:
             raise InputError(f"The array has shape {image.shape}, but the run is for {spatial} images. Give `axes`.")
-        arranged = image_from_array(image, axes or spatial + "S" * is_colour, pixel_size)
+        arranged = image_from_array(image, axes or spatial + "S" * is_colour, pixel_size or self._usual_pixel_size)
         for name, values in ("boundaries", boundaries), ("superpixels", superpixels):
+            if values is None and getattr(self.config, name) is not None:
+                raise InputError(f"The run was trained with your own {name}. Give them here too.")
             if values is not None and values.shape != (shape := arranged.pixels.shape[:-1]):
                 raise InputError(f"The {name} have shape {values.shape}, but the image has shape {shape}.")
-        return self.segment(Input(arranged, boundaries, superpixels))
+        picked = self.config.channel if channel is None and arranged.pixels.shape[-1] > 1 else channel
+        with errors_naming("The array"):
+            return self.segment(
+                Input(arranged, boundaries, superpixels, channel=None if picked is None else str(picked))
+            )
+
+    @property
+    def _usual_pixel_size(self) -> tuple[float, ...] | None:
+        config = self.config
+        return config.pixel_size or ((config.pixel_um,) * 2 if config.pixel_um else None)
 
     def segment(self, source: Input) -> Segmentation:
-        """Segment an image that was read from a file."""
+        """Segment what was read from a file. Its errors are to be put after the file's name."""
         model, shape = self.model, source.image.pixels.shape[:-1]
-        for name in "boundaries", "superpixels":
-            if getattr(self.config, name) is not None and getattr(source, name) is None:
-                raise InputError(f"The run was trained with your own {name}. Give them here too, with --{name}.")
         working = to_working(source, self.config)
         if working is None:
             return Segmentation(np.zeros(shape, np.int32), np.zeros(0), np.zeros(0), blank=True)
@@ -106,6 +140,8 @@ class SegmentPredictor:
         node_objects = model.decide(regions)
         own, objects = source.superpixels, model.judge.objects(regions.graph, node_objects)
         labels = paint(regions, node_objects, shape) if own is None else paint_superpixels(regions, node_objects, own)
+        if source.region is not None:
+            labels = labels * source.region
         # On a coarser input grid, a speck may get no pixel.
         present = np.bincount(labels[labels > 0], minlength=len(objects) + 1)[1:] > 0
         if not present.all():

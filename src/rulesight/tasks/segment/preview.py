@@ -60,7 +60,8 @@ def is_written_preview(path: Path) -> bool:
 def _draw(panel: Axes, name: str, pixels: NDArray[Any], diameters: tuple[float, float]) -> None:
     low, high = diameters
     # The side of the square on show. It exceeds the image only where the large circle does.
-    side = max(min(max(pixels.shape[:2]), max(_PANEL * low / _SMALLEST_SHOWN, 3 * high)), 1.1 * high)
+    longest, legible = max(pixels.shape[:2]), max(_PANEL * low / _SMALLEST_SHOWN, 3 * high)
+    side = max(longest if longest < 1.25 * legible else legible, 1.1 * high)  # cutting off a little gains nothing
     rows, columns = _busiest_window(pixels, math.ceil(side))
     stride = max(int(side / (2 * _PANEL)), 1)
     picture = to_display(_finite(pixels[rows, columns][::stride, ::stride]))

@@ -1,6 +1,6 @@
 """An image with all that is known of it before the policy acts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -24,6 +24,8 @@ class Regions:
         """Build the graph. The user's own boundaries and superpixels take the place of ours."""
         if image.boundaries is not None:
             evidence = Evidence(evidence.foreground, image.boundaries, evidence.depth * (1 - image.boundaries))
+        if image.region is not None:
+            evidence = replace(evidence, foreground=evidence.foreground * image.region)
         own = image.superpixels
         superpixels = find_superpixels(evidence) if own is None else adopt_superpixels(own, evidence)
         return cls(image, evidence, superpixels, build_graph(superpixels, image.pixels, evidence, image.frame))

@@ -21,7 +21,7 @@ View = NDArray[np.float32]
 
 def view_of(image: Image, config: SegmentConfig) -> View:
     """Give the middle of an image on the working grid, as (channels, *sides)."""
-    steps = spacing_of(image) / working_pixel(config)
+    steps = spacing_of(image, config) / working_pixel(config)
     kept = np.minimum(image.pixels.shape[:-1], np.ceil(_LONGEST_SIDE[len(steps)] / steps)).astype(int)
     starts = (image.pixels.shape[:-1] - kept) // 2
     middle = image.pixels[tuple(slice(start, start + side) for start, side in zip(starts, kept, strict=True))]

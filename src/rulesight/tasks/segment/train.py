@@ -1,15 +1,21 @@
 """Training: evidence from drawn scenes, embeddings, a warm start of the policy, then learning on the user's images."""
 
+import shutil
+
 import torch
 
 from rulesight.errors import RunError
+from rulesight.parallel import Workers
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.dataset import read_dataset
+from rulesight.tasks.segment.inputs import list_inputs
 from rulesight.tasks.segment.model import Model
-from rulesight.tasks.segment.options import PredictOptions, Reading
+from rulesight.tasks.segment.options import PredictOptions
 from rulesight.tasks.segment.predictor import SegmentPredictor
 from rulesight.tasks.segment.results.batch import write_results
+from rulesight.tasks.segment.results.outputs import PARTS
+from rulesight.tasks.segment.results.tally import range_warning
 from rulesight.tasks.segment.stages.adaptation import adapt
 from rulesight.tasks.segment.stages.embeddings import embedding_loss, fit_embeddings
 from rulesight.tasks.segment.stages.evidence import fit_evidence
@@ -28,6 +34,8 @@ def train(given: SegmentConfig, engine: Engine) -> None:
         engine.note(f"The objects look {config.objects}. If they do not, stop and give --objects.")
     if given.walls is None and config.walls is not None:
         engine.note(f"The walls look {config.walls}. If they do not, stop and give --objects tiled and --walls.")
+    if wrong_range := range_warning(dataset.typical_diameters, config):
+        engine.note(f"Warning: {wrong_range}")
     torch.manual_seed(engine.seed_for("model"))
     model = Model(config)
     if config.init is not None:
@@ -47,11 +55,15 @@ def train(given: SegmentConfig, engine: Engine) -> None:
     learn_from_rewards(model, dataset, engine)
 
     engine.save_model(model.state_dict())
-    options = PredictOptions(**{name: getattr(config, name) for name in Reading.model_fields})
     with engine.status("Segmenting the training images"):
-        results = write_results(SegmentPredictor(model, engine.folder), dataset.listing, engine.folder.path, options)
+        # A pool of processes is no option here: it would run the script that called `train` again.
+        out, options = engine.folder.path, PredictOptions()
+        inputs = list_inputs(config.images, config)
+        results = write_results(SegmentPredictor(model, engine.folder), inputs, out, options, Workers())
+        shutil.rmtree(out / PARTS, ignore_errors=True)
     for failure in results.failures:
         if failure not in engine.failures:
             engine.fail(failure)
     for warning in results.warnings:
-        engine.note(f"Warning: {warning}")
+        if warning != wrong_range:
+            engine.note(f"Warning: {warning}")

@@ -8,13 +8,15 @@ from numpy.typing import NDArray
 
 from rulesight.errors import InputError
 from rulesight.io.images import Image
+from rulesight.io.sources import Source, pick_channel
 from rulesight.tasks.segment.config import SegmentConfig
-from rulesight.tasks.segment.exposure import scale_intensity, to_grey
+from rulesight.tasks.segment.exposure import Light, apply_levels, choose_levels, measure_light, to_grey
 from rulesight.tasks.segment.graph import Frame
 from rulesight.tasks.segment.inputs import Input
 from rulesight.tasks.segment.resampling import resize, resize_labels
 
-_MAPS = ("pixels", "boundaries", "superpixels", "labels")
+_MAPS = ("pixels", "boundaries", "superpixels", "labels", "region")
+_MOST_RESCALING = 20  # beyond this, a pixel size is most likely in the wrong unit
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class WorkingImage:
     boundaries: NDArray[np.float32] | None = None  # the user's own, from 0 to 1
     superpixels: NDArray[np.int32] | None = None  # the user's own
     labels: NDArray[np.int32] | None = None
+    region: NDArray[np.bool_] | None = None
 
     def crop(self, window: tuple[slice, ...]) -> Self:
         """Copy a part, so that the rest can be freed."""
@@ -35,46 +38,71 @@ class WorkingImage:
 
 
 def working_pixel(config: SegmentConfig) -> float:
-    """Give the side of a working pixel, in input pixels along x."""
+    """Give the side of a working pixel, in the run's pixels."""
     # Voxels cost more than pixels, and average more noise. Rods and walls are thin.
     diameter = 22.0 if config.ndim != 3 else 16.0 if config.objects == "tiled" else 11.0
     diameter *= 1.35 if config.shape == "rod" else 1
-    pixel = float(np.sqrt(np.prod(config.diameter))) / diameter
+    pixel = float(np.sqrt(np.prod(config.diameter_px))) / diameter
     # Near 1, resampling would cost more sharpness than it saves time. Beyond threefold, enlarging shows nothing new.
     return 1.0 if 0.85 < pixel < 1.25 else max(pixel, 1 / 3)
 
 
-def spacing_of(image: Image) -> NDArray[np.float64]:
-    """Give the side of an input pixel along each axis, in units of its side along x."""
-    steps = np.array(image.pixel_size or [1.0] * (image.pixels.ndim - 1))
-    return steps / steps[-1]
+def _spatial_shape(image: Image | Source) -> tuple[int, ...]:
+    return image.pixels.shape[:-1] if isinstance(image, Image) else image.shape
 
 
-def working_shape(image: Image, config: SegmentConfig) -> tuple[int, ...]:
-    extent = spacing_of(image) * image.pixels.shape[:-1]
-    return tuple(max(round(side / working_pixel(config)), 1) for side in extent.tolist())
+def spacing_of(image: Image | Source, config: SegmentConfig) -> NDArray[np.float64]:
+    """Give the side of an input pixel along each axis, in the run's pixels. Without both sizes, they match along x."""
+    if image.pixel_size is None:
+        return np.ones(len(_spatial_shape(image)))
+    return np.array(image.pixel_size) / (config.pixel_um or image.pixel_size[-1])
+
+
+def check_fits(image: Image | Source, config: SegmentConfig) -> None:
+    """Raise an InputError, to be put after the image's name, unless the run can segment such an image."""
+    if config.ndim == 2 and len(_spatial_shape(image)) == 3:
+        raise InputError("is a stack, but the run is for 2D images. Add --project max, or train a run on stacks.")
+    if config.ndim == 3 and len(_spatial_shape(image)) == 2:
+        raise InputError("is a 2D image, but the run is for stacks. Train a run on images like this one.")
+    if config.in_micrometres and image.pixel_size is None:
+        raise InputError("has no pixel size, which diameters in micrometres need. Give --pixel-size.")
+    if not 1 / _MOST_RESCALING <= (ratio := spacing_of(image, config)[-1]) <= _MOST_RESCALING:
+        raise InputError(f"has pixels {ratio:.3g} times as wide as the run's. If they are not, give --pixel-size.")
+
+
+def signal_of(source: Input, config: SegmentConfig, pedestal: float | None = None) -> NDArray[np.float32]:
+    """Give the grey image in which objects, or the walls between tiled ones, are bright."""
+    grey = to_grey(pick_channel(source.image, source.channel).pixels, config.colour, pedestal)
+    return -grey if "dark" in (config.objects, config.walls) else grey
+
+
+def light_of(signal: NDArray[np.float32], source: Input, config: SegmentConfig, share: float = 1.0) -> Light | None:
+    return measure_light(signal, config.diameter_px[0] / spacing_of(source.image, config), share, source.region)
 
 
 def to_working(source: Input, config: SegmentConfig) -> WorkingImage | None:
     """Resample and scale an image, with a config whose inferred settings are filled in. Give None for a blank field."""
-    image = source.image
-    if image.pixels.ndim - 1 != config.ndim:
-        this, trained = ("a stack", "2D images") if config.ndim == 2 else ("a 2D image", "stacks")
-        raise InputError(f"It is {this}, but the run is for {trained}. Train a run on images like this one.")
-    grey, spacing = to_grey(image.pixels, config.colour), spacing_of(image)
-    is_dark = "dark" in (config.objects, config.walls)
-    scaled = scale_intensity(-grey if is_dark else grey, config.diameter[0] / spacing)
-    if scaled is None:
+    check_fits(source.image, config)
+    exposure, spacing, pixel = source.exposure, spacing_of(source.image, config), working_pixel(config)
+    signal = signal_of(source, config, exposure.pedestal if exposure else None)
+    levels = exposure.levels if exposure else choose_levels([light_of(signal, source, config)])
+    if levels is None:
         return None
-    shape = working_shape(image, config)
+    shape = tuple(max(round(side / pixel), 1) for side in (spacing * signal.shape).tolist())
+    extent, origin = (
+        tuple((spacing * each).tolist()) for each in (source.whole_shape or signal.shape, source.origin or 0)
+    )
+
+    def on_grid(ids: NDArray[np.integer] | None) -> NDArray[np.int32] | None:
+        return None if ids is None else resize_labels(renumbered(ids), shape)
+
     return WorkingImage(
-        resize(scaled, shape),
-        Frame(working_pixel(config), tuple((spacing * grey.shape).tolist())),
+        resize(apply_levels(signal, levels), shape),
+        Frame(pixel, extent, origin),
         None if source.boundaries is None else resize(_from_0_to_1(source.boundaries), shape),
-        *(
-            None if ids is None else resize_labels(renumbered(ids), shape)
-            for ids in (source.superpixels, source.labels)
-        ),
+        on_grid(source.superpixels),
+        on_grid(source.labels),
+        None if source.region is None else resize(source.region.astype(np.float32), shape) > 0.25,
     )
 
 

@@ -10,7 +10,7 @@ from skimage.measure import regionprops
 from skimage.segmentation import relabel_sequential
 
 from rulesight.io.images import Image
-from rulesight.tasks.segment.results.measure import measure
+from rulesight.tasks.segment.results.measure import measure, saturated_pixels
 
 label_arrays = arrays(np.int32, array_shapes(min_dims=2, max_dims=3, max_side=9), elements=st.integers(0, 4)).map(
     lambda labels: relabel_sequential(labels)[0]
@@ -61,6 +61,8 @@ def test_a_ball_in_a_stack_with_a_coarse_z_step_keeps_its_diameter():
     ("dtype", "highest", "share"), [("u1", 255, 0.25), ("u2", 4095, 0.25), ("u2", 4000, 0), ("f4", 255, None)]
 )
 def test_saturation_follows_the_cameras_bit_depth(dtype, highest, share):
-    objects = measure(np.array([[1, 1, 0, 2]]), image_of(np.array([[[highest], [9], [0], [9]]], dtype)))
-    assert objects.image_saturated_share == share
+    image = image_of(np.array([[[highest], [9], [0], [9]]], dtype))
+    saturated = saturated_pixels(image.pixels)
+    objects = measure(np.array([[1, 1, 0, 2]]), image, saturated)
+    assert (None if saturated is None else saturated.mean()) == share
     assert objects.saturated_share.tolist() == [0.5 if share else 0, 0]

@@ -1,20 +1,17 @@
 """Batches, reports and evaluation, from files to files, with a threshold in place of a trained model."""
 
 import base64
-import csv
 import io
 import json
 import re
 import subprocess
 import sys
 import tracemalloc
-from types import SimpleNamespace
 
 import numpy as np
 import PIL.Image
 import pytest
 import tifffile
-from scipy import ndimage
 
 from rulesight.errors import InputError, RunError
 from rulesight.io.labels import read_labels, write_labels
@@ -23,29 +20,6 @@ from rulesight.tasks.segment.options import PredictOptions
 from rulesight.tasks.segment.results.batch import predict_files
 from rulesight.tasks.segment.results.evaluate import evaluate
 from rulesight.tasks.segment.results.gallery import N_RANDOM, N_WORST
-
-
-class Threshold:
-    """Objects are the parts above 50. Their fits are their brightness over 200."""
-
-    def __init__(self, path):
-        self.config = SimpleNamespace(diameter=(8, 20), seed=3)
-        curves = {"evidence": {"loss": [(1, 0.9), (2, 0.4)], "val/score": [(2, 0.7)]}, "policy": {"alpha": [(1, 1)]}}
-        info = SimpleNamespace(versions={"torch": "2.0"})
-        self.folder = SimpleNamespace(path=path, info=info, read_curves=lambda: curves)
-
-    def segment(self, source):
-        grey = source.image.pixels[..., 0]
-        if min(grey.shape[-2:]) < 4:
-            raise InputError("The image is too small.")
-        labels, count = ndimage.label(grey > 50)
-        fit = np.minimum(ndimage.mean(grey, labels, np.arange(1, count + 1)) / 200, 1)
-        return SimpleNamespace(labels=labels, rule_fit=fit, shape_fit=fit - 0.1, blank=not grey.any())
-
-
-@pytest.fixture
-def predictor(tmp_path):
-    return Threshold(tmp_path / "run")
 
 
 def square(value=200):
@@ -59,11 +33,6 @@ def save(path, pixels):
     PIL.Image.fromarray(pixels).save(path)
 
 
-def rows(path):
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
-
-
 def known(row):
     return " ".join(f"{name}={value}" for name, value in row.items() if value)
 
@@ -73,12 +42,12 @@ def pictures(report):
     return [np.asarray(PIL.Image.open(io.BytesIO(base64.b64decode(each)))) for each in encoded]
 
 
-def test_a_calibrated_square_gives_the_values_worked_on_paper(tmp_path, predictor):
+def test_a_calibrated_square_gives_the_values_worked_on_paper(tmp_path, predictor, rows):
     path, out = tmp_path / "x.tif", tmp_path / "out"
     tifffile.imwrite(path, square(), imagej=True, resolution=(2, 2), metadata={"unit": "um"})
     result = predict_files(predictor, [path], out, PredictOptions(report=False))
     assert (result.n_images, result.n_objects, result.failures, result.warnings, result.report) == (1, 1, [], [], None)
-    assert sorted(each.name for each in out.iterdir()) == ["images.csv", "labels", "objects.csv"]
+    assert sorted(each.name for each in out.iterdir()) == [".rulesight", "images.csv", "labels", "objects.csv"]
     assert np.array_equal(read_labels(out / "labels/x.tif"), square(1))
     assert known(*rows(out / "objects.csv")) == (
         "image=x t=0 label=1 x_px=35 y_px=15 x_um=17.5 y_um=7.5 area_px=100 area_um2=25 diameter_px=11.28379 "
@@ -92,8 +61,9 @@ def test_a_calibrated_square_gives_the_values_worked_on_paper(tmp_path, predicto
     )
 
 
-def test_a_stack_has_volumes_and_shows_its_middle_slice(tmp_path, predictor):
+def test_a_stack_has_volumes_and_shows_its_middle_slice(tmp_path, predictor, rows):
     stack = np.stack([square(0), square(), square(0)])
+    predictor.set(ndim=3)
     metadata = {"axes": "ZYX", "unit": "um", "spacing": 2}
     tifffile.imwrite(tmp_path / "x.tif", stack, imagej=True, resolution=(2, 2), metadata=metadata)
     report = predict_files(predictor, [tmp_path / "x.tif"], tmp_path / "out").report
@@ -110,7 +80,7 @@ def test_a_stack_has_volumes_and_shows_its_middle_slice(tmp_path, predictor):
     assert (pictures(report)[0] == PLAIN_COLOURS[0]).all(axis=-1).any()
 
 
-def test_outliers_are_flagged_and_kept(tmp_path, predictor):
+def test_outliers_are_flagged_and_kept(tmp_path, predictor, rows):
     pixels = np.zeros((60, 90), np.uint8)
     pixels[0:10, 2:12] = pixels[14:16, 2:4] = pixels[20:50, 2:32] = 200
     pixels[22:32, 40:50], pixels[24:34, 60:70] = 60, 255
@@ -123,18 +93,18 @@ def test_outliers_are_flagged_and_kept(tmp_path, predictor):
         "shape",
         "saturated",
     ]
-    assert rows(tmp_path / "out/images.csv")[0]["flags"] == "saturated"
+    assert rows(tmp_path / "out/images.csv")[0]["flags"].endswith("saturated")
     assert (pictures(result.report)[0] == FLAGGED_COLOURS[0]).all(axis=-1).any()
 
 
 def test_a_range_that_most_objects_miss_gives_a_warning(tmp_path, predictor):
     save(tmp_path / "x.png", np.tile(square(), (2, 3)))
-    predictor.config.diameter = (3, 6)
+    predictor.set(diameter=(6, 9))
     (warning,) = predict_files(predictor, [tmp_path / "x.png"], tmp_path / "out", PredictOptions(report=False)).warnings
-    assert warning.startswith("6 of 6 whole objects lie outside")
+    assert "stated diameters" in warning
 
 
-def test_a_mixed_batch_finishes_and_accounts_for_every_file(tmp_path, predictor):
+def test_a_mixed_batch_finishes_and_accounts_for_every_file(tmp_path, predictor, rows):
     source, out, progress = tmp_path / "in", tmp_path / "out", []
     save(source / "=Kø 细胞, <b>.png", square())
     save(source / "a/blank.png", square(0))
@@ -143,7 +113,7 @@ def test_a_mixed_batch_finishes_and_accounts_for_every_file(tmp_path, predictor)
     (source / "broken.tif").write_bytes(b"II*\0 cut")
     (source / "notes.txt").touch()
     result = predict_files(predictor, [source], out, on_progress=lambda *counts: progress.append(counts))
-    assert (result.n_images, result.n_objects, progress[-1]) == (3, 2, (5, 5))
+    assert (result.n_images, result.n_objects, progress[-1]) == (3, 2, (4, 4))
     assert [(row["image"], row["status"], row["n_objects"]) for row in rows(out / "images.csv")] == [
         ("'=Kø 细胞, <b>", "ok", "1"),
         ("a/blank", "blank", "0"),
@@ -156,7 +126,7 @@ def test_a_mixed_batch_finishes_and_accounts_for_every_file(tmp_path, predictor)
     html = result.report.read_text()
     order = [
         "broken.tif",
-        "tiny.png: The image is too",
+        "tiny.png is too small",
         "looks blank",
         "Rule fit is not accuracy",
         "Kø 细胞, &lt;b&gt;",
@@ -185,18 +155,20 @@ def test_a_long_batch_shows_its_worst_fields_and_keeps_no_others(tmp_path, predi
         if done == total:
             tracemalloc.stop()
 
-    report = predict_files(predictor, [tmp_path / "in"], tmp_path / "out", on_progress=note_memory).report
+    report = predict_files(
+        predictor, [tmp_path / "in"], tmp_path / "out", PredictOptions(workers=1), note_memory
+    ).report
     shown = pictures(report)
     assert N_RANDOM <= len(shown) <= N_RANDOM + N_WORST
     assert all(f"field{index}" in report.read_text() for index in range(40 - N_WORST, 40))
-    assert held[-1] - held[0] < (N_RANDOM + N_WORST) * shown[0].nbytes
+    assert held[-1] - held[0] < shown[0].nbytes
 
 
 def test_a_large_image_is_shown_in_part(tmp_path, predictor):
     save(tmp_path / "x.png", np.tile(square(), (1, 50)))
     report = predict_files(predictor, [tmp_path / "x.png"], tmp_path / "out").report
     assert pictures(report)[0].shape == (40, 1400, 3)
-    assert "central part" in report.read_text()
+    assert "a part, from x =" in report.read_text()
 
 
 def test_overwrite_removes_earlier_results_and_nothing_else(tmp_path, predictor):
@@ -211,7 +183,12 @@ def test_overwrite_removes_earlier_results_and_nothing_else(tmp_path, predictor)
         predict_files(predictor, [tmp_path / "typo.png"], out, PredictOptions(overwrite=True))
     assert (out / "labels/old.tif").exists()
     predict_files(predictor, [tmp_path / "new.png"], out, PredictOptions(overwrite=True, report=False))
-    assert {path.name for path in out.rglob("*.*")} == {"drawn.tif", "new.tif", "objects.csv", "images.csv"}
+    assert {path.name for path in [*out.glob("*.csv"), *out.glob("labels/*")]} == {
+        "drawn.tif",
+        "new.tif",
+        "objects.csv",
+        "images.csv",
+    }
 
 
 @pytest.mark.parametrize("name", ["labels/x.tif", "objects.csv"])

@@ -18,7 +18,7 @@ def first_block(language):
 
 
 def best_partition(graph, config):
-    judge = Judge(config.with_default_rules().rules, config.diameter)
+    judge = Judge(config.completed().rules, config.diameter)
     partitions = [np.cumsum([0, 1, *cuts]) for cuts in itertools.product((0, 1), repeat=5)]
     return max(partitions, key=lambda objects: judge.edge_rewards(graph, objects).mean())[1:].tolist()
 

@@ -21,9 +21,9 @@ BAR = Template(outlines=[[(0, 0), (0, 50), (10, 50), (10, 0)]])
     ],
 )
 def test_a_rule_for_the_whole_outline_replaces_the_default(config_with, shape, rules, kinds):
-    config = config_with(*rules, shape=shape).with_default_rules()
+    config = config_with(*rules, shape=shape).completed()
     assert sorted(rule.kind for rule in config.rules) == sorted({"size", "support", *kinds})
-    assert config.with_default_rules() == config
+    assert config.completed() == config
 
 
 @pytest.mark.parametrize(

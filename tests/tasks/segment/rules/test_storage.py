@@ -37,7 +37,7 @@ def reread(config, folder):
 
 
 def test_own_and_built_in_rules_survive_the_config_file(config_with, tmp_path):
-    config = config_with(Fixed(values=(1, 2)), Aspect(range=(1, 2)), Ring(radius=(0, 5))).with_default_rules()
+    config = config_with(Fixed(values=(1, 2)), Aspect(range=(1, 2)), Ring(radius=(0, 5))).completed()
     stored = reread(config, tmp_path)
     assert stored == config
     changed = config.replace(rules=[*config.rules[:3], Fixed(values=(3,)), *config.rules[4:]])

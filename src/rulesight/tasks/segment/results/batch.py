@@ -1,32 +1,77 @@
-"""Segment files one after another, and write their labels, the two tables and the report."""
+"""Segment many images on many cores, and write their labels, the two tables and the report."""
 
-from collections.abc import Callable, Sequence
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rulesight.errors import InputError
-from rulesight.io.discovery import ImageFile, Listing, find_images
-from rulesight.io.labels import write_labels
+import torch
+
+from rulesight.errors import InputError, RunError
+from rulesight.io.sources import Failure
 from rulesight.io.tables import write_table
-from rulesight.tasks.segment.inputs import Input, Reader
+from rulesight.metrics.instances import Matches
+from rulesight.parallel import Cluster, Died, Processes, Workers
+from rulesight.runs.folder import REPORT
+from rulesight.tasks.segment.exposure import Exposure
+from rulesight.tasks.segment.inputs import Entry, Inputs, failure_of, list_inputs
 from rulesight.tasks.segment.options import PredictOptions
-from rulesight.tasks.segment.results.field import IMAGES_HEADER, OBJECTS_HEADER, Field, failed_image_row
+from rulesight.tasks.segment.pieces import Piece, expose, naming, segment_tile, segment_whole, survived
 from rulesight.tasks.segment.results.gallery import Gallery
-from rulesight.tasks.segment.results.outputs import IMAGES, OBJECTS, REPORT, clear_outputs, labels_path
+from rulesight.tasks.segment.results.outputs import IMAGES, OBJECTS, Outputs, claim
+from rulesight.tasks.segment.results.rows import OBJECTS_HEADER
+from rulesight.tasks.segment.results.summary import IMAGES_HEADER, Summary, failed_row
 from rulesight.tasks.segment.results.tally import Tally
+from rulesight.tasks.segment.results.writing import Segmented, write_image
+from rulesight.tasks.segment.tiles import Tile, plan_tiles, working_size
+from rulesight.tasks.segment.working import check_fits
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.predictor import Segmentation, SegmentPredictor
+    from rulesight.tasks.segment.predictor import SegmentPredictor
+
+Progress = Callable[[int, int], None]
+
+_WORTH_A_POOL = 6e6  # working pixels; fewer are done before the processes are up
 
 
 @dataclass(frozen=True)
 class BatchResult:
-    n_images: int  # segmented, so without the failures
+    n_images: int  # segmented frames, so without the failures
     n_objects: int
+    n_removed: int
     failures: list[str]  # one line for each image that gave no result
     warnings: list[str]
+    matches: dict[float, Matches]  # against reference labels, by IoU
     report: Path | None
+
+    def to_text(self) -> str:
+        def count(number: int, noun: str) -> str:
+            return f"{number} {noun}{'' if number == 1 else 's'}"
+
+        removed = f", and removed {self.n_removed} more" if self.n_removed else ""
+        return "\n".join(
+            [f"Found {count(self.n_objects, 'object')} in {count(self.n_images, 'image')}{removed}."]
+            + [
+                f"At IoU {iou}: precision {each.precision:.3f}, recall {each.recall:.3f}, F1 {each.f1:.3f}"
+                for iou, each in self.matches.items()
+            ]
+        )
+
+
+@dataclass(frozen=True)
+class _Job:
+    """One image that is to be segmented."""
+
+    entry: Entry
+    tiles: list[Tile]
+    outputs: Outputs
+
+    @property
+    def n_pieces(self) -> int:
+        return self.entry.source.n_frames * len(self.tiles)
 
 
 def predict_files(
@@ -34,69 +79,165 @@ def predict_files(
     inputs: Sequence[Path],
     out: Path,
     options: PredictOptions | None = None,
-    on_progress: Callable[[int, int], None] | None = None,
+    on_progress: Progress | None = None,
 ) -> BatchResult:
     """Segment the images among `inputs`, and write the results in `out`.
 
     Args:
-        on_progress: Called with the number of images done and their total.
+        on_progress: Called with the number of frames and tiles done, and their total.
 
     Raises:
         InputError: An input is missing or holds no image, or two IDs clash. Nothing was written.
-        RunError: `out` is used or cannot be written.
+        RunError: `out` is used or cannot be written. The images that were finished are kept.
     """
-    listing, options = find_images(inputs), options or PredictOptions()
-    Reader(listing.files, options)  # Missing companion files are named before earlier results go.
-    clear_outputs(out, listing, overwrite=options.overwrite)
-    return write_results(predictor, listing, out, options, on_progress)
+    options = options or PredictOptions()
+    listed = list_inputs(inputs, options, predictor.config, labels=options.truth, parents=options.parents)
+    with _choose_workers(predictor, listed, options) as workers, claim(out, listed, options):
+        try:
+            return write_results(predictor, listed, out, options, workers, on_progress)
+        except RunError as error:
+            raise RunError(f"{error} The finished images are kept; mend that, and add --resume.") from error
+
+
+def _one_thread() -> None:
+    torch.set_num_threads(1)
+
+
+def _choose_workers(predictor: "SegmentPredictor", inputs: Inputs, options: PredictOptions) -> Workers:
+    if options.scheduler:
+        return Cluster(options.scheduler)
+    sources = [entry.source for entry in inputs.entries if len(entry.source.shape) == predictor.config.ndim]
+    work = sum(working_size(source, predictor.config, source.n_frames * math.prod(source.shape)) for source in sources)
+    count = options.workers or (torch.get_num_threads() if work > _WORTH_A_POOL else 1)
+    # One process fills a GPU, and a copy of it could not use the GPU at all.
+    return Processes(count, _one_thread) if count > 1 and predictor.device == "cpu" else Workers()
+
+
+def _plan(predictor: "SegmentPredictor", entry: Entry, out: Path, options: PredictOptions) -> _Job | Failure:
+    try:
+        with naming(entry):
+            check_fits(entry.source, predictor.config)
+            if options.rois:
+                from rulesight.io.rois import check_roi_extent
+
+                check_roi_extent(entry.source.shape)
+    except InputError as error:
+        return failure_of(entry.source, str(error))
+    outputs = Outputs.of(out.absolute(), entry, options, predictor.stamp)
+    return _Job(entry, plan_tiles(entry.source, predictor.config, options.tile), outputs)
+
+
+def _do_small_image(predictor: "SegmentPredictor", options: PredictOptions, job: _Job) -> list[Summary] | Failure:
+    """Do all the work for an image of one piece, on a worker."""
+    entry, (tile,) = job.entry, job.tiles
+
+    def pieces() -> Iterator[Segmented]:
+        source = entry.read()
+        yield Segmented(0, tile, source, segment_whole(predictor, entry, source, tile.window))
+
+    try:
+        return write_image(entry, pieces(), predictor.config, options, job.outputs)
+    except InputError as error:
+        return failure_of(entry.source, str(error))
+
+
+def _do_piece(predictor: "SegmentPredictor", entry: Entry, task: tuple[int, Tile, Exposure | None, Path]) -> None:
+    t, tile, exposure, path = task
+    if not path.exists():
+        segment_tile(predictor, entry, t, tile, exposure).write(path)
+
+
+def _pieces(
+    predictor: "SegmentPredictor", job: _Job, workers: Workers, advance: Callable[[], None]
+) -> Iterator[Segmented]:
+    """Have the workers segment a large image's frames and tiles. Each waits on disk, where a resume finds it."""
+    entry, frames = job.entry, range(job.entry.source.n_frames)
+    exposures = [expose(predictor.config, entry, t, job.tiles, workers) for t in frames]
+    tasks = [
+        (t, tile, exposures[t], job.outputs.piece(t, number)) for t in frames for number, tile in enumerate(job.tiles)
+    ]
+    for (t, tile, exposure, path), done in zip(
+        tasks, workers.map(partial(_do_piece, predictor, entry), tasks), strict=True
+    ):
+        survived(done, entry)
+        piece = Piece.read(path)
+        yield Segmented(t, tile, entry.read(t, None if tile.is_whole else piece.window, exposure), piece)
+        advance()
+
+
+def _outcomes(
+    predictor: "SegmentPredictor",
+    jobs: Sequence[_Job],
+    options: PredictOptions,
+    workers: Workers,
+    on_progress: Progress | None,
+) -> Iterator[list[Summary] | Failure]:
+    """Give the result of each job, in their order."""
+    total, done = sum(job.n_pieces for job in jobs), 0
+
+    def advance(count: int = 1) -> None:
+        nonlocal done
+        done += count
+        if on_progress:
+            on_progress(done, total)
+
+    advance(0)
+    is_new = [not (options.resume and job.outputs.finished()) for job in jobs]
+    small = itertools.compress(jobs, (new and job.n_pieces == 1 for job, new in zip(jobs, is_new, strict=True)))
+    small_results = workers.map(partial(_do_small_image, predictor, options), small)
+    for job, new in zip(jobs, is_new, strict=True):
+        goal = done + job.n_pieces
+        outcome: list[Summary] | Failure | Died
+        try:
+            if not new:
+                outcome = job.outputs.finished() or []
+            elif job.n_pieces == 1:
+                outcome = survived(next(small_results), job.entry)
+            else:
+                outcome = write_image(
+                    job.entry, _pieces(predictor, job, workers, advance), predictor.config, options, job.outputs
+                )
+        except InputError as error:
+            outcome = failure_of(job.entry.source, str(error))
+        advance(goal - done)
+        yield outcome
 
 
 def write_results(
     predictor: "SegmentPredictor",
-    listing: Listing,
+    inputs: Inputs,
     out: Path,
     options: PredictOptions,
-    on_progress: Callable[[int, int], None] | None = None,
+    workers: Workers,
+    on_progress: Progress | None = None,
 ) -> BatchResult:
     """Do the work of `predict_files` for images that are already listed, whatever `out` holds."""
-    diameter, reader, report = predictor.config.diameter, Reader(listing.files, options), options.report
-    tally, gallery = Tally(diameter), Gallery(diameter[0], predictor.config.seed)
+    plans = [_plan(predictor, item, out, options) if isinstance(item, Entry) else item for item in inputs.items]
+    outcomes = _outcomes(predictor, [plan for plan in plans if isinstance(plan, _Job)], options, workers, on_progress)
+    tally, gallery = Tally(predictor.config), Gallery(predictor.config)
     with (
         write_table(out / OBJECTS, OBJECTS_HEADER.split(",")) as objects,
         write_table(out / IMAGES, IMAGES_HEADER.split(",")) as images,
     ):
-        for done, file in enumerate(listing.files, start=1):
-            try:
-                source = reader.read(file)
-                field = Field.measured(file, source.image, segment_file(predictor, file, source), diameter)
-            except InputError as error:
-                tally.failures.append(str(error))
-                images.add(failed_image_row(file, str(error)))
-            else:
-                write_labels(labels_path(out, file), field.segmentation.labels, field.image.pixel_size)
-                objects.add(field.object_rows(), field.n_objects)
-                images.add(field.image_row())
-                tally.add(field)
-                if report:
-                    gallery.add(field)
-            if on_progress:
-                on_progress(done, len(listing.files))
+        for plan in plans:
+            outcome = next(outcomes) if isinstance(plan, _Job) else plan
+            if isinstance(outcome, Failure):
+                if options.resume:
+                    Outputs(out, outcome.id, "").discard()
+                tally.fail(outcome)
+                images.add(failed_row(outcome))
+                continue
+            assert isinstance(plan, _Job)
+            objects.append(plan.outputs.rows)
+            for t, frame in enumerate(outcome):
+                name = plan.entry.source.id + (f", t = {t}" if len(outcome) > 1 else "")
+                images.add(frame.row)
+                tally.add(frame, name)
+                gallery.add(plan.entry, plan.outputs, frame, name)
+    report = out / REPORT if options.report else None
     if report:
-        from rulesight.tasks.segment.results.report import (
-            write_report,  # matplotlib takes longer to import than most batches
-        )
+        from rulesight.tasks.segment.results.report import write_report  # matplotlib is slow to import
 
-        write_report(out / REPORT, predictor, tally, gallery, listing.skipped)
-    return BatchResult(
-        tally.n_images, tally.n_objects, tally.failures, tally.warnings(), out / REPORT if report else None
-    )
-
-
-def segment_file(predictor: "SegmentPredictor", file: ImageFile, source: Input) -> "Segmentation":
-    """Segment what was read from a file. Every InputError names it."""
-    try:
-        return predictor.segment(source)
-    except InputError as error:
-        raise InputError(f"{file.path}: {error}") from error
-    except MemoryError as error:
-        raise InputError(f"{file.path} is too large to segment in memory. Crop it or split it into tiles.") from error
+        write_report(report, predictor, tally, gallery, inputs.skipped, options.drop)
+    counts = tally.n_images, tally.n_objects, tally.n_removed
+    return BatchResult(*counts, tally.failures, tally.warnings(), tally.matches, report)

@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rulesight.errors import InputError
-from rulesight.io.discovery import ImageFile
 from rulesight.metrics.clustering import adapted_rand, variation_of_information
 from rulesight.metrics.instances import InstanceScores
 from rulesight.metrics.overlap import Overlap
@@ -62,9 +60,6 @@ def overlaps_of_every_method(model: Model, source: Input) -> dict[str, Overlap]:
     """Segment a labelled image by each of `METHODS`, and count how the results overlap its labels."""
     truth, own = source.labels, source.superpixels
     assert truth is not None
-    for name in "boundaries", "superpixels":
-        if getattr(model.config, name) is not None and getattr(source, name) is None:
-            raise InputError(f"The run was trained with your own {name}. Give them here too, with --{name}.")
     if (working := to_working(source, model.config)) is None:
         return dict.fromkeys(METHODS, Overlap.between(np.zeros_like(truth), truth))
     regions = model.regions(working)
@@ -74,16 +69,6 @@ def overlaps_of_every_method(model: Model, source: Input) -> dict[str, Overlap]:
 
     decisions = decide_by_every_method(model, regions)
     return {method: Overlap.between(painted(objects), truth) for method, objects in decisions.items()}
-
-
-def compare_file(model: Model, file: ImageFile, source: Input) -> dict[str, Overlap]:
-    """Do the same for what was read from a file. Every InputError names it."""
-    try:
-        return overlaps_of_every_method(model, source)
-    except InputError as error:
-        raise InputError(f"{file.path}: {error}") from error
-    except MemoryError as error:
-        raise InputError(f"{file.path} is too large to compare in memory. Crop it or split it into tiles.") from error
 
 
 def _scores_of_image(overlap: Overlap) -> dict[str, float]:

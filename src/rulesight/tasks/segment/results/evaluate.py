@@ -6,15 +6,20 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rulesight.errors import InputError
-from rulesight.io.discovery import find_images
 from rulesight.metrics.clustering import AdaptedRand, VariationOfInformation, adapted_rand, variation_of_information
 from rulesight.metrics.instances import InstanceScores
 from rulesight.metrics.overlap import Overlap
-from rulesight.tasks.segment.inputs import Reader
+from rulesight.parallel import Workers
+from rulesight.tasks.segment.inputs import Entry, list_inputs
 from rulesight.tasks.segment.options import EvaluateOptions
-from rulesight.tasks.segment.results.batch import segment_file
-from rulesight.tasks.segment.results.compare import Comparison, compare_file
+from rulesight.tasks.segment.pieces import expose, naming, segment_tile
+from rulesight.tasks.segment.results.compare import Comparison, overlaps_of_every_method
+from rulesight.tasks.segment.tiles import plan_tiles
+from rulesight.tasks.segment.working import check_fits
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.predictor import SegmentPredictor
@@ -97,26 +102,42 @@ def evaluate(
     for folder in data, data / "images", data / "labels":
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Name a folder that holds images/ and labels/.")
-    files, options = find_images([data]).files, options or EvaluateOptions()
-    reader = Reader(files, options, data / "labels")
-    evaluation = Evaluation(comparison=Comparison() if options.compare else None)
-    for done, file in enumerate(files, start=1):
+    options = options or EvaluateOptions()
+    inputs = list_inputs([data], options, predictor.config, labels=data / "labels")
+    evaluation = Evaluation(failures=inputs.failures, comparison=Comparison() if options.compare else None)
+    frames = [(entry, t) for entry in inputs.entries for t in range(entry.source.n_frames)]
+    for done, (entry, t) in enumerate(frames, start=1):
         try:
-            source = reader.read(file)
-            assert source.labels is not None
             if evaluation.comparison is None:
-                evaluation.add(Overlap.between(segment_file(predictor, file, source).labels, source.labels))
+                truth = entry.maps["labels"].labels(t, None)
+                evaluation.add(Overlap.between(_segment_frame(predictor, entry, t), truth))
             else:
-                overlaps = compare_file(predictor.model, file, source)
+                source = entry.read(t, with_labels=True)
+                with naming(entry):
+                    overlaps = overlaps_of_every_method(predictor.model, source)
                 evaluation.add(overlaps["policy"])
                 evaluation.comparison.add(overlaps)
         except InputError as error:
             evaluation.failures.append(str(error))
         if on_progress:
-            on_progress(done, len(files))
-    if len(evaluation.failures) == len(files):
+            on_progress(done, len(frames))
+    if not evaluation.rands:
         raise InputError(f"No image could be scored. {evaluation.failures[0]}")
     return evaluation
+
+
+def _segment_frame(predictor: "SegmentPredictor", entry: Entry, t: int) -> NDArray[np.int32]:
+    """Give the labels that `predict` would write."""
+    with naming(entry):
+        check_fits(entry.source, predictor.config)
+    tiles, labels, count = plan_tiles(entry.source, predictor.config), np.zeros(entry.source.shape, np.int32), 0
+    exposure = expose(predictor.config, entry, t, tiles, Workers())
+    for tile in tiles:
+        piece = segment_tile(predictor, entry, t, tile, exposure)
+        piece = piece.beside(labels[piece.window] > 0)
+        np.copyto(labels[piece.window], piece.labels + count, where=piece.labels > 0)
+        count += len(piece.rule_fit)
+    return labels
 
 
 def _means(scores: list[VariationOfInformation] | list[AdaptedRand]) -> dict[str, float]:

@@ -1,20 +1,29 @@
-"""Choose and draw the few fields that a report shows, while a batch of any length streams past."""
+"""Choose the few fields that a report shows, while a batch of any length streams past, and draw them."""
 
+import csv
 import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rulesight.io.companions import companions
 from rulesight.io.overlay import draw_outlines, to_display
-from rulesight.tasks.segment.results.field import Field
+from rulesight.io.sources import pick_channel
+from rulesight.io.tables import TEXT_OPTIONS
+from rulesight.tasks.segment.config import SegmentConfig
+from rulesight.tasks.segment.inputs import Entry, Window
+from rulesight.tasks.segment.results.outputs import Outputs
+from rulesight.tasks.segment.results.summary import Summary
+from rulesight.tasks.segment.working import spacing_of
 
 N_RANDOM, N_WORST = 6, 4
 ENLARGED_SIDE, LONGEST_SIDE = 800, 1400
 SMALLEST_SHOWN_DIAMETER = 6
+MOST_STRIDE = 4
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Thumbnail:
     id: str
     picture: NDArray[np.uint8]
@@ -23,52 +32,79 @@ class Thumbnail:
     notes: list[str]  # how the picture differs from the image
 
 
+@dataclass(frozen=True, eq=False)
+class _Field:
+    entry: Entry
+    outputs: Outputs
+    frame: Summary
+    name: str
+
+
 class Gallery:
     """Keeps a random sample of the fields, and those whose objects fit the rules worst."""
 
-    def __init__(self, smallest_diameter: float, seed: int) -> None:
-        self._smallest_diameter = smallest_diameter
-        self._generator = np.random.default_rng(seed)
-        self._random: dict[Thumbnail, float] = {}
-        self._worst: dict[Thumbnail, float] = {}
+    def __init__(self, config: SegmentConfig) -> None:
+        self._config = config
+        self._generator = np.random.default_rng(config.seed)
+        self._random: dict[_Field, float] = {}
+        self._worst: dict[_Field, float] = {}
 
-    def add(self, field: Field) -> None:
+    def add(self, entry: Entry, outputs: Outputs, frame: Summary, name: str) -> None:
         # A field with signal but no objects is the worst of all; a blank one has nothing to get wrong.
-        fit = math.inf if field.segmentation.blank else field.rule_fit or 0.0
-        thumbnail = None
+        fit = math.inf if frame.row["status"] == "blank" else frame.row["rule_fit"] or 0.0
+        field = _Field(entry, outputs, frame, name)
         for kept, capacity, rank in (self._random, N_RANDOM, self._generator.random()), (self._worst, N_WORST, fit):
             if rank < (max(kept.values()) if len(kept) == capacity else math.inf):
-                thumbnail = thumbnail or draw_thumbnail(field, self._smallest_diameter)
-                kept[thumbnail] = rank
+                kept[field] = rank
                 if len(kept) > capacity:
                     del kept[max(kept, key=kept.__getitem__)]
 
-    @property
     def random(self) -> list[Thumbnail]:
-        return list(self._random)
+        return [self._draw(field) for field in self._random]
 
-    @property
     def worst(self) -> list[Thumbnail]:
-        """The worst-fitting fields, worst first, less those that the random sample shows."""
-        return sorted((each for each in self._worst if each not in self._random), key=self._worst.__getitem__)
+        """Draw the worst-fitting fields, worst first, less those that the random sample shows."""
+        return [
+            self._draw(field) for field in sorted(self._worst, key=self._worst.__getitem__) if field not in self._random
+        ]
+
+    def _draw(self, field: _Field) -> Thumbnail:
+        """Outline the objects. A large image shrinks as far as its objects stay visible, and is then cropped."""
+        source, row, notes = field.entry.source, field.frame.row, []
+        flagged, middle = _read_rows(field)
+        side = max(source.shape[-2:])
+        smallest = self._config.diameter_px[0] / spacing_of(source, self._config)[-1]
+        stride = max(1, min(math.ceil(side / LONGEST_SIDE), int(smallest / SMALLEST_SHOWN_DIAMETER), MOST_STRIDE))
+        window = window_round(middle or [length / 2 for length in source.shape], source.shape, stride * LONGEST_SIDE)
+        image = pick_channel(source.read(row["t"], window), field.entry.channel)
+        labels = companions([source], field.outputs.file("labels"), "labels")[source.id].labels(
+            row["t"], window, split=False
+        )
+        zoom, shown = max(1, ENLARGED_SIDE // side), (0,) * (labels.ndim - 2) + (slice(None, None, stride),) * 2
+        if labels.ndim == 3:
+            notes.append(f"slice {window[0].stop} of {source.shape[0]}")
+        if side > stride * LONGEST_SIDE:
+            notes.append(f"a part, from x = {window[-1].start}, y = {window[-2].start}")
+        if stride > 1 or zoom > 1:
+            notes.append(f"reduced {stride} times" if stride > 1 else f"enlarged {zoom} times")
+        picture = draw_outlines(to_display(image.pixels[shown]), labels[shown], flagged, zoom=zoom)
+        return Thumbnail(field.name, picture, row["n_objects"], row["rule_fit"], notes)
 
 
-def draw_thumbnail(field: Field, smallest_diameter: float) -> Thumbnail:
-    """Outline the objects. A large image shrinks as far as its objects stay visible, and is then cropped."""
-    pixels, labels, notes = field.image.pixels, field.segmentation.labels, []
-    if labels.ndim == 3:
-        middle = len(labels) // 2
-        notes.append(f"slice {middle + 1} of {len(labels)}")
-        pixels, labels = pixels[middle], labels[middle]
-    side = max(labels.shape)
-    stride = max(1, min(math.ceil(side / LONGEST_SIDE), int(smallest_diameter / SMALLEST_SHOWN_DIAMETER)))
-    extent = stride * LONGEST_SIDE
-    corner = [max(0, (length - extent) // 2) for length in labels.shape]
-    window = tuple(slice(start, start + extent, stride) for start in corner)
-    zoom = max(1, ENLARGED_SIDE // side)
-    if side > extent:
-        notes.append("central part")
-    if stride > 1 or zoom > 1:
-        notes.append(f"reduced {stride} times" if stride > 1 else f"enlarged {zoom} times")
-    picture = draw_outlines(to_display(pixels[window]), labels[window], field.flagged, zoom=zoom)
-    return Thumbnail(field.file.id, picture, field.n_objects, field.rule_fit, notes)
+def window_round(centre: list[float], shape: tuple[int, ...], side: int) -> Window:
+    """Give a square of at most `side` inside the image, in one slice if that is a stack."""
+    sides = [1] * (len(shape) - 2) + [min(side, length) for length in shape[-2:]]
+    starts = np.clip(np.array(centre, int) - np.array(sides) // 2, 0, np.subtract(shape, sides)).tolist()
+    return tuple(slice(start, start + length) for start, length in zip(starts, sides, strict=True))
+
+
+def _read_rows(field: _Field) -> tuple[NDArray[np.bool_], list[float] | None]:
+    """Give which objects of the frame are flagged, and where the middle one lies, since slides are mostly empty."""
+    flagged, middle, wanted = [], None, field.frame.row
+    with field.outputs.rows.open(**TEXT_OPTIONS) as file:
+        for row in csv.DictReader(file):
+            if int(row["t"]) == wanted["t"]:
+                flagged.append(bool(row["flags"]))
+                if len(flagged) == wanted["n_objects"] // 2 + 1:
+                    middle = [float(row[name]) for name in ("z_px", "y_px", "x_px") if row[name]]
+    return np.array(flagged, bool), middle

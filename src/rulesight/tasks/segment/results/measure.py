@@ -27,11 +27,10 @@ class Measurements:
     maximum: NDArray[Any]  # (N, C)
     total: NDArray[Any]  # (N, C)
     saturated_share: NDArray[np.float64]  # (N,)
-    image_saturated_share: float | None  # None for floats, which have no known maximum
 
 
-def measure(labels: NDArray[np.integer], image: Image) -> Measurements:
-    """Measure the objects 1..N, each of which must have a pixel."""
+def measure(labels: NDArray[np.integer], image: Image, saturated: NDArray[np.bool_] | None = None) -> Measurements:
+    """Measure the objects 1..N, each of which must have a pixel. `saturated` is as `saturated_pixels` gives it."""
     spans = Spans.of(labels)
     size = spans.total(spans.length)
     centres = spans.start + 0.5
@@ -49,7 +48,6 @@ def measure(labels: NDArray[np.integer], image: Image) -> Measurements:
     inside = np.flatnonzero(labels > 0)
     values = image.pixels.reshape(labels.size, -1).take(inside, axis=0)
     wide_type = np.int64 if values.dtype.kind in "iu" and values.itemsize < 8 else np.float64
-    saturated = _saturated_pixels(image.pixels)
     n_saturated = 0 if saturated is None else _reduce(np.add, saturated.take(inside), spans, np.int64)
     return Measurements(
         size=size.astype(np.int64),
@@ -62,7 +60,6 @@ def measure(labels: NDArray[np.integer], image: Image) -> Measurements:
         maximum=_reduce(np.maximum, values, spans, values.dtype),
         total=_reduce(np.add, values, spans, wide_type),
         saturated_share=n_saturated / size,
-        image_saturated_share=None if saturated is None else np.count_nonzero(saturated) / labels.size,
     )
 
 
@@ -82,11 +79,14 @@ def _reduce(operation: np.ufunc, values: NDArray[Any], spans: Spans, dtype: Any)
     return operation.reduceat(of_spans[np.argsort(spans.owner, kind="stable")], np.cumsum(counts) - counts)
 
 
-def _saturated_pixels(pixels: NDArray[Any]) -> NDArray[np.bool_] | None:
-    """Mark where any channel is at the camera's maximum. Cameras of 10 to 14 bits store theirs in 16-bit files."""
+def saturated_pixels(pixels: NDArray[Any], highest: float | None = None) -> NDArray[np.bool_] | None:
+    """Mark where any channel is at the camera's maximum. Cameras of 10 to 14 bits store theirs in 16-bit files.
+
+    Give None for floats, which have no known maximum. For a tile, `highest` is the whole image's highest value.
+    """
     if pixels.dtype.kind == "f":
         return None
-    highest = int(pixels.max())
+    highest = int(pixels.max() if highest is None else highest)
     saturated = np.zeros(pixels.shape[:-1], bool)
     if highest in CAMERA_MAXIMA or highest == np.iinfo(pixels.dtype).max:
         for channel in np.moveaxis(pixels, -1, 0):

@@ -1,46 +1,155 @@
-"""The files in an output folder, and the rules for replacing earlier ones."""
+"""The files in an output folder, and the rules for replacing or keeping earlier ones."""
 
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
+from rulesight import __version__
+from rulesight.atomic import PARTIAL_PREFIX, atomic_path
 from rulesight.errors import RunError
-from rulesight.io.discovery import ImageFile, Listing
 from rulesight.io.labels import is_written_labels
-from rulesight.tasks.segment.results.field import IMAGES_HEADER, OBJECTS_HEADER
+from rulesight.runs.folder import PREVIEW, REPORT
+from rulesight.tasks.segment.inputs import Entry, Inputs
+from rulesight.tasks.segment.options import PredictOptions
+from rulesight.tasks.segment.results.rows import OBJECTS_HEADER
+from rulesight.tasks.segment.results.summary import IMAGES_HEADER, Summary
 
-OBJECTS, IMAGES, REPORT = "objects.csv", "images.csv", "report.html"
+OBJECTS, IMAGES, PARTS = "objects.csv", "images.csv", ".rulesight"
 # Text near the start of each file, by which we know it for ours.
-SIGNATURES = {OBJECTS: OBJECTS_HEADER, IMAGES: IMAGES_HEADER, REPORT: '<meta name="generator" content="rulesight">'}
+_SIGNATURES = {OBJECTS: OBJECTS_HEADER, IMAGES: IMAGES_HEADER, REPORT: '<meta name="generator" content="rulesight">'}
+_SUFFIXES = {"labels": ".tif", "rois": ".zip", "geojson": ".geojson"}
+_WITHOUT_EFFECT = {"report", "workers", "scheduler"}
 
 
-def labels_path(out: Path, file: ImageFile) -> Path:
-    return out / "labels" / f"{file.id}.tif"
+def _is_ours(path: Path, kind: str) -> bool:
+    # The last two modules take long to import, and most batches need neither.
+    if kind == "rois":
+        from rulesight.io.rois import is_written_rois
+
+        return is_written_rois(path)
+    if kind == "geojson":
+        from rulesight.io.geojson import is_written_geojson
+
+        return is_written_geojson(path)
+    return is_written_labels(path)
 
 
-def clear_outputs(out: Path, listing: Listing, *, overwrite: bool) -> None:
-    """Make sure that `out` can take the results. With `overwrite`, remove our earlier results and nothing else."""
+def _state_of(path: Path) -> list[tuple[str, int, int]]:
+    """Give the name, size and time of a file, or of all files in a folder."""
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files if file.is_file()]
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Where one image's results go. Its record is written last, and so marks it as finished."""
+
+    out: Path
+    id: str
+    stamp: str  # a digest of all that the results depend on
+
+    @classmethod
+    def of(cls, out: Path, entry: Entry, options: PredictOptions, model_stamp: str) -> "Outputs":
+        causes = (
+            __version__,
+            model_stamp,
+            options.model_dump(exclude=_WITHOUT_EFFECT),
+            list(map(_state_of, entry.paths)),
+        )
+        return cls(out, entry.source.id, hashlib.sha256(ascii(causes).encode()).hexdigest())
+
+    def file(self, kind: str) -> Path:
+        return self.out / kind / f"{self.id}{_SUFFIXES[kind]}"
+
+    def _part(self, suffix: str) -> Path:
+        return self.out / PARTS / f"{hashlib.sha256(ascii(self.id).encode()).hexdigest()[:24]}{suffix}"
+
+    @property
+    def rows(self) -> Path:
+        """The image's part of objects.csv."""
+        return self._part(".csv")
+
+    def piece(self, t: int, number: int) -> Path:
+        """Where a finished frame or tile waits for the others."""
+        return self._part("") / f"{self.stamp[:16]}-{t}-{number}.npz"
+
+    def finished(self) -> list[Summary] | None:
+        """Give the summaries of an earlier call, if its results are current and all there."""
+        try:
+            record = json.loads(self._part(".json").read_bytes())
+            sizes = {name: (self.out / name).stat().st_size for name in record["sizes"]}
+            is_current = record["stamp"] == self.stamp and sizes == record["sizes"]
+            return [Summary(**frame) for frame in record["frames"]] if is_current else None
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def finish(self, frames: Sequence[Summary]) -> None:
+        # The sizes expose a file that a power cut left empty, so no image needs to wait for the disk.
+        files = [path for path in (self.rows, *map(self.file, _SUFFIXES)) if path.exists()]
+        sizes = {path.relative_to(self.out).as_posix(): path.stat().st_size for path in files}
+        with atomic_path(self._part(".json"), durable=False) as temporary:
+            temporary.write_text(json.dumps({"stamp": self.stamp, "sizes": sizes, "frames": list(map(vars, frames))}))
+        shutil.rmtree(self._part(""), ignore_errors=True)
+
+    def discard(self) -> None:
+        """Remove results that are out of date, lest they pass for new ones."""
+        self._part(".json").unlink(missing_ok=True)
+        for kind in _SUFFIXES:
+            if (path := self.file(kind)).exists() and _is_ours(path, kind):
+                path.unlink()
+
+
+@contextmanager
+def claim(out: Path, inputs: Inputs, options: PredictOptions) -> Iterator[None]:
+    """Hold `out` for one batch. With `overwrite`, remove our earlier results and nothing else."""
+    lock = FileLock(out / PARTS / "lock", blocking=False)
     try:
-        if not out.exists():
-            return
-        if not out.is_dir():
-            raise RunError(f"{out} is a file. Give --out a folder.")
-        if not overwrite and any(out.iterdir()):
-            raise RunError(f"{out} is not empty. Choose another --out, or pass --overwrite to replace its results.")
-        earlier = _earlier_outputs(out, listing)
-        for target in [out / name for name in SIGNATURES] + [labels_path(out, file) for file in listing.files]:
-            if target not in earlier and target.exists():
-                raise RunError(f"{target} is an input or another program's file, and is kept. Choose another --out.")
-        for path in earlier:
+        earlier = _replaceable(out, inputs, options) if out.exists() else set()
+        (out / PARTS).mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+        leftovers = [path for place in (PARTS, *_SUFFIXES) for path in (out / place).rglob(f"{PARTIAL_PREFIX}*")]
+        # Even a resumed batch writes these anew, and old ones must not outlive its failure.
+        stale = earlier if options.overwrite else earlier & {out / name for name in _SIGNATURES}
+        for path in *stale, *leftovers, *out.glob(f"{PARTIAL_PREFIX}*"):
             path.unlink()
+        for path in set((out / PARTS).iterdir()) - {out / PARTS / "lock"} if options.overwrite else ():
+            remove: Callable[[Path], None] = shutil.rmtree if path.is_dir() else Path.unlink
+            remove(path)
+    except Timeout:
+        raise RunError(f"Another prediction is using {out}. Wait for it, or give another --out.") from None
     except OSError as error:
+        lock.release()
         raise RunError(f"Cannot use {error.filename}: {error.strerror}. Choose another --out.") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
-def _earlier_outputs(out: Path, listing: Listing) -> set[Path]:
-    ours = [path for path in out.glob("labels/**/*.tif") if is_written_labels(path)]
-    for name, signature in SIGNATURES.items():
+def _replaceable(out: Path, inputs: Inputs, options: PredictOptions) -> set[Path]:
+    """List our earlier results, or raise a RunError if anything else is in the way."""
+    if not out.is_dir():
+        raise RunError(f"{out} is a file. Give --out a folder.")
+    if not (options.overwrite or options.resume) and any(path.name != PREVIEW for path in out.iterdir()):
+        raise RunError(f"{out} is not empty. Choose another --out, or add --resume or --overwrite.")
+    ours = [
+        path for kind, suffix in _SUFFIXES.items() for path in out.glob(f"{kind}/**/*{suffix}") if _is_ours(path, kind)
+    ]
+    for name, signature in _SIGNATURES.items():
         if (out / name).is_file():
             with (out / name).open("rb") as file:
-                if signature.encode() in file.read(1024):
-                    ours.append(out / name)
-    inputs = {file.path.resolve() for file in listing.files}
-    return {path for path in ours if path.resolve() not in inputs}
+                ours += [out / name] * (signature.encode() in file.read(1024))
+    read = {path.resolve() for entry in inputs.entries for path in entry.paths}
+    earlier = {path for path in ours if path.resolve() not in read and not path.name.startswith(PARTIAL_PREFIX)}
+    kinds = ["labels", *["rois"] * options.rois, *["geojson"] * options.geojson]
+    targets = [Outputs(out, entry.source.id, "").file(kind) for entry in inputs.entries for kind in kinds]
+    for target in [out / name for name in _SIGNATURES] + targets:
+        if target not in earlier and target.exists():
+            raise RunError(f"{target} is an input or another program's file, and is kept. Choose another --out.")
+    return earlier

@@ -1,5 +1,8 @@
 """Write report.html for a segmented batch."""
 
+import shlex
+import sys
+from collections.abc import Sequence
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -11,8 +14,9 @@ from matplotlib.ticker import MaxNLocator
 from rulesight.io.charts import ACCENT, MUTED, learning_curves, new_chart
 from rulesight.io.html import write_html
 from rulesight.io.overlay import FLAGGED_COLOURS, PLAIN_COLOURS
-from rulesight.tasks.segment.results.field import HIGHEST_SATURATED_SHARE
 from rulesight.tasks.segment.results.gallery import Gallery
+from rulesight.tasks.segment.results.plates import plate_maps
+from rulesight.tasks.segment.results.rows import HIGHEST_SATURATED_SHARE
 from rulesight.tasks.segment.results.tally import Tally
 
 if TYPE_CHECKING:
@@ -20,10 +24,15 @@ if TYPE_CHECKING:
 
 
 def write_report(
-    path: Path, predictor: "SegmentPredictor", tally: Tally, gallery: Gallery, skipped: list[tuple[Path, str]]
+    path: Path,
+    predictor: "SegmentPredictor",
+    tally: Tally,
+    gallery: Gallery,
+    skipped: list[tuple[Path, str]],
+    dropped: Sequence[str],
 ) -> None:
     low, high = tally.diameter
-    versions = predictor.folder.info.versions
+    pixel, versions = predictor.config.pixel_um, predictor.folder.info.versions
     write_html(
         path,
         Path(__file__).with_name("templates") / "report.html",
@@ -33,21 +42,25 @@ def write_report(
         skipped=skipped,
         curves=learning_curves(predictor.folder.read_curves()),
         provenance={
+            "Command": shlex.join([Path(sys.argv[0]).name.replace("__main__.py", "rulesight"), *sys.argv[1:]]),
             "Run": predictor.folder.path.resolve(),
-            "Stated diameters": f"{low:g} to {high:g} pixels",
+            "Stated diameters": f"{low:.3g} to {high:.3g} pixels" + (f" of {pixel:.4g} µm" if pixel else ""),
             "Seed": predictor.config.seed,
             "Trained with": ", ".join(f"{package} {number}" for package, number in versions.items()),
             "Written": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z} by rulesight {version('rulesight')}",
         },
         tally=tally,
-        gallery=gallery,
+        random=gallery.random(),
+        worst=gallery.worst(),
+        plates=plate_maps(tally.wells),
+        dropped=dropped,
         histogram=_diameter_histogram(tally),
         plain_colours=PLAIN_COLOURS,
         flagged_colours=FLAGGED_COLOURS,
         flag_meanings={
-            "border": "Touches the edge of the image, so it may be cut off",
-            "small": f"Diameter below {low:g} pixels",
-            "large": f"Diameter above {high:g} pixels",
+            "border": "Touches the edge of the image or region, so it may be cut off",
+            "small": f"Diameter below {low:.3g} pixels",
+            "large": f"Diameter above {high:.3g} pixels",
             "shape": "Far from the stated shape",
             "saturated": f"Over {HIGHEST_SATURATED_SHARE:.0%} of its pixels are at the camera's maximum",
         },
@@ -58,7 +71,7 @@ def _diameter_histogram(tally: Tally) -> Figure:
     low, high = tally.diameter
     edges, whole, cut = tally.bin_edges, tally.whole_diameters, tally.cut_diameters
     figure, (panel,) = new_chart(7.2, 3.2)
-    panel.axvspan(low, high, color="#e0f2e4", label=f"Stated range, {low:g} to {high:g}")
+    panel.axvspan(low, high, color="#e0f2e4", label=f"Stated range, {low:.3g} to {high:.3g}")
     panel.stairs(whole, edges, fill=True, color=ACCENT, label="Whole objects")
     panel.stairs(whole + cut, edges, baseline=whole, fill=True, color="#f2a33c", label="At the image's edge")
     overflow = " (the last bar includes all larger objects)" if whole[-1] + cut[-1] else ""

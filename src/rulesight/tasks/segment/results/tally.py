@@ -4,62 +4,85 @@ from collections import Counter
 
 import numpy as np
 
-from rulesight.tasks.segment.results.field import HIGHEST_SATURATED_SHARE, Field
+from rulesight.io.sources import Failure
+from rulesight.metrics.instances import Matches
+from rulesight.tasks.segment.config import SegmentConfig
+from rulesight.tasks.segment.results.summary import N_BINS, Summary, bin_edges
+from rulesight.tasks.segment.sizing import contradicts
 
-N_BINS = 60
+TRUTH_THRESHOLDS = (0.5, 0.75)
 FEWEST_OBJECTS_TO_JUDGE_RANGE = 5
 NAMES_IN_A_WARNING = 3
 
 
-class Tally:
-    """Keeps counts and names, never pixels or objects."""
+def range_warning(estimates: list[float], config: SegmentConfig) -> str | None:
+    """Say so if the typical size in most images, in the run's pixels, is at odds with the stated range."""
+    if not estimates or not contradicts(typical := float(np.median(estimates)), config.diameter_px):
+        return None
+    low, high = config.diameter_px
+    in_micrometres = f" ({typical * config.pixel_um:.3g} µm)" if config.pixel_um else ""
+    return (
+        f"The objects look about {typical:.0f} pixels{in_micrometres} across, but the stated diameters are {low:.3g} "
+        f"to {high:.3g} pixels. Check with --preview 4, and train with the right --diameter."
+    )
 
-    def __init__(self, diameter: tuple[float, float]) -> None:
-        self.diameter = diameter
-        self.n_images = self.n_blank = self.n_objects = self.n_flagged = 0
+
+class Tally:
+    """Keeps counts and names, never pixels or objects. Each frame counts as an image."""
+
+    def __init__(self, config: SegmentConfig) -> None:
+        self.config, self.diameter = config, config.diameter_px
+        self.n_images = self.n_objects = self.n_flagged = self.n_removed = 0
         self.rule_fit_sum = 0.0
         self.flags: Counter[str] = Counter()
         self.failures: list[str] = []
-        # The last bin also takes everything larger.
-        self.bin_edges = np.linspace(0, 1.5 * diameter[1], N_BINS + 1)
+        self.matches: dict[float, Matches] = {}
+        self.wells: list[tuple[str | None, str | None, int | None]] = []
+        self.bin_edges = bin_edges(self.diameter)
         self.whole_diameters, self.cut_diameters = np.zeros((2, N_BINS), np.int64)
-        self._n_whole_out_of_range = 0
+        self._estimates: list[float] = []
+        self._at_odds: list[str] = []
         self._images_by_warning: dict[str, list[str]] = {}
 
-    def add(self, field: Field) -> None:
+    def fail(self, failure: Failure) -> None:
+        self.failures.append(failure.message)
+        self.wells += [(failure.plate, failure.well, None)] * (failure.well is not None)
+
+    def add(self, frame: Summary, name: str) -> None:
+        row = frame.row
         self.n_images += 1
-        self.n_blank += bool(field.segmentation.blank)
-        self.n_objects += field.n_objects
-        self.n_flagged += int(field.flagged.sum())
-        self.rule_fit_sum += float(field.segmentation.rule_fit.sum())
-        self.flags.update({name: int(carried.sum()) for name, carried in field.flags.items()})
-
-        cut = field.objects.on_border
-        bins = np.digitize(field.objects.diameter, self.bin_edges[1:-1])
-        self.whole_diameters += np.bincount(bins[~cut], minlength=N_BINS)
-        self.cut_diameters += np.bincount(bins[cut], minlength=N_BINS)
-        self._n_whole_out_of_range += int(((field.flags["small"] | field.flags["large"]) & ~cut).sum())
-
-        warnings = list(field.image.warnings)
-        if field.segmentation.blank:
-            warnings.append("It looks blank, so it has no objects.")
-        elif field.n_objects == 0:
-            warnings.append("No object was found in it.")
-        if field.saturated:
-            warnings.append(f"Over {HIGHEST_SATURATED_SHARE:.0%} of its pixels are at the camera's maximum.")
-        for warning in warnings:
-            self._images_by_warning.setdefault(warning, []).append(field.file.id)
+        self.n_objects += row["n_objects"]
+        self.n_flagged += row["n_flagged"]
+        self.n_removed += row["n_removed"]
+        self.rule_fit_sum += row["n_objects"] * (row["rule_fit"] or 0)
+        self.flags.update(frame.flags)
+        self.wells += [(row["plate"], row["well"], row["n_objects"])] * (row["well"] is not None)
+        self.whole_diameters += frame.whole_diameters
+        self.cut_diameters += frame.cut_diameters
+        for threshold, counts in zip(TRUTH_THRESHOLDS, frame.matches, strict=False):
+            self.matches[threshold] = self.matches.get(threshold, Matches()) + Matches(*counts)
+        if frame.typical_diameter is not None:
+            self._estimates.append(frame.typical_diameter)
+        if "prior" in row["flags"]:
+            self._at_odds.append(name)
+        for warning in frame.warnings:
+            self._images_by_warning.setdefault(warning, []).append(name)
 
     def warnings(self) -> list[str]:
         """Return one line for each kind of warning, however many images share it."""
-        lines = []
-        n_whole = int(self.whole_diameters.sum())
-        if n_whole >= FEWEST_OBJECTS_TO_JUDGE_RANGE and self._n_whole_out_of_range > n_whole / 2:
+        (low, high), by_warning, lines = self.diameter, dict(self._images_by_warning), []
+        n_whole, middles = int(self.whole_diameters.sum()), (self.bin_edges[:-1] + self.bin_edges[1:]) / 2
+        n_outside = int(self.whole_diameters[(middles < low) | (middles > high)].sum())
+        if wrong_range := range_warning(self._estimates, self.config):
+            lines.append(wrong_range)
+        elif n_whole >= FEWEST_OBJECTS_TO_JUDGE_RANGE and n_outside > n_whole / 2:
             lines.append(
-                f"{self._n_whole_out_of_range:,} of {n_whole:,} whole objects lie outside the stated diameters of "
-                f"{self.diameter[0]:g} to {self.diameter[1]:g} pixels. Measure a few, and train with that --diameter."
+                f"Most whole objects lie outside the stated diameters of {low:.3g} to {high:.3g} pixels. "
+                "Check with --preview 4, and train with the right --diameter."
             )
-        for warning, ids in self._images_by_warning.items():
-            more = f" and {len(ids) - NAMES_IN_A_WARNING:,} more" if len(ids) > NAMES_IN_A_WARNING else ""
-            lines.append(f"{', '.join(ids[:NAMES_IN_A_WARNING])}{more}: {warning}")
+        elif self._at_odds:
+            by_warning["Its objects look far larger or smaller than the stated diameters."] = self._at_odds
+        for warning, names in by_warning.items():
+            more = f" and {len(names) - NAMES_IN_A_WARNING:,} more" if len(names) > NAMES_IN_A_WARNING else ""
+            lines.append(f"{', '.join(names[:NAMES_IN_A_WARNING])}{more}: {warning}")
         return lines

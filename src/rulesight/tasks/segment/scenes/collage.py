@@ -49,7 +49,7 @@ def cut_out(guess: Guess, wanted: Sequence[int]) -> Iterator[Cutout]:
 
 def _paste(rng: np.random.Generator, image: Field, labels: NDArray[np.int32], cutout: Cutout, dark: bool) -> None:
     """Lay a cutout, mirrored and turned, against an object of the scene if there is one."""
-    mirrored = [axis for axis in range(image.ndim) if rng.random() < 0.5]
+    mirrored = tuple(axis for axis in range(image.ndim) if rng.random() < 0.5)
     rise, mask = np.flip(cutout.rise, mirrored), np.flip(cutout.mask, mirrored)
     if rng.random() < 0.5:
         rise, mask = rise.swapaxes(-1, -2), mask.swapaxes(-1, -2)

@@ -27,7 +27,7 @@ class Recipe:
     @classmethod
     def of(cls, config: SegmentConfig) -> Self:
         """A rule on shape says more than `shape` does, and so has the last word."""
-        low, high = (diameter / working_pixel(config) for diameter in config.diameter)
+        low, high = (diameter / working_pixel(config) for diameter in config.diameter_px)
         recipe = cls(config.ndim or 2, (low, high), config.shape, config.objects or "bright")
         for rule in (rule for rule in config.rules if rule.weight > 0):
             if isinstance(rule, Rod | Rectangle):
@@ -49,7 +49,7 @@ def _aspects(rule: Rod | Rectangle, config: SegmentConfig) -> tuple[float, float
         return None
     ndim = config.ndim or 2
     # A long object has about the size of a box with its sides.
-    size = 0.8 * np.array(config.diameter) ** ndim
+    size = 0.8 * np.array(config.diameter_px) ** ndim
     width = np.array(rule.width) if rule.width else (size / np.array(rule.length)[::-1]) ** (1 / (ndim - 1))
     length = np.array(rule.length) if rule.length else size / width[::-1] ** (ndim - 1)
     low, high = np.clip(length / width[::-1], 1, _LONGEST).tolist()

@@ -32,7 +32,7 @@ _REAL_SHARE = 0.5
 
 def _first_pixels(tiles: Sequence[WorkingImage], count: int) -> list[WorkingImage]:
     """Give the first tiles, until they hold `count` pixels."""
-    return list(tiles[: np.searchsorted(np.cumsum([tile.pixels.size for tile in tiles]), count) + 1])
+    return list(tiles[: int(np.searchsorted(np.cumsum([tile.pixels.size for tile in tiles]), count)) + 1])
 
 
 def _steady_regions(model: Model, tile: WorkingImage) -> Regions:

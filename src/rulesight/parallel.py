@@ -1,0 +1,130 @@
+"""One function over many items: in this process, in a pool of processes, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+from rulesight.errors import ConfigError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_CLUSTER_BACKLOG = 512  # items sent ahead, enough to keep a large cluster busy
+
+
+class Died:
+    """Stands for the result of an item that killed its worker, again and again."""
+
+
+class Workers:
+    """Works in this process. Functions, items and results for the subclasses must be picklable."""
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | Died]:
+        """Give the results in the order of the items, and raise the function's errors."""
+        return map(function, items)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _start_process(prepare: Callable[[], None]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C too, and lets running items finish.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    prepare()
+
+
+class Processes(Workers):
+    """A pool on this machine, in each process of which `prepare` runs first."""
+
+    def __init__(self, count: int, prepare: Callable[[], None]) -> None:
+        self._count, self._prepare = count, prepare
+        self._pool = self._new_pool()
+
+    def _new_pool(self) -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(self._count, initializer=_start_process, initargs=(self._prepare,))
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | Died]:
+        remaining, waiting, futures = iter(items), deque[Item](), deque[Any]()
+        while True:
+            waiting.extend(islice(remaining, 4 * self._count - len(waiting)))
+            if not waiting:
+                return
+            try:
+                futures.extend([self._pool.submit(function, item) for item in islice(waiting, len(futures), None)])
+                result = futures.popleft().result()
+            except BrokenProcessPool:
+                futures.clear()
+                result = self._alone(function, waiting[0])
+            waiting.popleft()
+            yield result
+
+    def _alone(self, function: Callable[[Item], Result], item: Item) -> Result | Died:
+        """A death fails all the pool's items. Only by running one alone can we tell whether it is to blame."""
+        self._restart()
+        try:
+            return self._pool.submit(function, item).result()
+        except BrokenProcessPool:
+            self._restart()
+            return Died()
+
+    def _restart(self) -> None:
+        self._pool.shutdown()
+        self._pool = self._new_pool()
+
+    def __exit__(self, *exception: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+class Cluster(Workers):
+    """The workers of a Dask scheduler, which itself repeats the items of a worker that dies."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise ConfigError('--scheduler needs Dask. In the checkout, run: pip install ".[cluster]"') from None
+        try:
+            self._client = distributed.Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise ConfigError(f"No Dask scheduler answers at {address} ({error}). Check the address.") from None
+        self._killed = distributed.KilledWorker
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | Died]:
+        remaining, futures = iter(items), deque[Any]()
+        while True:
+            # Files change between calls, so no result may be reused.
+            calls = [pickle.dumps((function, item)) for item in islice(remaining, _CLUSTER_BACKLOG - len(futures))]
+            futures.extend(self._client.submit(_call, call, pure=False) for call in calls)
+            if not futures:
+                return
+            try:
+                yield futures.popleft().result()
+            except self._killed:
+                yield Died()
+
+    def __exit__(self, *exception: object) -> None:
+        self._client.close()
+
+
+def _call(pickled: bytes) -> Any:
+    """Unpack a call only on its worker. Dask would otherwise unpack it on the scheduler too, and load the model."""
+    function, item = pickle.loads(pickled)
+    return function(item)
