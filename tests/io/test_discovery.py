@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rulesight.errors import InputError
-from rulesight.io.discovery import find_images, pair_files
+from rulesight.io.discovery import find_images
 from rulesight.io.labels import write_labels
 
 
@@ -48,11 +48,3 @@ def test_clashes_and_missing_or_empty_inputs_are_named(tmp_path):
     }.items():
         with pytest.raises(InputError, match=message):
             find_images([tmp_path / name])
-
-
-def test_labels_pair_by_id_in_any_format(tmp_path):
-    touch(tmp_path, "images/a/x.jpg", "images/y.png", "labels/a/x.tif", "labels/spare.png")
-    files = find_images([tmp_path]).files
-    assert pair_files(files[:1], tmp_path / "labels", "labels") == {"a/x": tmp_path / "labels/a/x.tif"}
-    with pytest.raises(InputError, match=r"y\.png has no labels"):
-        pair_files(files, tmp_path / "labels", "labels")

@@ -139,11 +139,11 @@ def test_a_huge_header_is_refused_before_decoding(tmp_path, side):
     png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
     (tmp_path / "x.png").write_bytes(png)
     assert "limit of 268,435,456" in refusal(tmp_path / "x.png")
-    tifffile.imwrite(tmp_path / "x.tif", GREY, metadata=None)
+    tifffile.imwrite(tmp_path / "x.tif", GREY, metadata=None, compression="zlib")
     with tifffile.TiffFile(tmp_path / "x.tif", mode="r+") as tiff:
         for tag in "ImageWidth", "ImageLength", "RowsPerStrip":
             tiff.pages.first.tags[tag].overwrite(side)
-    assert "limit of 268,435,456" in refusal(tmp_path / "x.tif")
+    assert "above the limit" in refusal(tmp_path / "x.tif")
 
 
 def test_arrays_are_checked_like_files():

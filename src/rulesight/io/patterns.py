@@ -76,8 +76,9 @@ def group_sites(files: Sequence[ImageFile], regex: re.Pattern[str]) -> list[Site
             )
     sites = []
     for site_id, members in by_id.items():
-        if (file := members.pop(None, None)) is not None:
-            sites.append(Site(site_id, (file,), *map(found[file].get, GROUPS[:3])))
+        if None in members:
+            plate, well, site = map(found[members[None]].get, GROUPS[:3])
+            sites.append(Site(site_id, (members[None],), plate, well, site))
         if present := tuple(channel for channel in channels if channel in members):
             joined = tuple(members[channel] for channel in present)
             plate, well, site = map(found[joined[0]].get, GROUPS[:3])
