@@ -14,7 +14,7 @@ from rulesight.io.stored import Box, Header, Scene, Scenes, check_size, known_st
 
 def scenes(path: Path) -> Scenes:
     found: Scenes = []
-    with liffile.LifFile(path) as file:
+    with _open(path) as file:
         for index, image in enumerate(file.images):
             if isinstance(image, liffile.LifImage):
                 found += split_positions(_scene(path, index, image), "M")
@@ -23,8 +23,19 @@ def scenes(path: Path) -> Scenes:
     return found or [InputError("holds no image. Export it again.")]
 
 
+def _open(path: Path) -> liffile.LifFile:
+    file = liffile.LifFile(path)
+    # liffile lists images by name, so of two with one name it would drop the first without a word.
+    for number, element in enumerate(file.xml_element.iter("Element")):
+        element.set("Name", str(number))
+    return file
+
+
 def _scene(path: Path, index: int, image: liffile.LifImage) -> Scene:
-    block = image.memory_block
+    try:
+        block = image.memory_block
+    except KeyError:
+        raise ValueError("the pixels of an image are missing") from None
     if block.size < image.nbytes or block.offset + block.size > path.stat().st_size:
         raise ValueError("it ends before its last pixels")
     # Leica gives the distance from the first pixel's centre to the last one's, in metres.
@@ -44,7 +55,7 @@ def _scene(path: Path, index: int, image: liffile.LifImage) -> Scene:
 
 def _load_colours(path: Path, index: int, header: Header, box: Box) -> NDArray[Any]:
     """Leave padded rows and the order of the colours to liffile, which reads all of the image."""
-    with liffile.LifFile(path) as file:
+    with _open(path) as file:
         image = file.images[index]
         check_size(header.shape, header.axes, image.dtype.itemsize)
         return image.asarray()[box]
