@@ -101,3 +101,12 @@ def test_an_unusable_file_is_named(tmp_path: Path, content: bytes, reason: str) 
     with pytest.raises(ConfigError, match=reason) as caught:
         Example.from_toml(tmp_path / "c.toml")
     assert "c.toml" in str(caught.value)
+
+
+def test_a_choice_may_be_typed_in_any_case_and_other_text_keeps_its_own():
+    class Choices(Settings):
+        one: Literal["dark", "bright"] | None = None
+        many: tuple[Literal["small", "large"], ...] = ()
+        name: str = ""
+
+    assert dict(Choices(one="Dark", many=["LARGE"], name="Dark")) == {"one": "dark", "many": ("large",), "name": "Dark"}

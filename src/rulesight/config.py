@@ -4,7 +4,7 @@ import difflib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
 
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -60,6 +60,14 @@ class Settings(BaseModel, metaclass=_RaisesConfigError):
                 completed[name] = overlay(field.default.model_dump(), values[name])
         return completed
 
+    @model_validator(mode="before")
+    @classmethod
+    def _choices_in_any_case(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        fields = cls.model_fields
+        return values | {name: _as_choice(values[name], fields[name].annotation) for name in values.keys() & fields}
+
     def replace(self, **changes: Any) -> Self:
         """Return a copy with other values. Unlike `model_copy`, this checks them."""
         return type(self)(**{**dict(self), **changes})
@@ -100,6 +108,18 @@ class TrainConfig(Settings):
         if self.resume and self.overwrite:
             raise ValueError("resume and overwrite exclude each other; give one of them")
         return self
+
+
+def _as_choice(value: Any, annotation: Any) -> Any:
+    """Spell text as the choice of a type that differs from it only in letter case. Leave anything else as it is."""
+    if type(value) in (list, tuple) and get_origin(annotation) is tuple:
+        return [_as_choice(item, annotation) if isinstance(item, str) else item for item in value]
+    for argument in get_args(annotation) if isinstance(value, str) else ():
+        if get_origin(annotation) is not Literal:
+            value = _as_choice(value, argument)
+        elif isinstance(argument, str) and argument.casefold() == value.casefold():
+            return argument
+    return value
 
 
 def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

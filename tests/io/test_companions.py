@@ -36,7 +36,7 @@ def test_files_pair_by_id_in_any_format(tmp_path, sources):
     for name in "images/a/x.jpg", "images/y.png", "labels/a/X.tif", "labels/x.png":
         write(tmp_path / name, np.ones((2, 2), np.uint8))
     paired = companions(sources(tmp_path), tmp_path / "labels", "labels", partly=True)
-    assert {name: each.paths for name, each in paired.items()} == {"a/x": (tmp_path / "labels/a/X.tif",)}
+    assert {name: each.path for name, each in paired.items()} == {"a/x": tmp_path / "labels/a/X.tif"}
     with pytest.raises(InputError, match=r"y\.png has no labels"):
         companions(sources(tmp_path), tmp_path / "labels", "labels")
 

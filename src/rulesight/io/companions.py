@@ -1,6 +1,5 @@
 """Label images and maps that belong to images: pair them by ID, and read them at their image's shape."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,16 +14,14 @@ from rulesight.errors import InputError
 from rulesight.io.discovery import files_by_id
 from rulesight.io.formats import is_zarr
 from rulesight.io.frames import Part, clipped, remembered, scene_of, scenes_of
-from rulesight.io.images import errors_naming, has_equal_channels
-from rulesight.io.labels import is_written_labels
+from rulesight.io.images import errors_naming
+from rulesight.io.labels import check_lossless, is_binary, is_written_labels, labels_of, split_mask, warn_of_split
 from rulesight.io.layout import Layout, check_pixels, lay_out
 from rulesight.io.sources import Source
 from rulesight.io.stored import Box, Header, box_shape
 
 if TYPE_CHECKING:
     from rulesight.io.components import Components
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -37,18 +34,12 @@ class Companion:
     n_frames: int  # the image's
     shape: tuple[int, ...]  # the image's
 
-    @property
-    def paths(self) -> tuple[Path, ...]:
-        return (self.path,)
-
     def labels(self, t: int = 0, window: Box | None = None, *, split: bool = True) -> NDArray[np.integer]:
         """Read labels. With `split`, a binary mask gives its connected parts, numbered alike in every window."""
         part, t, box = self._locate(t, window, of_labels=True)
         labels = _read_labels(part, t, box)
-        highest = labels.max()
-        is_binary = highest > 0 and np.count_nonzero(labels) == np.count_nonzero(labels == highest)
-        if split and is_binary and not is_written_labels(self.path):
-            labels = self._split(part, t, box, labels)
+        if split and is_binary(labels) and not is_written_labels(self.path):
+            labels = split_mask(labels, self.path) if box is None else self._split_window(part, t, box, labels)
         return self._spread(labels, window)
 
     def values(self, t: int = 0, window: Box | None = None) -> NDArray[np.float32]:
@@ -61,8 +52,8 @@ class Companion:
             scenes = scenes_of(self.path, self.noun, palette_indices=of_labels)
             index = self.scene if len(scenes) > 1 else 0
             header = scene_of(scenes, index).header
-            if of_labels and header.lossy:
-                raise InputError("is JPEG-compressed, which alters label values. Export the labels as PNG or TIFF.")
+            if of_labels:
+                check_lossless(header)
             layout = self._layout(header)
         box = None if window is None else clipped(window, self.shape)[-len(layout.shape) :]
         return Part(self.path, index, layout, self.noun, of_labels), t if layout.length("T") > 1 else 0, box
@@ -86,31 +77,20 @@ class Companion:
     def _is_its_shape(self, header: Header) -> bool:
         return header.shape in (self.shape, (self.n_frames, *self.shape))
 
-    def _split(self, part: Part, t: int, box: Box | None, labels: NDArray[np.integer]) -> NDArray[np.integer]:
-        # SciPy is slow to import, and prediction seldom gets here.
-        from scipy import ndimage
+    def _split_window(self, part: Part, t: int, box: Box, labels: NDArray[np.integer]) -> NDArray[np.integer]:
+        from rulesight.io.components import find_components  # SciPy is slow to import
 
-        from rulesight.io.components import find_components
-
-        if box is None:
-            labels, count = ndimage.label(labels)
-            self._warn(count)
-            return labels
         # A window with one value does not tell whether the mask is binary, nor what joins outside the window.
         read = partial(_read_labels, part, t)
 
         def survey() -> "Components | None":
             components = find_components(read, part.layout.shape)
-            self._warn(components.count if components else 0)
+            warn_of_split(self.path, components.count if components else 0)
             return components
 
         files = tuple(self.path.rglob("*")) if self.path.is_dir() else (self.path,)
         components = remembered((self.noun, "components"), (part, t), files, survey)
         return components.labels(read, box) if components else labels
-
-    def _warn(self, count: int) -> None:
-        if count > 1:
-            logger.warning("%s is a binary mask; its %d connected parts count as the objects.", self.path, count)
 
     def _spread(self, array: NDArray[Any], window: Box | None) -> NDArray[Any]:
         shape = box_shape(clipped(window, self.shape))
@@ -148,10 +128,4 @@ def companions(
 def _read_labels(part: Part, t: int, box: Box | None) -> NDArray[np.integer]:
     image = part.read(t, box, merge_grey=False)
     with errors_naming(part.path):
-        if (count := image.pixels.shape[-1]) > 1 and not (image.rgb and has_equal_channels(image.pixels)):
-            raise InputError(f"has {count} channels. Save labels in one channel, one number per object.")
-        labels = image.pixels[..., 0]
-        highest = labels.max().item()
-        if labels.min() < 0 or highest >= 2**63 or (labels.dtype.kind == "f" and (labels % 1).any()):
-            raise InputError("holds values that are no labels. Use 0 for background and 1, 2, 3... for objects.")
-    return labels.astype(np.int32 if highest < 2**31 else np.int64)
+        return labels_of(image)

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from rulesight.atomic import atomic_path
 from rulesight.errors import InputError
-from rulesight.io.images import arrange, errors_naming, read_stored
+from rulesight.io.images import Image, arrange, errors_naming, has_equal_channels, read_stored
+from rulesight.io.stored import Header
 
 logger = logging.getLogger(__name__)
 
@@ -27,21 +28,43 @@ def read_labels(path: Path, axes: str | None = None) -> NDArray[np.integer]:
     """Read a YX or ZYX label image. A binary mask is split into its connected parts, with a logged warning."""
     with errors_naming(path):
         stored = read_stored(path, palette_indices=True)
-        if stored.lossy:
-            raise InputError("is JPEG-compressed, which alters label values. Export the labels as PNG or TIFF.")
-        pixels = arrange(stored, axes=axes).pixels
-        if pixels.shape[-1] > 1:
-            raise InputError(f"has {pixels.shape[-1]} channels. Save labels in one channel, one number per object.")
-        labels, highest = pixels[..., 0], pixels.max().item()
-        if labels.min() < 0 or highest >= 2**63 or (labels.dtype.kind == "f" and (labels % 1).any()):
-            raise InputError("holds values that are no labels. Use 0 for background and 1, 2, 3... for objects.")
-    if highest > 0 and np.count_nonzero(labels) == np.count_nonzero(labels == highest):
-        from scipy import ndimage  # slow to import, and prediction never gets here
+        check_lossless(stored)
+        labels = labels_of(arrange(stored, axes=axes))
+    return split_mask(labels, path) if is_binary(labels) else labels
 
-        labels, highest = ndimage.label(labels > 0)
-        if highest > 1:
-            logger.warning("%s is a binary mask; its %d connected parts count as the objects.", path, highest)
+
+def check_lossless(header: Header) -> None:
+    if header.lossy:
+        raise InputError("is JPEG-compressed, which alters label values. Export the labels as PNG or TIFF.")
+
+
+def labels_of(image: Image) -> NDArray[np.integer]:
+    """Give an image's one channel as whole numbers. The errors are to be put after the file's name."""
+    if (count := image.pixels.shape[-1]) > 1 and not (image.rgb and has_equal_channels(image.pixels)):
+        raise InputError(f"has {count} channels. Save labels in one channel, one number per object.")
+    labels = image.pixels[..., 0]
+    highest = labels.max().item()
+    if labels.min() < 0 or highest >= 2**63 or (labels.dtype.kind == "f" and (labels % 1).any()):
+        raise InputError("holds values that are no labels. Use 0 for background and 1, 2, 3... for objects.")
     return labels.astype(np.int32 if highest < 2**31 else np.int64)
+
+
+def is_binary(labels: NDArray[np.integer]) -> bool:
+    highest = labels.max()
+    return bool(highest > 0 and np.count_nonzero(labels) == np.count_nonzero(labels == highest))
+
+
+def split_mask(mask: NDArray[np.integer], path: Path) -> NDArray[np.integer]:
+    from scipy import ndimage  # slow to import, and prediction seldom gets here
+
+    labels, count = ndimage.label(mask)
+    warn_of_split(path, count)
+    return labels
+
+
+def warn_of_split(path: Path, count: int) -> None:
+    if count > 1:
+        logger.warning("%s is a binary mask; its %d connected parts count as the objects.", path, count)
 
 
 class Sliceable(Protocol):
