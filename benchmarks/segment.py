@@ -128,7 +128,7 @@ def accuracy() -> None:
         sources, rows = labelled(name, "val"), defaultdict(list)
         if name in NUCLEI:
             rows["Threshold + watershed"] = [
-                classical_figures(sources, read_model(RunFolder(jobs[0].path)).config.diameter)
+                classical_figures(sources, read_model(RunFolder(jobs[0].path)).config.diameter_px)
             ]
         for job in jobs:
             drawn = {name: BASELINES[name] for name in BASELINES if name != "Superpixel ceiling"}

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from rulesight.tasks.segment.rules import (
+    Alike,
     Aspect,
     Circle,
     Convexity,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from rulesight.tasks.segment.objects import Objects
 
 __all__ = [
+    "Alike",
     "Aspect",
     "Circle",
     "Convexity",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +14,12 @@ _POOLS = {2: nn.MaxPool2d, 3: nn.MaxPool3d}
 _CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
 
 
-def _block(ndim: int, *widths: int) -> nn.Sequential:
+def _block(ndim: int, level: int, *widths: int) -> nn.Sequential:
+    # Deep in a small training cube every voxel touches the padding. Zeros there would be missed in a large stack.
+    padding: dict[str, Any] = {"padding": 1, "padding_mode": "replicate" if ndim == 3 and level >= 2 else "zeros"}
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
-        layers += [_CONVOLUTIONS[ndim](inputs, outputs, 3, padding=1, bias=False), _NORMS[ndim](outputs), nn.ReLU(True)]
+        layers += [_CONVOLUTIONS[ndim](inputs, outputs, 3, bias=False, **padding), _NORMS[ndim](outputs), nn.ReLU(True)]
     return nn.Sequential(*layers)
 
 
@@ -39,10 +42,12 @@ class UNet(nn.Module):
         stem = convolution(inputs, widths[0], 4, stride=2, padding=1, bias=False)
         self.stem = nn.Sequential(stem, _NORMS[ndim](widths[0]), nn.ReLU(True))
         self.pool = _POOLS[ndim](2, ceil_mode=True)
-        self.down = nn.ModuleList([_block(ndim, widths[0], widths[0])])
-        self.down.extend(_block(ndim, shallow, deep, deep) for shallow, deep in pairwise(widths))
+        self.down = nn.ModuleList([_block(ndim, 0, widths[0], widths[0])])
+        self.down.extend(_block(ndim, level, *pair, pair[1]) for level, pair in enumerate(pairwise(widths), 1))
         self.narrow = nn.ModuleList(convolution(deep, shallow, 1) for shallow, deep in pairwise(widths))
-        self.up = nn.ModuleList(_block(ndim, *[width] * (3 if level else 2)) for level, width in enumerate(widths[:-1]))
+        self.up = nn.ModuleList(
+            _block(ndim, level, *[width] * (3 if level else 2)) for level, width in enumerate(widths[:-1])
+        )
         transposed = nn.ConvTranspose2d if ndim == 2 else nn.ConvTranspose3d
         self.head = transposed(widths[0], outputs, 4, stride=2, padding=1)
         self.to(memory_format=self.layout)  # type: ignore[call-overload]

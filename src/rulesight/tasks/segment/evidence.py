@@ -35,6 +35,11 @@ class EvidenceNetwork(nn.Module):
         logarithm = torch.log(light.clamp(min=-0.02) + 0.05) * 0.5 + 0.7
         return self.unet(torch.stack([2 * images - 0.5, logarithm], -1).movedim(-1, 1))
 
+    @torch.no_grad()
+    def shift_foreground(self, logit: float) -> None:
+        assert self.unet.head.bias is not None
+        self.unet.head.bias[0] += logit
+
     @torch.inference_mode()
     def read(self, image: NDArray) -> Evidence:
         """Give the evidence of one scaled image. The network must be in evaluation mode."""

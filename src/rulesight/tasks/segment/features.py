@@ -12,7 +12,7 @@ from rulesight.tasks.segment.objects import Objects
 from rulesight.tasks.segment.rewards import Judge
 from rulesight.tasks.segment.rules.base import combine
 
-_OBJECT_FEATURES = 9
+_OBJECT_FEATURES = 11
 NODE_FEATURES = _OBJECT_FEATURES + 5
 EDGE_FEATURES = _OBJECT_FEATURES + 13
 
@@ -62,6 +62,8 @@ def _describe(objects: Objects, judge: Judge) -> Floats:
         np.log(1.02 - objects.foreground) + 2.5,
         3 * shape_fit * other_fit - 1.5,
         2 * shape_fit - 1,
+        1.5 * objects.excess,
+        0.5 * objects.excess / objects.usual_excess,
     ]
     return np.stack(columns, axis=1)
 

@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from rulesight.tasks.segment.evidence import Evidence
 from rulesight.tasks.segment.scenes.truth import shifted_pairs
+from rulesight.tasks.segment.surroundings import usual_sizes
 
 Floats = NDArray[np.floating]
 Indices = NDArray[np.int64]
@@ -118,10 +119,26 @@ class RegionGraph:
     @cached_property
     def clump_size(self) -> Floats:
         """The size (N,) of the connected foreground that each node is part of."""
-        ends = self.edges.ends[~self.to_background]
+        clumps = self._joined_by(~self.to_background)
+        return np.bincount(clumps, self.nodes.size).astype(float)[clumps]
+
+    @cached_property
+    def surroundings(self) -> Floats:
+        """For each node (N, 2), the `usual_sizes` among the pieces into which the evidence parts its image."""
+        nodes, piece = self.nodes, self._joined_by(self.seen < 0.5)
+        size, border, *first = (np.bincount(piece, column) for column in (nodes.size, nodes.border, *nodes.first.T))
+        usual = np.zeros((len(size), 2))
+        for image in np.unique(nodes.image[~nodes.is_background]):
+            own = np.unique(piece[(nodes.image == image) & ~nodes.is_background])
+            centres = np.column_stack([along[own] / size[own] for along in first])
+            usual[own] = np.column_stack(usual_sizes(size[own], centres, border[own] > 0))
+        return usual[piece]
+
+    def _joined_by(self, edges: NDArray[np.bool_]) -> Indices:
+        """Number (N,) the groups of nodes that these edges connect."""
+        ends = self.edges.ends[edges]
         links = sparse.coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(self.n_nodes,) * 2)
-        clumps = connected_components(links, directed=False)[1]
-        return np.bincount(clumps, self.nodes.size)[clumps]
+        return connected_components(links, directed=False)[1]
 
     @cached_property
     def incidence(self) -> sparse.csr_array:
@@ -134,12 +151,15 @@ class RegionGraph:
     def join(cls, graphs: Sequence[Self]) -> Self:
         """Set graphs side by side, with no edge between them."""
         starts = np.cumsum([(0, 0, 0)] + [(g.n_nodes, g.n_edges, len(g.images.share)) for g in graphs], axis=0).T
-        return cls(
+        joined = cls(
             _concatenate([graph.nodes for graph in graphs], image=starts[2]),
             _concatenate([graph.edges for graph in graphs], ends=starts[0]),
             _concatenate([graph.faces for graph in graphs], edge=starts[1]),
             _concatenate([graph.images for graph in graphs]),
         )
+        # Every step of learning joins copies of a graph, and must not search their neighbours again.
+        vars(joined)["surroundings"] = np.concatenate([graph.surroundings for graph in graphs])
+        return joined
 
 
 def _sum_nodes(superpixels: NDArray[np.int32], image: NDArray, evidence: Evidence, frame: Frame) -> Nodes:

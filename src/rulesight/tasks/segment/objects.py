@@ -130,6 +130,16 @@ class Objects:
         return self._mean(self._graph.nodes.foreground)
 
     @cached_property
+    def excess(self) -> Floats:
+        """The logarithm of size over the size that is usual round the object."""
+        return np.log(self.size) - self._mean(self._graph.surroundings[:, 0] * self._graph.nodes.size)
+
+    @cached_property
+    def usual_excess(self) -> Floats:
+        """The spread of `excess` round the object."""
+        return self._mean(self._graph.surroundings[:, 1] * self._graph.nodes.size)
+
+    @cached_property
     def _touched_edges(self) -> sparse.coo_array:
         """(K, E): 1 for an edge on the object's outline, 2 for one inside it."""
         return (self._members @ self._graph.incidence).tocoo()

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
@@ -60,7 +61,7 @@ def read_model(folder: RunFolder) -> Model:
 def _load_on_worker(path: Path, device: str, stamp: str) -> "SegmentPredictor":
     predictor = SegmentPredictor.load(RunFolder(path), device)
     if predictor.stamp != stamp:
-        raise RunError(f"{path} has changed since this prediction began, or a worker sees another folder there.")
+        raise RunError(f"{path} has changed since this prediction began, or a worker has other files or versions.")
     return predictor
 
 
@@ -75,8 +76,8 @@ class SegmentPredictor:
 
     @cached_property
     def stamp(self) -> str:
-        """A digest of the weights and the settings."""
-        digest = hashlib.sha256(self.config.model_dump_json().encode())
+        """A digest of the weights, the settings and our version."""
+        digest = hashlib.sha256((version("rulesight") + self.config.model_dump_json()).encode())
         for weights in self.model.state_dict().values():
             digest.update(weights.cpu().numpy().tobytes())
         return digest.hexdigest()

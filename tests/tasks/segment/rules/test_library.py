@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rulesight.rules import (
+    Alike,
     Aspect,
     Circle,
     Convexity,
@@ -27,6 +28,7 @@ from rulesight.tasks.segment.rules.base import combine
 ELL = Template(outlines=[[(0, 0), (0, 36), (12, 36), (12, 12), (24, 12), (24, 0)]])
 LIBRARY = [
     Size(),
+    Alike(),
     Support(),
     Ellipse(),
     Roundness(),
@@ -71,13 +73,26 @@ def test_within_halves_at_its_tolerance_and_keeps_a_long_tail():
 
 @pytest.mark.parametrize("ndim", [2, 3])
 @pytest.mark.parametrize(
-    "rule", [Size(), Ellipse(), Roundness(), Aspect(range=(1, 1.2)), Circle()], ids=lambda r: r.kind
+    "rule", [Size(whole=0.4), Ellipse(), Roundness(), Aspect(range=(1, 1.2)), Circle()], ids=lambda r: r.kind
 )
 def test_a_ball_beats_its_half_and_a_merged_pair(grid, scores, rule, ndim):
     p = grid(64, ndim)
     whole, half, pair = scores(rule, ball(p, 13), ball(p, 13) & (p[-1] > 0), ball(p, 13, -12) | ball(p, 13, 12))
     assert whole == pytest.approx(1, abs=0.01)
     assert max(half, pair) < 0.95
+
+
+@pytest.mark.parametrize("radius", [6, 18])
+def test_among_equal_discs_one_beats_its_half_and_a_pair_whatever_their_size(radius):
+    y, x = np.mgrid[:200, :400] + 0.5
+    labels = np.zeros(y.shape, int)
+    for index in range(12):
+        labels[np.hypot(y - 40 - 60 * (index // 4), x - 50 - 100 * (index % 4)) < radius] = index + 1
+    labels[np.hypot(y - 40, x - 50 - 2 * radius) < radius] = 1
+    labels[(labels == 2) & (x > 150)] = 0
+    pair, half, *wholes = Alike()(Objects.from_labels(labels))
+    assert min(wholes) > 0.97
+    assert pair < half < 0.6
 
 
 def test_support_prefers_true_outlines_to_split_and_merged_ones(graph_of, two_discs):

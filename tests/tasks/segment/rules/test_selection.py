@@ -22,7 +22,7 @@ BAR = Template(outlines=[[(0, 0), (0, 50), (10, 50), (10, 0)]])
 )
 def test_a_rule_for_the_whole_outline_replaces_the_default(config_with, shape, rules, kinds):
     config = config_with(*rules, shape=shape).completed()
-    assert sorted(rule.kind for rule in config.rules) == sorted({"size", "support", *kinds})
+    assert sorted(rule.kind for rule in config.rules) == sorted({"size", "alike", "support", *kinds})
     assert config.completed() == config
 
 

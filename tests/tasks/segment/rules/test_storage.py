@@ -40,8 +40,8 @@ def test_own_and_built_in_rules_survive_the_config_file(config_with, tmp_path):
     config = config_with(Fixed(values=(1, 2)), Aspect(range=(1, 2)), Ring(radius=(0, 5))).completed()
     stored = reread(config, tmp_path)
     assert stored == config
-    changed = config.replace(rules=[*config.rules[:3], Fixed(values=(3,)), *config.rules[4:]])
-    assert changed_settings(stored, changed) == ["rules[3].values (was (1.0, 2.0), now (3.0,))"]
+    changed = config.replace(rules=[*config.rules[:4], Fixed(values=(3,)), *config.rules[5:]])
+    assert changed_settings(stored, changed) == ["rules[4].values (was (1.0, 2.0), now (3.0,))"]
 
 
 def test_a_template_keeps_its_outlines_and_needs_its_file_no_more(config_with, scores, tmp_path):

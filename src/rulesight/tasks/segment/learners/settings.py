@@ -22,10 +22,10 @@ class Tuning(NamedTuple):
 
 _DEFAULTS: dict[tuple[Algorithm, bool], Tuning] = {
     # After a warm start
-    ("sac", True): Tuning(400, 5e-4, 0.01, 0.05, 100),
-    ("a2c", True): Tuning(400, 5e-4, 0.01, 1.0, 100),
-    ("object-sac", True): Tuning(400, 5e-4, 0.01, 0.05, 100),
-    ("actor", True): Tuning(400, 5e-4, 0.01, 1.5, 4),
+    ("sac", True): Tuning(400, 5e-4, 0.03, 0.05, 100),
+    ("a2c", True): Tuning(400, 5e-4, 0.03, 1.0, 100),
+    ("object-sac", True): Tuning(400, 5e-4, 0.03, 0.05, 100),
+    ("actor", True): Tuning(400, 5e-4, 0.03, 1.5, 4),
     # From random weights
     ("sac", False): Tuning(600, 1e-3, 0.002, 0.05, 100),
     ("a2c", False): Tuning(600, 1e-3, 0.002, 1.0, 100),

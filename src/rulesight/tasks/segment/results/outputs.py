@@ -10,7 +10,6 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from rulesight import __version__
 from rulesight.atomic import PARTIAL_PREFIX, atomic_path
 from rulesight.errors import RunError
 from rulesight.io.labels import is_written_labels
@@ -56,12 +55,7 @@ class Outputs:
 
     @classmethod
     def of(cls, out: Path, entry: Entry, options: PredictOptions, model_stamp: str) -> "Outputs":
-        causes = (
-            __version__,
-            model_stamp,
-            options.model_dump(exclude=_WITHOUT_EFFECT),
-            list(map(_state_of, entry.paths)),
-        )
+        causes = model_stamp, options.model_dump(exclude=_WITHOUT_EFFECT), list(map(_state_of, entry.paths))
         return cls(out, entry.source.id, hashlib.sha256(ascii(causes).encode()).hexdigest())
 
     def file(self, kind: str) -> Path:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, SerializeAsAny
 
 from rulesight.tasks.segment.rules import (
+    Alike,
     Circle,
     Convexity,
     Ellipse,
@@ -35,7 +36,9 @@ def with_defaults(rules: Sequence[Rule], shape: Shape, *, tiled: bool) -> tuple[
     # Tiled objects touch all round and are full of lines. Rods touch along their whole length.
     is_rod = shape == "rod" or any(isinstance(rule, Rod) for rule in rules)
     support = Support(contact=0, faint=0.6) if tiled else Support(contact=0) if is_rod else Support()
-    defaults = (Size(tolerance=0.15) if is_rod else Size(), *([] if is_replaced else of_shape[shape]), support)
+    size = Size(tolerance=0.15) if is_rod else Size()
+    alike = [] if tiled else [Alike()]  # a section cuts its cells at every size
+    defaults = (size, *alike, *([] if is_replaced else of_shape[shape]), support)
     given = {rule.kind for rule in rules}
     return (*(rule for rule in defaults if rule.kind not in given), *rules)
 

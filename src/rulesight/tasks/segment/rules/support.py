@@ -18,7 +18,7 @@ class Support(Rule):
     """
 
     kind: Literal["support"] = "support"
-    contact: float = Field(default=0.3, ge=0, description="The cost of touching another object, even at a clear seam.")
+    contact: float = Field(default=0.4, ge=0, description="The cost of touching another object, even at a clear seam.")
     faint: float = Field(default=0.1, ge=0, lt=1, description="Evidence of a boundary below this counts as none.")
 
     def __call__(self, objects: "Objects") -> Scores:

@@ -7,8 +7,9 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from rulesight.tasks.segment.calibration import best_shift
 from rulesight.tasks.segment.dataset import Dataset
-from rulesight.tasks.segment.evidence import Evidence
+from rulesight.tasks.segment.evidence import Evidence, EvidenceNetwork
 from rulesight.tasks.segment.graph import build_graph
 from rulesight.tasks.segment.learners.adaptation import Adaptation
 from rulesight.tasks.segment.learners.evidence import varied_batch
@@ -27,7 +28,7 @@ from rulesight.training import Engine, Stage
 _PIXELS = 3_000_000  # of tiles to learn from
 _TRUSTED_FIT = 0.35
 _FEWEST_TRUSTED = 10
-_REAL_SHARE = 0.5
+_REAL_SHARE = 0.25
 
 
 def _first_pixels(tiles: Sequence[WorkingImage], count: int) -> list[WorkingImage]:
@@ -69,9 +70,22 @@ def adapt(model: Model, dataset: Dataset, engine: Engine) -> None:
     """Run rounds until one is refused. Where every image has labels, there is nothing left to adapt to."""
     if all(tile.labels is not None for tile in dataset.tiles):
         return
+    _calibrate(model, dataset, engine)
     for number in range(1, model.config.adaptation.rounds + 1):
         if not _round(model, dataset, engine, f"adaptation-{number}"):
             return
+        _calibrate(model, dataset, engine)
+
+
+def _calibrate(model: Model, dataset: Dataset, engine: Engine) -> None:
+    """Labels say better where outlines belong, and tiled objects have no outline against a ground."""
+    config, network = model.config, model.evidence
+    if config.labels is not None or config.objects == "tiled" or not isinstance(network, EvidenceNetwork):
+        return
+    images = [tile.pixels for tile in _first_pixels(dataset.tiles, _PIXELS // 2)]
+    if shift := best_shift(images, [network.read(image).foreground for image in images]):
+        network.shift_foreground(shift)
+        engine.note("Outlines moved outwards, to follow the edges in the images")
 
 
 def _round(model: Model, dataset: Dataset, engine: Engine, name: str) -> bool:
@@ -88,7 +102,9 @@ def _round(model: Model, dataset: Dataset, engine: Engine, name: str) -> bool:
             diameters, aspects = np.percentile(trusted / (working_pixel(config), 1), [10, 90], axis=0).T.tolist()
             recipe = replace(Recipe.of(config), diameters=tuple(diameters), aspects=tuple(aspects))
             count = scene_count(config, 3 * settings.steps // 2, settings.steps)
-            drawn = list(islice(draw_scenes(rng, recipe, SIDE[recipe.ndim]), count))
+            # Without scenes of the whole range, the network forgets objects that only later images will show.
+            recipes = recipe, Recipe.of(config)
+            drawn = [scene for each in recipes for scene in islice(draw_scenes(rng, each, SIDE[each.ndim]), count // 2)]
             pasted = [cutout for group in cutouts for cutout in group]
             real = list(islice(collages(rng, guesses, pasted, config.objects == "dark"), count))
         batch = stack_share(config, config.network.batch)
