@@ -241,10 +241,10 @@ def test_above_the_limit_a_file_streams_or_is_refused_from_its_header(tmp_path, 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("project", [None, "max"])
-def test_a_pixel_that_is_not_finite_fails_only_its_frame(tmp_path, sources, value, project):
+def test_a_pixel_that_is_not_finite_is_named_with_its_frame(tmp_path, sources, value, project):
     frames = TZCYX[:, :, 0].astype(np.float32)
     frames[1, :, 2, 3] = value
     (source,) = sources(write(tmp_path / "x.tif", frames, "TZYX"), project=project)
     assert source.read(0).pixels.max() == frames[0].max()
-    with pytest.raises(InputError, match=r"x\.tif has \d NaN or infinite"):
+    with pytest.raises(InputError, match=r"x\.tif, frame 1, has \d NaN or infinite"):
         source.read(1)

@@ -13,6 +13,8 @@ from rulesight.errors import ConfigError, InputError, RunError
 from rulesight.runs.folder import RunFolder
 from rulesight.training.progress import Display
 
+_MOST_FAILURES_SHOWN = 5  # when all fail, they mostly share one cause
+
 
 def demo(arguments: Namespace) -> int:
     from rulesight.tasks.segment.demo import demo_config  # Slow to import, and only this command needs it.
@@ -49,10 +51,11 @@ def predict(arguments: Namespace) -> int:
         result = arguments.task.load("predict_files")(predictor, arguments.inputs, arguments.out, options, on_progress)
     if result.n_images == 0 and len(result.failures) == 1:
         raise InputError(result.failures[0])
+    if result.n_images == 0:
+        _tell("Skipped", result.failures[:_MOST_FAILURES_SHOWN])
+        raise InputError(f"None of the {len(result.failures):,} images could be used.")
     _tell("Warning", result.warnings)
     _tell("Skipped", result.failures)
-    if result.n_images == 0:
-        raise InputError("None of the inputs could be used.")
     print(result.to_text())
     print(f"Results: {arguments.out}")
     if result.report is not None:

@@ -46,7 +46,7 @@ class Part:
             raise IndexError(f"{self.path} has no frame {t}.")
         spans = dict(zip("ZYX"[-len(layout.shape) :], clipped(window, layout.shape), strict=True))
         spans["T"] = slice(t, t + 1)
-        with errors_naming(self.path):
+        with errors_naming(f"{self.path}, frame {t}," if layout.length("T") > 1 else self.path):
             if window is None:
                 check_size(layout.shape, "ZYX"[-len(layout.shape) :], layout.n_channels * self._itemsize)
             with decoding():

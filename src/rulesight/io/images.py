@@ -27,6 +27,7 @@ class Image:
     channel_names: tuple[str, ...] = ()  # one for each channel, or none
     warnings: tuple[str, ...] = ()
     rgb: bool = False  # the channels are the colours of a photograph
+    lossy: bool = False
 
 
 def read_image(path: Path, *, axes: str | None = None, pixel_size: Sequence[float] | None = None) -> Image:
@@ -100,7 +101,9 @@ def image_from_frame(array: NDArray[Any], layout: Layout, *, merge_grey: bool) -
         pixels, rgb, names = pixels[..., :1], False, ()
     pixels = pixels.reshape(*pixels.shape[3 - len(layout.shape) : 3], -1)
     pixels = np.ascontiguousarray(pixels, np.uint8 if pixels.dtype.kind == "b" else pixels.dtype.newbyteorder("="))
-    return Image(pixels, header.axes, header.shape, layout.pixel_size, layout.pixel_source, names, warnings, rgb)
+    return Image(
+        pixels, header.axes, header.shape, layout.pixel_size, layout.pixel_source, names, warnings, rgb, header.lossy
+    )
 
 
 def has_equal_channels(pixels: NDArray[Any]) -> bool:

@@ -1,7 +1,7 @@
 """Read plate, well, site and channel from paths, and group the channel files of each site."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from rulesight.errors import ConfigError, InputError
 from rulesight.io.discovery import ImageFile
 
 GROUPS = ("plate", "well", "site", "channel")
+UNMATCHED = "not matched by --pattern"
 SEPARATORS = "_-. "
 CHANNEL_PREFIX = re.compile(r"(?<![a-z])(w|c|ch|channel)$", re.IGNORECASE)
 
@@ -44,7 +45,7 @@ def matching(files: Sequence[ImageFile], regex: re.Pattern[str], skipped: list[t
         if regex.search(_relative_path(file)):
             kept.append(file)
         else:
-            skipped.append((file.path, "not matched by --pattern"))
+            skipped.append((file.path, UNMATCHED))
     if not kept:
         raise InputError(f"--pattern matches no file. It is searched in paths such as '{_relative_path(files[0])}'.")
     return kept
@@ -74,6 +75,11 @@ def group_sites(files: Sequence[ImageFile], regex: re.Pattern[str]) -> list[Site
                 f"{first.path} and {file.path} would be the same channel of '{ids[file]}'. "
                 "Rename one, or give --pattern a site group that tells them apart."
             )
+    # A channel is expected where half of a plate's sites have it, so that one stray file fails no other site.
+    counts: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for groups in found.values():
+        if groups.get("channel"):
+            counts[groups.get("plate")][groups["channel"]] += 1
     sites = []
     for site_id, members in by_id.items():
         if None in members:
@@ -82,7 +88,8 @@ def group_sites(files: Sequence[ImageFile], regex: re.Pattern[str]) -> list[Site
         if present := tuple(channel for channel in channels if channel in members):
             joined = tuple(members[channel] for channel in present)
             plate, well, site = map(found[joined[0]].get, GROUPS[:3])
-            missing = tuple(channel for channel in channels if channel not in members)
+            usual = max(counts[plate].values()) / 2
+            missing = tuple(each for each in channels if each not in members and counts[plate][each] >= usual)
             sites.append(Site(site_id, joined, plate, well, site, present, missing))
     return sites
 

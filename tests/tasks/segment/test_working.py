@@ -1,4 +1,7 @@
+import io
+
 import numpy as np
+import PIL.Image
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -86,3 +89,27 @@ def test_what_lies_outside_the_region_does_not_set_the_scale():
     image, region = one_disc(), np.indices((256, 256))[1] < 200
     image[:, 220:] = 5000
     assert choose_levels([measure_light(image, 10, region=region)]) == pytest.approx((88, 160), rel=0.05)
+
+
+def crowded_field():
+    y, x = np.indices((400, 400)) % 40 - 20
+    return np.random.default_rng(0).normal(3000, 5, y.shape).astype(np.float32) + 200 * (np.hypot(y, x) < 8)
+
+
+@pytest.mark.parametrize(("place", "value"), [(np.s_[:30, :30], 8000), (np.s_[:, :12], 0)], ids=["speck", "padding"])
+def test_a_bright_speck_or_padding_does_not_set_the_scale(place, value):
+    image = crowded_field().astype(np.float32)
+    image[place] = value
+    low, high = choose_levels([measure_light(image, 12, largest_diameter=24)])
+    assert low == pytest.approx(3000, abs=20)
+    assert 3180 < high < 3350
+
+
+def test_noise_that_jpeg_turned_into_blocks_is_blank():
+    stored = io.BytesIO()
+    PIL.Image.fromarray(np.random.default_rng(0).normal(20, 2, (512, 512)).astype("u1")).save(
+        stored, "jpeg", quality=50
+    )
+    image = np.asarray(PIL.Image.open(stored), np.float32)
+    assert choose_levels([measure_light(image, 15, lossy=True)]) is None
+    assert choose_levels([measure_light(image + 10 * (np.indices(image.shape) < 20).all(0), 15, lossy=True)])

@@ -12,6 +12,7 @@ from rulesight.errors import ConfigError, InputError
 from rulesight.io.catalogue import catalogue
 from rulesight.io.companions import Companion, companions
 from rulesight.io.images import Image, errors_naming
+from rulesight.io.patterns import UNMATCHED
 from rulesight.io.sources import Failure, Source, check_channel
 from rulesight.tasks.segment.exposure import Exposure
 from rulesight.tasks.segment.options import Reading
@@ -79,6 +80,7 @@ class Entry:
 class Inputs:
     items: list[Entry | Failure]
     skipped: list[tuple[Path, str]]  # with the reason
+    warnings: list[str]
 
     @property
     def entries(self) -> list[Entry]:
@@ -139,7 +141,17 @@ def list_inputs(
             with errors_naming(entry.name):
                 check_channel(source, channel)
         except InputError as error:
-            return failure_of(source, str(error))
+            unjoined = run.pattern and not options.pattern and len(source.paths) == 1
+            return failure_of(source, f"{error} The run joins files by '{run.pattern}'." if unjoined else str(error))
         return entry
 
-    return Inputs([checked(each) if isinstance(each, Source) else each for each in found.entries], found.skipped)
+    warnings = []
+    if unmatched := [path for path, reason in found.skipped if reason == UNMATCHED]:
+        pattern = options.pattern or run.pattern
+        warnings.append(
+            f"Images that '{pattern}' does not match are left out ({len(unmatched):,}), such as {unmatched[0]}."
+        )
+    if run.region is not None and options.region is None:
+        warnings.append("The run was trained with --region, but whole images are searched unless you give it here too.")
+    items = [checked(each) if isinstance(each, Source) else each for each in found.entries]
+    return Inputs(items, found.skipped, warnings)

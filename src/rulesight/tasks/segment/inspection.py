@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rulesight.errors import InputError
+from rulesight.errors import InputError, RunError
 from rulesight.io.sources import pick_channel
 from rulesight.runs.folder import PREVIEW
 from rulesight.tasks.segment.config import SegmentConfig
@@ -13,7 +13,7 @@ from rulesight.tasks.segment.dataset import shuffled_frames, with_geometry
 from rulesight.tasks.segment.inputs import Entry, Inputs, list_inputs
 from rulesight.tasks.segment.options import PredictOptions
 from rulesight.tasks.segment.pieces import naming
-from rulesight.tasks.segment.preview import write_preview
+from rulesight.tasks.segment.preview import is_written_preview, write_preview
 from rulesight.tasks.segment.results.gallery import window_round
 from rulesight.tasks.segment.tiles import memory_need, plan_tiles
 from rulesight.tasks.segment.working import check_fits, spacing_of
@@ -73,6 +73,8 @@ class Inspection:
 
     def preview(self, count: int, out: Path) -> Path:
         """Draw the stated diameters on `count` fields, and give the picture's path."""
+        if (out / PREVIEW).exists() and not is_written_preview(out / PREVIEW):
+            raise RunError(f"{out / PREVIEW} is another program's file, and is kept. Choose another --out.")
         fields = []
         for entry, t in shuffled_frames(self.entries, self.config.seed):
             source, diameters = entry.source, self._diameters(entry)

@@ -17,6 +17,7 @@ from rulesight.parallel import Died, Workers
 from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.exposure import Exposure, Light, choose_levels
 from rulesight.tasks.segment.inputs import Entry, Input, Window
+from rulesight.tasks.segment.results.measure import highest_values
 from rulesight.tasks.segment.results.spans import Spans
 from rulesight.tasks.segment.sizing import estimate_diameter
 from rulesight.tasks.segment.tiles import Tile, size_of
@@ -91,11 +92,11 @@ def survived(result: T | Died, entry: Entry) -> T:
 
 def _look(
     config: SegmentConfig, entry: Entry, t: int, pedestal: float, total: int, core: Window
-) -> tuple[Light | None, float]:
+) -> tuple[Light | None, tuple[float, ...]]:
     source = entry.read(t, core)
     with naming(entry):
         light = light_of(signal_of(source, config, pedestal), source, config, size_of(core) / total)
-    return light, source.image.pixels.max().item()
+    return light, highest_values(source.image.pixels)
 
 
 def expose(config: SegmentConfig, entry: Entry, t: int, tiles: Sequence[Tile], workers: Workers) -> Exposure | None:
@@ -106,7 +107,7 @@ def expose(config: SegmentConfig, entry: Entry, t: int, tiles: Sequence[Tile], w
     cores = [tile.core for tile in tiles]
     look = partial(_look, config, entry, t, pedestal, sum(map(size_of, cores)))
     lights, highest = zip(*(survived(each, entry) for each in workers.map(look, cores)), strict=True)
-    return Exposure(pedestal, choose_levels(lights), max(highest))
+    return Exposure(pedestal, choose_levels(lights), tuple(np.max(highest, axis=0).tolist()))
 
 
 def owned_by(tile: Tile, labels: NDArray[np.integer], slack: float | NDArray = 0.0) -> NDArray[np.bool_]:

@@ -5,13 +5,11 @@ import shutil
 import torch
 
 from rulesight.errors import RunError
-from rulesight.parallel import Workers
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.dataset import read_dataset
 from rulesight.tasks.segment.inputs import list_inputs
 from rulesight.tasks.segment.model import Model
-from rulesight.tasks.segment.options import PredictOptions
 from rulesight.tasks.segment.predictor import SegmentPredictor
 from rulesight.tasks.segment.results.batch import write_results
 from rulesight.tasks.segment.results.outputs import PARTS
@@ -57,10 +55,8 @@ def train(given: SegmentConfig, engine: Engine) -> None:
     engine.save_model(model.state_dict())
     with engine.status("Segmenting the training images"):
         # A pool of processes is no option here: it would run the script that called `train` again.
-        out, options = engine.folder.path, PredictOptions()
-        inputs = list_inputs(config.images, config)
-        results = write_results(SegmentPredictor(model, engine.folder), inputs, out, options, Workers())
-        shutil.rmtree(out / PARTS, ignore_errors=True)
+        results = write_results(SegmentPredictor(model, engine.folder), list_inputs(config.images, config), config.out)
+        shutil.rmtree(config.out / PARTS, ignore_errors=True)
     for failure in results.failures:
         if failure not in engine.failures:
             engine.fail(failure)

@@ -77,7 +77,11 @@ def signal_of(source: Input, config: SegmentConfig, pedestal: float | None = Non
 
 
 def light_of(signal: NDArray[np.float32], source: Input, config: SegmentConfig, share: float = 1.0) -> Light | None:
-    return measure_light(signal, config.diameter_px[0] / spacing_of(source.image, config), share, source.region)
+    spacing, (low, high) = spacing_of(source.image, config), config.diameter_px
+    largest = high / spacing if config.objects == "bright" else None
+    return measure_light(
+        signal, low / spacing, share, source.region, largest_diameter=largest, lossy=source.image.lossy
+    )
 
 
 def to_working(source: Input, config: SegmentConfig) -> WorkingImage | None:
@@ -86,6 +90,8 @@ def to_working(source: Input, config: SegmentConfig) -> WorkingImage | None:
     exposure, spacing, pixel = source.exposure, spacing_of(source.image, config), working_pixel(config)
     signal = signal_of(source, config, exposure.pedestal if exposure else None)
     levels = exposure.levels if exposure else choose_levels([light_of(signal, source, config)])
+    if levels is None and exposure is None and source.region is not None:  # It may hold objects and no ground.
+        levels = choose_levels([light_of(signal, replace(source, region=None), config)])
     if levels is None:
         return None
     shape = tuple(max(round(side / pixel), 1) for side in (spacing * signal.shape).tolist())

@@ -275,3 +275,59 @@ def test_a_second_batch_on_one_folder_is_refused(predict):
 
     assert predict(on_progress=intrude).n_objects == 10
     assert refused
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"channel": "3", "resume": True}, {"channel": "3", "overwrite": True}, {"resume": True}]
+)
+def test_a_wrong_channel_costs_no_finished_result(wrong, tmp_path, predict, predictor):
+    save(tmp_path / "in/x.tif", np.stack([discs((20, 20)), discs()]), imagej=True, metadata={"axes": "CYX"})
+    predict(channel="1")
+    assert predict(**wrong).n_images == 0
+    predictor.calls = 0
+    assert predict(channel="1", resume=True).n_objects == 1
+    assert predictor.calls == 0
+
+
+@pytest.mark.parametrize("wrong", [{"channel": "3"}, {}])
+def test_a_call_that_fails_altogether_does_not_block_the_corrected_one(wrong, tmp_path, predict):
+    save(tmp_path / "in/x.tif", np.stack([discs((20, 20)), discs()]), imagej=True, metadata={"axes": "CYX"})
+    assert predict(**wrong).n_images == 0
+    assert predict(channel="1").n_objects == 1
+
+
+def test_a_resume_says_when_the_tables_lose_earlier_images(tmp_path, predict):
+    save(tmp_path / "in/a.tif", discs((20, 20)))
+    assert predict().warnings == []
+    (tmp_path / "in/a.tif").rename(tmp_path / "in/b.tif")
+    assert "leave out earlier images" in predict(resume=True).warnings[0]
+
+
+def test_a_stray_channel_file_fails_no_other_site_and_unmatched_images_warn(tmp_path, predict):
+    for name in "A01_s1_w1", "A01_s1_w2", "A01_s1_w3", "A02_s1_w1", "A02_s1_w2", "A03_s1_w1", "A03_s1_w2", "A4_s1_w1":
+        save(tmp_path / f"in/p1/{name}.tif", discs((20, 20)))
+    result = predict(pattern=PATTERN, channel="1")
+    assert (result.n_images, result.failures) == (3, [])
+    assert "A4_s1_w1.tif" in result.warnings[0]
+
+
+def test_channels_in_another_order_warn(tmp_path, predict):
+    for names in ["DAPI", "GFP"], ["GFP", "DAPI"]:
+        metadata = {"axes": "CYX", "Channel": {"Name": names}}
+        save(tmp_path / f"in/{names[0]}.ome.tif", np.stack([discs((20, 20))] * 2), metadata=metadata)
+    assert "mix channels: DAPI has DAPI;GFP, but GFP has GFP;DAPI" in predict(channel="dapi").warnings[0]
+
+
+def test_true_objects_outside_the_region_are_not_missed(tmp_path, predict):
+    save(tmp_path / "in/x.tif", discs((20, 20), (20, 70)))
+    save(tmp_path / "truth.tif", discs((20, 20)) + discs((20, 70)) // 2)
+    save(tmp_path / "left.tif", discs((20, 20), radius=20))
+    assert predict(truth=tmp_path / "truth.tif", region=tmp_path / "left.tif").matches[0.5].recall == 1
+
+
+def test_a_run_folder_is_refused_as_output(tmp_path, predict):
+    save(tmp_path / "in/x.tif", discs((20, 20)))
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/run.json").touch()
+    with pytest.raises(RunError, match="is a run folder"):
+        predict(overwrite=True)

@@ -21,7 +21,7 @@ from rulesight.tasks.segment.inputs import Entry, Inputs, failure_of, list_input
 from rulesight.tasks.segment.options import PredictOptions
 from rulesight.tasks.segment.pieces import Piece, expose, naming, segment_tile, segment_whole, survived
 from rulesight.tasks.segment.results.gallery import Gallery
-from rulesight.tasks.segment.results.outputs import IMAGES, OBJECTS, Outputs, claim
+from rulesight.tasks.segment.results.outputs import IMAGES, OBJECTS, Outputs, claim, count_finished
 from rulesight.tasks.segment.results.rows import OBJECTS_HEADER
 from rulesight.tasks.segment.results.summary import IMAGES_HEADER, Summary, failed_row
 from rulesight.tasks.segment.results.tally import Tally
@@ -46,6 +46,7 @@ class BatchResult:
     warnings: list[str]
     matches: dict[float, Matches]  # against reference labels, by IoU
     report: Path | None
+    n_skipped: int = 0  # files and folders that are no input images
 
     def to_text(self) -> str:
         def count(number: int, noun: str) -> str:
@@ -54,6 +55,7 @@ class BatchResult:
         removed = f", and removed {self.n_removed} more" if self.n_removed else ""
         return "\n".join(
             [f"Found {count(self.n_objects, 'object')} in {count(self.n_images, 'image')}{removed}."]
+            + [f"Skipped {count(self.n_skipped, 'other file')}; --dry-run lists why."] * (self.n_skipped > 0)
             + [
                 f"At IoU {iou}: precision {each.precision:.3f}, recall {each.recall:.3f}, F1 {each.f1:.3f}"
                 for iou, each in self.matches.items()
@@ -92,9 +94,13 @@ def predict_files(
     """
     options = options or PredictOptions()
     listed = list_inputs(inputs, options, predictor.config, labels=options.truth, parents=options.parents)
+    plans = [_plan(predictor, item, out, options) if isinstance(item, Entry) else item for item in listed.items]
+    # If no image is usable, a flag is most likely wrong, which must not cost finished results.
+    if not any(isinstance(plan, _Job) for plan in plans) and count_finished(out):
+        return BatchResult(0, 0, 0, [plan.message for plan in plans if isinstance(plan, Failure)], [], {}, None)
     with _choose_workers(predictor, listed, options) as workers, claim(out, listed, options):
         try:
-            return write_results(predictor, listed, out, options, workers, on_progress)
+            return _write(predictor, plans, listed, out, options, workers, on_progress)
         except RunError as error:
             raise RunError(f"{error} The finished images are kept; mend that, and add --resume.") from error
 
@@ -203,18 +209,25 @@ def _outcomes(
         yield outcome
 
 
-def write_results(
+def write_results(predictor: "SegmentPredictor", inputs: Inputs, out: Path) -> BatchResult:
+    """Do the work of `predict_files` in this process, for images that are already listed, whatever `out` holds."""
+    options = PredictOptions()
+    plans = [_plan(predictor, item, out, options) if isinstance(item, Entry) else item for item in inputs.items]
+    return _write(predictor, plans, inputs, out, options, Workers(), None)
+
+
+def _write(
     predictor: "SegmentPredictor",
+    plans: Sequence[_Job | Failure],
     inputs: Inputs,
     out: Path,
     options: PredictOptions,
     workers: Workers,
-    on_progress: Progress | None = None,
+    on_progress: Progress | None,
 ) -> BatchResult:
-    """Do the work of `predict_files` for images that are already listed, whatever `out` holds."""
-    plans = [_plan(predictor, item, out, options) if isinstance(item, Entry) else item for item in inputs.items]
     outcomes = _outcomes(predictor, [plan for plan in plans if isinstance(plan, _Job)], options, workers, on_progress)
     tally, gallery = Tally(predictor.config), Gallery(predictor.config)
+    tally.notes, failed = list(inputs.warnings), []
     with (
         write_table(out / OBJECTS, OBJECTS_HEADER.split(",")) as objects,
         write_table(out / IMAGES, IMAGES_HEADER.split(",")) as images,
@@ -222,8 +235,7 @@ def write_results(
         for plan in plans:
             outcome = next(outcomes) if isinstance(plan, _Job) else plan
             if isinstance(outcome, Failure):
-                if options.resume:
-                    Outputs(out, outcome.id, "").discard()
+                failed.append(outcome.id)
                 tally.fail(outcome)
                 images.add(failed_row(outcome))
                 continue
@@ -234,10 +246,18 @@ def write_results(
                 images.add(frame.row)
                 tally.add(frame, name)
                 gallery.add(plan.entry, plan.outputs, frame, name)
+    if options.resume and tally.n_images:
+        for name in failed:
+            Outputs(out, name, "").discard()
+        if (others := count_finished(out) - (len(plans) - len(failed))) > 0:
+            tally.notes.append(
+                f"The tables leave out earlier images that this call did not name ({others:,}). Their label files are "
+                "kept. To list them, repeat the command with all the inputs."
+            )
     report = out / REPORT if options.report else None
     if report:
         from rulesight.tasks.segment.results.report import write_report  # matplotlib is slow to import
 
         write_report(report, predictor, tally, gallery, inputs.skipped, options.drop)
     counts = tally.n_images, tally.n_objects, tally.n_removed
-    return BatchResult(*counts, tally.failures, tally.warnings(), tally.matches, report)
+    return BatchResult(*counts, tally.failures, tally.warnings(), tally.matches, report, len(inputs.skipped))

@@ -1,5 +1,6 @@
 """Measure the position, size, shape and raw intensities of every object in a 2D or 3D label image."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,16 +80,19 @@ def _reduce(operation: np.ufunc, values: NDArray[Any], spans: Spans, dtype: Any)
     return operation.reduceat(of_spans[np.argsort(spans.owner, kind="stable")], np.cumsum(counts) - counts)
 
 
-def saturated_pixels(pixels: NDArray[Any], highest: float | None = None) -> NDArray[np.bool_] | None:
+def highest_values(pixels: NDArray[Any]) -> tuple[float, ...]:
+    return tuple(channel.max().item() for channel in np.moveaxis(pixels, -1, 0))
+
+
+def saturated_pixels(pixels: NDArray[Any], highest: Sequence[float] | None = None) -> NDArray[np.bool_] | None:
     """Mark where any channel is at the camera's maximum. Cameras of 10 to 14 bits store theirs in 16-bit files.
 
-    Give None for floats, which have no known maximum. For a tile, `highest` is the whole image's highest value.
+    Give None for floats, which have no known maximum. For a tile, `highest` holds the whole image's `highest_values`.
     """
     if pixels.dtype.kind == "f":
         return None
-    highest = int(pixels.max() if highest is None else highest)
     saturated = np.zeros(pixels.shape[:-1], bool)
-    if highest in CAMERA_MAXIMA or highest == np.iinfo(pixels.dtype).max:
-        for channel in np.moveaxis(pixels, -1, 0):
-            saturated |= channel == highest
+    for channel, top in zip(np.moveaxis(pixels, -1, 0), highest or highest_values(pixels), strict=False):
+        if top in CAMERA_MAXIMA or top == np.iinfo(pixels.dtype).max:
+            saturated |= channel == top
     return saturated

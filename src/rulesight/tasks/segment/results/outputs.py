@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from rulesight.atomic import PARTIAL_PREFIX, atomic_path
 from rulesight.errors import RunError
 from rulesight.io.labels import is_written_labels
-from rulesight.runs.folder import PREVIEW, REPORT
+from rulesight.runs.folder import INFO, PREVIEW, REPORT
 from rulesight.tasks.segment.inputs import Entry, Inputs
 from rulesight.tasks.segment.options import PredictOptions
 from rulesight.tasks.segment.results.rows import OBJECTS_HEADER
@@ -24,6 +24,7 @@ OBJECTS, IMAGES, PARTS = "objects.csv", "images.csv", ".rulesight"
 _SIGNATURES = {OBJECTS: OBJECTS_HEADER, IMAGES: IMAGES_HEADER, REPORT: '<meta name="generator" content="rulesight">'}
 _SUFFIXES = {"labels": ".tif", "rois": ".zip", "geojson": ".geojson"}
 _WITHOUT_EFFECT = {"report", "workers", "scheduler"}
+_NAMING_FILES = {"region", "boundaries", "superpixels", "parents", "truth"}  # the files count, not their spelling
 
 
 def _is_ours(path: Path, kind: str) -> bool:
@@ -55,7 +56,8 @@ class Outputs:
 
     @classmethod
     def of(cls, out: Path, entry: Entry, options: PredictOptions, model_stamp: str) -> "Outputs":
-        causes = model_stamp, options.model_dump(exclude=_WITHOUT_EFFECT), list(map(_state_of, entry.paths))
+        files = list(map(_state_of, entry.paths))
+        causes = model_stamp, options.model_dump(exclude=_WITHOUT_EFFECT | _NAMING_FILES), list(entry.maps), files
         return cls(out, entry.source.id, hashlib.sha256(ascii(causes).encode()).hexdigest())
 
     def file(self, kind: str) -> Path:
@@ -99,6 +101,10 @@ class Outputs:
                 path.unlink()
 
 
+def count_finished(out: Path) -> int:
+    return sum(1 for _ in (out / PARTS).glob("*.json"))
+
+
 @contextmanager
 def claim(out: Path, inputs: Inputs, options: PredictOptions) -> Iterator[None]:
     """Hold `out` for one batch. With `overwrite`, remove our earlier results and nothing else."""
@@ -130,7 +136,12 @@ def _replaceable(out: Path, inputs: Inputs, options: PredictOptions) -> set[Path
     """List our earlier results, or raise a RunError if anything else is in the way."""
     if not out.is_dir():
         raise RunError(f"{out} is a file. Give --out a folder.")
-    if not (options.overwrite or options.resume) and any(path.name != PREVIEW for path in out.iterdir()):
+    if (out / INFO).exists():
+        raise RunError(f"{out} is a run folder, whose own results are kept. Choose another --out.")
+    # A batch in which every image failed left nothing that its corrected call should have to overwrite.
+    all_failed = (out / PARTS).is_dir() and {path.name for path in (out / PARTS).iterdir()} <= {"lock"}
+    harmless = {PREVIEW, PARTS, *_SIGNATURES} if all_failed else {PREVIEW}
+    if not (options.overwrite or options.resume) and any(path.name not in harmless for path in out.iterdir()):
         raise RunError(f"{out} is not empty. Choose another --out, or add --resume or --overwrite.")
     ours = [
         path for kind, suffix in _SUFFIXES.items() for path in out.glob(f"{kind}/**/*{suffix}") if _is_ours(path, kind)

@@ -36,12 +36,14 @@ class Tally:
         self.rule_fit_sum = 0.0
         self.flags: Counter[str] = Counter()
         self.failures: list[str] = []
+        self.notes: list[str] = []  # warnings about the batch as a whole
         self.matches: dict[float, Matches] = {}
         self.wells: list[tuple[str | None, str | None, int | None]] = []
         self.bin_edges = bin_edges(self.diameter)
         self.whole_diameters, self.cut_diameters = np.zeros((2, N_BINS), np.int64)
         self._estimates: list[float] = []
         self._at_odds: list[str] = []
+        self._channel_names: dict[str, str] = {}  # with the first image that has them
         self._images_by_warning: dict[str, list[str]] = {}
 
     def fail(self, failure: Failure) -> None:
@@ -63,6 +65,8 @@ class Tally:
             self.matches[threshold] = self.matches.get(threshold, Matches()) + Matches(*counts)
         if frame.typical_diameter is not None:
             self._estimates.append(frame.typical_diameter)
+        if row["channel_names"]:
+            self._channel_names.setdefault(row["channel_names"].casefold(), f"{name} has {row['channel_names']}")
         if "prior" in row["flags"]:
             self._at_odds.append(name)
         for warning in frame.warnings:
@@ -70,7 +74,10 @@ class Tally:
 
     def warnings(self) -> list[str]:
         """Return one line for each kind of warning, however many images share it."""
-        (low, high), by_warning, lines = self.diameter, dict(self._images_by_warning), []
+        (low, high), by_warning, lines = self.diameter, dict(self._images_by_warning), list(self.notes)
+        if len(self._channel_names) > 1:
+            one, other, *_ = self._channel_names.values()
+            lines.append(f"The columns c1, c2... of objects.csv mix channels: {one}, but {other}.")
         n_whole, middles = int(self.whole_diameters.sum()), (self.bin_edges[:-1] + self.bin_edges[1:]) / 2
         n_outside = int(self.whole_diameters[(middles < low) | (middles > high)].sum())
         if wrong_range := range_warning(self._estimates, self.config):

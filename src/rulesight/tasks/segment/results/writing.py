@@ -1,5 +1,6 @@
 """From the pieces of one image to its label file, outlines and rows."""
 
+import itertools
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import astuple, dataclass
@@ -92,7 +93,9 @@ def write_image(
     """Join, measure and write an image's pieces, which come frame by frame. Only one is in memory at a time."""
     source, frames = entry.source, dict[int, FrameTotals]()
     scale, (low, high) = float(spacing_of(source, config)[-1]), config.diameter_px
+    pieces = iter(pieces)
     with writing_to(outputs.out), ExitStack() as stack:
+        pieces = itertools.chain([next(pieces)], pieces)  # Earlier results outlive a call that cannot read the image.
         outputs.discard()
         table = stack.enter_context(write_table(outputs.rows, OBJECTS_HEADER.split(","), durable=False))
         exports, canvas = _Exports(stack, entry, options, outputs), None
@@ -124,7 +127,7 @@ def write_image(
             n_saturated = None if saturated is None else int(np.count_nonzero(saturated[tile.core_in_window]))
             totals.add(kept, len(found) - len(kept), read.image, n_saturated)
             if (truth := entry.labels("labels", t, None if tile.is_whole else piece.window)) is not None:
-                totals.matches.append(_matches(kept, truth, tile))
+                totals.matches.append(_matches(kept, truth if read.region is None else truth * read.region, tile))
 
         shape = (source.n_frames,) * (source.n_frames > 1) + source.shape
         write_labels(
