@@ -14,13 +14,27 @@ _POOLS = {2: nn.MaxPool2d, 3: nn.MaxPool3d}
 _CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
 
 
+class _Convolutions(nn.Sequential):
+    """Repeats convolution, batch norm and ReLU. For prediction, each norm is folded into its convolution's weights."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if self.training:
+            return super().forward(maps)
+        layers: list[Any] = list(self)
+        for convolution, norm in zip(layers[::3], layers[1::3], strict=True):
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            weight = convolution.weight * scale.view(-1, *[1] * (maps.ndim - 1))
+            maps = convolution._conv_forward(maps, weight, norm.bias - norm.running_mean * scale).relu_()
+        return maps
+
+
 def _block(ndim: int, level: int, *widths: int) -> nn.Sequential:
     # Deep in a small training cube every voxel touches the padding. Zeros there would be missed in a large stack.
     padding: dict[str, Any] = {"padding": 1, "padding_mode": "replicate" if ndim == 3 and level >= 2 else "zeros"}
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
         layers += [_CONVOLUTIONS[ndim](inputs, outputs, 3, bias=False, **padding), _NORMS[ndim](outputs), nn.ReLU(True)]
-    return nn.Sequential(*layers)
+    return _Convolutions(*layers)
 
 
 def _crop_like(image: Tensor, other: Tensor) -> Tensor:
@@ -40,7 +54,7 @@ class UNet(nn.Module):
         convolution = _CONVOLUTIONS[ndim]
         self.layout = _CHANNELS_LAST[ndim]
         stem = convolution(inputs, widths[0], 4, stride=2, padding=1, bias=False)
-        self.stem = nn.Sequential(stem, _NORMS[ndim](widths[0]), nn.ReLU(True))
+        self.stem = _Convolutions(stem, _NORMS[ndim](widths[0]), nn.ReLU(True))
         self.pool = _POOLS[ndim](2, ceil_mode=True)
         self.down = nn.ModuleList([_block(ndim, 0, widths[0], widths[0])])
         self.down.extend(_block(ndim, level, *pair, pair[1]) for level, pair in enumerate(pairwise(widths), 1))
