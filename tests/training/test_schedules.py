@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rulesight.training.schedules import LOWEST_RATE, PLATEAU_WINDOW, Plateau, one_cycle
+from rulesight.training.schedules import LOWEST_RATE, PLATEAU_WINDOW, Plateau, cosine_restarts, one_cycle
 
 
 def test_the_rate_peaks_after_a_tenth_and_is_halved_midway_down() -> None:
@@ -36,3 +36,10 @@ def test_a_restored_plateau_goes_on_as_the_original_does() -> None:
         original.step(step)
     restored.load_state_dict(original.state_dict())
     assert [restored.step(70) for _ in range(20)] == [original.step(70) for _ in range(20)]
+
+
+def test_restarts_grow_longer_and_lower():
+    rates = [cosine_restarts(step, length=6, warm_up=2, growth=1.5, decay=0.5) for step in range(17)]
+    assert [rates[step] for step in (0, 1, 2, 4, 6, 8, 11, 14, 16)] == pytest.approx(
+        [0, 0.5, 1, 0.5, 0, 0.5, 0.25, 0, 0.25]
+    )

@@ -1,9 +1,10 @@
-"""Prioritised replay."""
+"""Replay: prioritised for a few large experiences, and uniform for many small ones."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 Experience = dict[str, Tensor]
@@ -59,3 +60,32 @@ class Replay:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.entries = [Entry(**entry) for entry in state["entries"]]
+
+
+class UniformReplay:
+    """Many small experiences as rows of tensors: first in, first out, and all equally likely to be drawn."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self.added = capacity, 0
+        self.rows: Experience = {}
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    def add(self, batch: Experience) -> None:
+        count = len(next(iter(batch.values())))
+        places = torch.arange(self.added, self.added + count)[-self.capacity :] % self.capacity
+        self.rows = self.rows or {name: part.new_zeros(self.capacity, *part.shape[1:]) for name, part in batch.items()}
+        for name, part in batch.items():
+            self.rows[name][places] = part[-self.capacity :]
+        self.added += count
+
+    def draw(self, count: int, rng: np.random.Generator) -> Experience:
+        places = torch.from_numpy(rng.integers(len(self), size=count))
+        return {name: part[places] for name, part in self.rows.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows, "added": self.added}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rows, self.added = state["rows"], state["added"]

@@ -1,7 +1,11 @@
 """Weights in a safetensors file. The format itself does not notice changed bytes, so we add a checksum."""
 
 import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -39,6 +43,34 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     if stored != _checksum(weights):
         raise RunError(damaged)
     return weights
+
+
+def as_tensor(value: Any) -> Tensor:
+    """Pack plain values as JSON, so that they lie with the weights that they describe, under the same checksum."""
+    return torch.frombuffer(bytearray(json.dumps(value, sort_keys=True).encode()), dtype=torch.uint8)
+
+
+def from_tensor(tensor: Tensor) -> Any:
+    return json.loads(tensor.numpy().tobytes())
+
+
+def prefixed(prefix: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": tensor for name, tensor in weights.items()}
+
+
+def below(prefix: str, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Undo `prefixed`."""
+    return {name.removeprefix(f"{prefix}."): weights[name] for name in weights if name.startswith(f"{prefix}.")}
+
+
+@contextmanager
+def restoring(folder: Path) -> Iterator[None]:
+    """Build networks for a run's weights, without using up the caller's random numbers."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    except (RuntimeError, KeyError, ValueError, TypeError) as error:
+        raise RunError(f"The weights in {folder} do not fit its config.toml. Restore that file.") from error
 
 
 def _checksum(weights: dict[str, Tensor]) -> str:

@@ -1,25 +1,26 @@
 """The engine that a task trains through. It knows nothing of any task."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from typing import Self, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rulesight.config import TrainConfig
-from rulesight.errors import RunError
+from rulesight.errors import InputError, RunError
 from rulesight.runs.checkpoint import Checkpoint
 from rulesight.runs.folder import METRICS, MODEL, TENSORBOARD, RunFolder
 from rulesight.runs.trackers import JsonLinesTracker, TensorBoardTracker, Tracker
-from rulesight.runs.weights import write_weights
+from rulesight.runs.weights import below, write_weights
 from rulesight.runs.writer import RunWriter, writing_to
 from rulesight.training.devices import pick_device
 from rulesight.training.learner import Learner
 from rulesight.training.loop import Loop, is_finished
+from rulesight.training.processes import Processes
 from rulesight.training.progress import Display
 from rulesight.training.runtime import Runtime
 from rulesight.training.seeds import derive_seed
@@ -39,19 +40,22 @@ class Engine:
 
     Attributes:
         failures: One message for each input that the task had to skip.
+        processes: Those that train together. A task writes its results only in the main one.
     """
 
     _writer: RunWriter
 
     def __init__(self, config: TrainConfig) -> None:
+        self.processes = Processes.current()
         self.device = pick_device(config.device)
         self.folder = RunFolder(config.out)
         self.failures: list[str] = []
         self._config = config
-        self._display = Display()
+        self._display = Display(quiet=not self.processes.is_main)
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
+        self._cleanup.enter_context(self.processes.joined(self.device))
         if self.device.type == "cpu":
             self._cleanup.enter_context(torch.random.fork_rng(devices=[]))
         else:
@@ -69,10 +73,26 @@ class Engine:
             config: The settings to store, with the inferred ones filled in.
             fingerprint: A digest of all the data, validation data too. A resume refuses another one.
         """
+
+        def claim() -> None:
+            self._writer = RunWriter(config, fingerprint)
+            self._cleanup.callback(self._writer.close)
+
         self._config = config
-        self._writer = RunWriter(config, fingerprint)
-        self._cleanup.callback(self._writer.close)
+        if len(set(self.processes.gather([fingerprint]))) > 1:
+            raise InputError("The processes have read different data. Give every machine the same files.")
+        self.processes.on_main(claim)
         torch.manual_seed(self.seed_for("start"))
+
+    def load_init(self, network: nn.Module, prefix: str | None = None) -> None:
+        """Give a network the weights of the run that `init` names, if it names one."""
+        if (init := self._config.init) is not None:
+            RunFolder(init).read_config(type(self._config))  # refuses a run of another task
+            weights = RunFolder(init).read_weights()
+            try:
+                network.load_state_dict(below(prefix, weights) if prefix else weights)
+            except RuntimeError:
+                raise RunError(f"The networks of {init} have other sizes. Use its config.toml too.") from None
 
     def seed_for(self, name: str) -> int:
         """Return a seed that depends only on the run's seed and on `name`."""
@@ -98,7 +118,8 @@ class Engine:
 
         began = time.monotonic()
         first_step = 0 if state.validated_step is None else state.step + 1
-        self._writer.rewind(stage.name, first_step)
+        self.processes.on_main(lambda: self._writer.rewind(stage.name, first_step))
+        is_main = self.processes.is_main
         if first_step:
             self.note(f"{stage.name}: resuming after step {state.step} of {stage.steps}")
         with ExitStack() as stack:
@@ -106,10 +127,10 @@ class Engine:
                 stage=stage,
                 learner=learner,
                 batches=batches,
-                runtime=Runtime(self.device, stage.steps, self._config.bf16),
+                runtime=Runtime(self.device, stage.steps, self._config.bf16, self.processes),
                 state=state,
-                path=self._writer.checkpoint_path(stage.name),
-                trackers=self._open_trackers(stage, first_step, stack),
+                path=self._writer.checkpoint_path(stage.name) if is_main else None,
+                trackers=self._open_trackers(stage, first_step, stack) if is_main else [],
                 seed=self._config.seed,
             )
             loop.run(stack.enter_context(self._display.bar(stage.name)))
@@ -120,10 +141,15 @@ class Engine:
         )
         return result
 
-    def save_model(self, weights: dict[str, Tensor]) -> None:
+    def save_model(self, weights: Mapping[str, Tensor]) -> None:
         """Write every network that prediction needs. Files that the task writes after this count as its results."""
-        write_weights(self.folder.path / MODEL, weights)
-        self._writer.expect_results()
+        if self.processes.is_main:
+            write_weights(self.folder.path / MODEL, dict(weights))
+            self._writer.expect_results()
+
+    def bar(self, title: str) -> AbstractContextManager[Callable[[int, int], None]]:
+        """Yield a function that takes the count done and the total of some work outside a stage."""
+        return self._display.bar(title)
 
     def status(self, text: str) -> AbstractContextManager[None]:
         """Show `text` while a `with` block does work that has no steps."""
@@ -142,8 +168,11 @@ class Engine:
         return replace(stage, steps=self._config.steps or stage.steps)
 
     def _state_of(self, stage: Stage) -> Checkpoint:
-        path = self._writer.checkpoint_path(stage.name)
-        return Checkpoint.read(path) if stage.name in self.folder.info.stages and path.exists() else Checkpoint()
+        def read() -> Checkpoint:
+            path = self._writer.checkpoint_path(stage.name)
+            return Checkpoint.read(path) if stage.name in self.folder.info.stages and path.exists() else Checkpoint()
+
+        return self.processes.on_main(read)
 
     def _open_trackers(self, stage: Stage, first_step: int, stack: ExitStack) -> list[Tracker]:
         def close(tracker: Tracker) -> None:

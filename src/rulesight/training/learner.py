@@ -1,5 +1,6 @@
 """What the engine asks of an algorithm."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -41,3 +42,17 @@ class Learner(Protocol[B_contra]):
 
     def export(self) -> dict[str, Tensor]:
         """Return the weights that prediction or the next stage needs. The engine copies them."""
+
+
+class MadeOfParts:
+    """Gives `state_dict` and `load_state_dict` to a learner whose state lies in parts that have both."""
+
+    def parts(self) -> Mapping[str, Any]:
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self.parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self.parts().items():
+            part.load_state_dict(state[name])

@@ -33,14 +33,14 @@ def is_finished(stage: Stage, state: Checkpoint) -> bool:
 
 @dataclass
 class Loop(Generic[B]):
-    """Carries `state` to the end of `stage`, and keeps a copy of it at `path`."""
+    """Carries `state` to the end of `stage`, and keeps a copy of it at `path`. Only the main process has one."""
 
     stage: Stage
     learner: Learner[B]
     batches: Callable[[np.random.Generator], B]
     runtime: Runtime
     state: Checkpoint
-    path: Path
+    path: Path | None
     trackers: Sequence[Tracker]
     seed: int
 
@@ -58,7 +58,8 @@ class Loop(Generic[B]):
                 self._validate()
             on_progress(state.step, stage.steps)
             while not is_finished(stage, state):
-                if interrupt.is_set():
+                if self.runtime.processes.any(interrupt.is_set()):
+                    interrupt.set()
                     self._save()
                     break
                 self._step()
@@ -72,9 +73,10 @@ class Loop(Generic[B]):
         self.runtime.reseed(derive_seed(self.seed, f"{self.stage.name}/{purpose}"))
 
     def _step(self) -> None:
-        self._reseed(str(self.state.step))
+        processes = self.runtime.processes
+        self._reseed(str(self.state.step) + (f"/{processes.rank}" if processes.rank else ""))
         scalars = self.learner.step(self.batches(self.runtime.rng))
-        for name, value in scalars.items():
+        for name, value in processes.gather(list(scalars.items())):
             if math.isfinite(value):
                 self.state.unlogged.setdefault(name, []).append(float(value))
         self.state.step += 1
@@ -83,8 +85,9 @@ class Loop(Generic[B]):
     def _validate(self) -> None:
         state = self.state
         self._reseed("validation")  # The same draws each time, so that scores differ only by the weights.
+        self.runtime.align_buffers()
         validation = self.learner.validate()
-        score = float(validation.score)
+        score = self.runtime.processes.on_main(lambda: float(validation.score))
         if state.step > 0 or self.stage.keep_start or self.stage.steps == 0:
             if math.isfinite(score) and score > state.best_score:
                 state.best_step, state.best_score, state.stale = state.step, score, 0
@@ -104,8 +107,10 @@ class Loop(Generic[B]):
             judged = {"score": validation.score, **validation.scalars}
             scalars |= {f"val/{name}": float(value) for name, value in judged.items() if math.isfinite(value)}
             pictures = {f"val/{name}": picture for name, picture in validation.pictures.items()}
-        for tracker in self.trackers:
-            with writing_to(self.path.parents[2]):
+        if self.path is None:
+            return
+        with writing_to(self.path.parents[2]):
+            for tracker in self.trackers:
                 tracker.log(self.state.step, scalars, pictures)
 
     def _save(self) -> None:
@@ -116,5 +121,6 @@ class Loop(Generic[B]):
                     f"Training stopped at step {self.state.step} of {self.stage.name}: {name} is no longer finite. "
                     "Try a lower learning rate or another --seed."
                 )
-        self.state.learner = self.learner.state_dict()
-        self.state.write(self.path)
+        if self.path is not None:
+            self.state.learner = self.learner.state_dict()
+            self.state.write(self.path)

@@ -15,8 +15,8 @@ SECONDS_BETWEEN_LINES = 20
 class Display:
     """Shows text as it is: brackets and colons in a file's name are never read as markup."""
 
-    def __init__(self) -> None:
-        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=quiet)
 
     def note(self, text: str) -> None:
         """Print one line. Line breaks and control characters, which file names may hold, are escaped."""

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import TypeVar, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from rulesight.errors import RunError
+from rulesight.training.processes import Processes
 
 MAX_SKIPS = 25
 
@@ -24,20 +26,25 @@ class Runtime:
     """What a learner may use during one stage.
 
     Attributes:
+        processes: Those that train together. `prepare` and `update` keep their weights equal.
         step: The steps done so far, which is 0 during the first.
         steps: The length of the stage.
         rng: A generator that is seeded anew for every step. Read it from here each time; do not keep it.
     """
 
-    def __init__(self, device: torch.device, steps: int, bf16: bool = False) -> None:
+    def __init__(
+        self, device: torch.device, steps: int, bf16: bool = False, processes: Processes | None = None
+    ) -> None:
+        self.processes = processes or Processes()
         logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
         self._fabric = Fabric(
             accelerator=device.type,
-            devices=1,
+            devices=[self.processes.local_rank] if device.type == "cuda" else 1,
             precision="bf16-mixed" if bf16 else "32-true",
             plugins=LightningEnvironment(),  # Otherwise Fabric takes a SLURM job for a request for several processes.
         )
         self._skips = Counter[int]()
+        self._networks: list[nn.Module] = []
         self.device = self._fabric.device
         self.step = 0
         self.steps = steps
@@ -45,34 +52,58 @@ class Runtime:
 
     def prepare(self, module: M, optimiser: Opt) -> tuple[M, Opt]:
         """Move a network to the device, in place, and return the wrappers to train it through."""
-        return self._fabric.setup(module, optimiser)
+        prepared = self._fabric.setup(module, optimiser)
+        self._networks.append(module)
+        self.processes.copy_from_main(module.state_dict().values())
+        return prepared
 
     def prepare_module(self, module: M) -> M:
         """Like `prepare`, for a network without an optimiser of its own."""
         return cast(M, self._fabric.setup_module(module))
 
-    def update(self, loss: Tensor, optimiser: Optimizer, clip: float | None = None) -> bool:
-        """Take one step down `loss`, with the gradient's norm limited to `clip`.
+    def update(self, loss: Tensor, optimiser: Optimizer, clip: float | None = None, *, by_value: bool = False) -> bool:
+        """Take one step down `loss`, with the gradient's norm, or else each of its values, limited to `clip`.
 
         Returns:
-            Whether the step was taken. It is skipped when the loss or the gradient is not finite.
+            Whether the step was taken. It is skipped when the loss or the gradient is not finite in any process.
 
         Raises:
             RunError: This optimiser has skipped `MAX_SKIPS` steps in a row.
         """
         optimiser.zero_grad()
-        if not math.isfinite(loss.item()):
+        if self.processes.any(not math.isfinite(loss.item())):
             return self._skip(optimiser)
         self._fabric.backward(loss)
         parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+        self.average_gradients(parameters)
         norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters if parameter.grad is not None])
         if not math.isfinite(norm.item()):
             return self._skip(optimiser)
-        if clip is not None:
+        if clip is not None and by_value:
+            nn.utils.clip_grad_value_(parameters, clip)
+        elif clip is not None:
             nn.utils.clip_grads_with_norm_(parameters, clip, norm)
         optimiser.step()
         self._skips[id(optimiser)] = 0
         return True
+
+    def average_gradients(self, parameters: Iterable[Tensor]) -> None:
+        """Give all processes the mean gradient.
+
+        DistributedDataParallel would need each forward pass to be followed by one backward pass through all
+        parameters. Critics, discriminators and recurrent policies do not keep to that.
+        """
+        if self.processes.count > 1:
+            parameters = list(parameters)
+            used = self.processes.total([parameter.grad is not None for parameter in parameters])
+            for parameter, users in zip(parameters, used, strict=True):
+                if users and parameter.grad is None:
+                    parameter.grad = torch.zeros_like(parameter)
+            self.processes.average(parameter.grad for parameter in parameters if parameter.grad is not None)
+
+    def align_buffers(self) -> None:
+        """Give all processes the main one's running statistics, which each has gathered from its own batches."""
+        self.processes.copy_from_main(buffer for network in self._networks for buffer in network.buffers())
 
     def reseed(self, seed: int) -> None:
         """Seed `rng` and torch's global generator."""

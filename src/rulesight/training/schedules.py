@@ -23,6 +23,20 @@ def one_cycle(step: int, steps: int) -> float:
     return (1 + math.cos(math.pi * min(1, (step + 1 - warm_up) / (steps + 1 - warm_up)))) / 2
 
 
+def cosine_restarts(step: int, length: int, warm_up: int, growth: float, decay: float) -> float:
+    """Return the rate's multiplier for `step`, counted from 0.
+
+    In each cycle it rises in a line from 0 over `warm_up` steps, then falls along a cosine. The first cycle has
+    `length` steps and the peak 1. Each later one falls `growth` times as long, from a peak `decay` times as high.
+    """
+    peak = 1.0
+    while step >= length:
+        step, length, peak = step - length, math.floor((length - warm_up) * growth) + warm_up, peak * decay
+    if step < warm_up:
+        return peak * step / warm_up
+    return peak * (1 + math.cos(math.pi * (step - warm_up) / (length - warm_up))) / 2
+
+
 def set_rate(optimiser: Optimizer, rate: float) -> None:
     """Give every parameter group this learning rate."""
     for group in optimiser.param_groups:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rulesight.config import Settings
+from rulesight.config import ResultOptions, Settings
 
 Flag = Literal["border", "small", "large", "shape", "saturated"]
 
@@ -47,10 +47,9 @@ class Reading(Settings):
         return letters
 
 
-class PredictOptions(Reading):
+class PredictOptions(Reading, ResultOptions):
     """What `predict` reads and writes, and where it works."""
 
-    report: bool = Field(default=True, description="Write report.html.")
     rois: bool = Field(default=False, description="Write rois/ID.zip for Fiji.")
     geojson: bool = Field(default=False, description="Write geojson/ID.geojson for QuPath.")
     parents: Path | None = Field(default=None, description="A folder with labels of the enclosing objects.")
@@ -60,7 +59,6 @@ class PredictOptions(Reading):
     workers: int | None = Field(default=None, ge=1, le=1024, description="Processes to use. Left out, one per core.")
     scheduler: str | None = Field(default=None, description="The address of a Dask scheduler to send the work to.")
     resume: bool = Field(default=False, exclude=True, description="Keep the finished images in the folder.")
-    overwrite: bool = Field(default=False, exclude=True, description="Replace earlier results in the folder.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from rulesight.errors import InputError, RunError
 from rulesight.io.images import errors_naming, image_from_array
 from rulesight.runs.folder import RunFolder
+from rulesight.runs.weights import restoring
 from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.inputs import Input
 from rulesight.tasks.segment.model import Model
@@ -48,12 +48,9 @@ class Segmentation:
 
 def read_model(folder: RunFolder) -> Model:
     """Build a run's networks from its settings, and fill in its weights."""
-    with torch.random.fork_rng(devices=[]):
+    with restoring(folder.path):
         model = Model(folder.read_config(SegmentConfig))
-    try:
         model.load_state_dict(folder.read_weights())
-    except RuntimeError:
-        raise RunError(f"The weights in {folder.path} do not fit its config.toml. Restore that file.") from None
     return model
 
 

@@ -8,7 +8,8 @@ Floats = NDArray[np.floating]
 
 _NEIGHBOURS = 16
 _PRIOR_SPREAD = 0.5  # counts as one more neighbour, so that a few objects set no strict standard
-_CUT_OFF_WEIGHT = 0.1
+# By the number of axes. In a stack most objects reach an edge, and debris far outnumbers them.
+_CUT_OFF_WEIGHT, _SIZE_POWER = {2: 0.1, 3: 0.5}, {2: 0.5, 3: 1}
 
 
 def usual_sizes(sizes: Floats, centres: Floats, is_cut_off: NDArray[np.bool_]) -> tuple[Floats, Floats]:
@@ -20,8 +21,8 @@ def usual_sizes(sizes: Floats, centres: Floats, is_cut_off: NDArray[np.bool_]) -
         is_cut_off: Which pieces reach the image's edge.
     """
     nearest = KDTree(centres).query(centres, list(range(1, min(_NEIGHBOURS, len(sizes)) + 1)))[1]
-    logs = np.log(sizes)[nearest]
-    weights = (np.where(is_cut_off, _CUT_OFF_WEIGHT, 1) * np.sqrt(sizes))[nearest]  # debris counts little
+    logs, ndim = np.log(sizes)[nearest], centres.shape[1]
+    weights = (np.where(is_cut_off, _CUT_OFF_WEIGHT[ndim], 1) * sizes ** _SIZE_POWER[ndim])[nearest]
     weights /= weights.max(1, keepdims=True)
     mean = np.average(logs, 1, weights)
     for _ in range(2):  # A merged pair or a crumb should hardly move the mean.

@@ -4,8 +4,6 @@ import shutil
 
 import torch
 
-from rulesight.errors import RunError
-from rulesight.runs.folder import RunFolder
 from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.dataset import read_dataset
 from rulesight.tasks.segment.inputs import list_inputs
@@ -36,11 +34,7 @@ def train(given: SegmentConfig, engine: Engine) -> None:
         engine.note(f"Warning: {wrong_range}")
     torch.manual_seed(engine.seed_for("model"))
     model = Model(config)
-    if config.init is not None:
-        try:
-            model.load_state_dict(RunFolder(config.init).read_weights())
-        except RuntimeError:
-            raise RunError(f"The networks of {config.init} have other sizes. Use its config.toml too.") from None
+    engine.load_init(model)
     engine.start(config, dataset.fingerprint)
     model.to(engine.device)
 
@@ -53,6 +47,8 @@ def train(given: SegmentConfig, engine: Engine) -> None:
     learn_from_rewards(model, dataset, engine)
 
     engine.save_model(model.state_dict())
+    if not engine.processes.is_main:
+        return
     with engine.status("Segmenting the training images"):
         # A pool of processes is no option here: it would run the script that called `train` again.
         results = write_results(SegmentPredictor(model, engine.folder), list_inputs(config.images, config), config.out)

@@ -12,9 +12,9 @@ from rulesight.tasks.segment import native
 from rulesight.tasks.segment.embeddings.losses import LOSSES
 from rulesight.tasks.segment.embeddings.network import Embedder, input_maps
 from rulesight.tasks.segment.embeddings.settings import Loss
-from rulesight.tasks.segment.learners.supervised import Supervised
 from rulesight.tasks.segment.regions import Regions
 from rulesight.training import Validation
+from rulesight.training.supervised import Supervised
 
 Batch = tuple[Tensor, Tensor]  # input maps (B, 2, *sides) and what the loss compares with (B, *sides)
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
-from rulesight.tasks.segment.learners.supervised import Supervised
 from rulesight.tasks.segment.scenes.drawing import SIDE, Scene
 from rulesight.training import Validation
+from rulesight.training.supervised import Supervised
 
 Batch = tuple[Tensor, Tensor]  # images (B, *sides) and targets (B, 4, *sides)
 

@@ -25,6 +25,7 @@ from rulesight.tasks.segment.groups import Subgraphs
 from rulesight.tasks.segment.learners.settings import Tuning
 from rulesight.tasks.segment.networks import Actor
 from rulesight.training import Runtime, Validation
+from rulesight.training.learner import MadeOfParts
 from rulesight.training.schedules import Plateau, set_rate
 
 Extras = Callable[[], tuple[Mapping[str, float], Mapping[str, NDArray[np.uint8]]]]
@@ -50,7 +51,7 @@ def subgraph_error(values: Sequence[Tensor], tries: Tries, covers: Sequence[Subg
     return torch.stack(errors).mean()
 
 
-class ReinforcementLearner:
+class ReinforcementLearner(MadeOfParts):
     """A subclass defines `learn`, and `build` if it trains more than the actor. Close it to stop explorer threads."""
 
     def __init__(self, actor: Actor, environment: Environment, tuning: Tuning, extras: Extras | None = None) -> None:
@@ -127,6 +128,7 @@ class ReinforcementLearner:
     def update_critic(self, error: Tensor, side_loss: Tensor) -> None:
         updated = self._update("critic", error + self.settings.side_loss * side_loss, watched=error.item())
         if updated and self.embedder is not None and self.environment.embedder is not None:
+            self.runtime.average_gradients(self.embedder.parameters())
             self.optimisers["embedder"].step()
             follow(self.environment.embedder, self.embedder, self.settings.target_rate)
         self.prioritise(error)
@@ -142,7 +144,7 @@ class ReinforcementLearner:
         self._scalars["temperature"] = alphas.mean().item()
 
     def _update(self, name: str, loss: Tensor, watched: float) -> bool:
-        rate = self.plateaus[name].step(watched)
+        rate = self.plateaus[name].step(self.runtime.processes.mean(watched))
         set_rate(self.optimisers[name], rate)
         self._scalars |= {f"{name}_loss": loss.item(), f"{name}_rate": rate}
         return self.runtime.update(loss, self.optimisers[name], clip=1.0)
@@ -152,7 +154,7 @@ class ReinforcementLearner:
         scalars, pictures = self.extras() if self.extras else ({}, {})
         return Validation(judged.score, {**scalars, **judged.scalars}, dict(pictures))
 
-    def _parts(self) -> dict[str, Any]:
+    def parts(self) -> dict[str, Any]:
         return {
             **self.networks,
             **{f"{name}_optimiser": optimiser for name, optimiser in self.optimisers.items()},
@@ -162,13 +164,6 @@ class ReinforcementLearner:
             "targets": self.targets,
             "replay": self.replay,
         }
-
-    def state_dict(self) -> dict[str, Any]:
-        return {name: part.state_dict() for name, part in self._parts().items()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, part in self._parts().items():
-            part.load_state_dict(state[name])
 
     def export(self) -> dict[str, Tensor]:
         embedder = self.environment.embedder

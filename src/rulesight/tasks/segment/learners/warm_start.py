@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from rulesight.tasks.segment.features import Observation
-from rulesight.tasks.segment.learners.supervised import Supervised
 from rulesight.tasks.segment.networks import Actor
 from rulesight.tasks.segment.samples import Sample
 from rulesight.training import Validation
+from rulesight.training.supervised import Supervised
 
 _DOUBT = 0.015  # holds logits near 4, from where rewards can still move them
 

@@ -48,6 +48,10 @@ class BatchResult:
     report: Path | None
     n_skipped: int = 0  # files and folders that are no input images
 
+    @property
+    def n_done(self) -> int:
+        return self.n_images
+
     def to_text(self) -> str:
         def count(number: int, noun: str) -> str:
             return f"{number} {noun}{'' if number == 1 else 's'}"

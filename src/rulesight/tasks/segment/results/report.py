@@ -1,10 +1,6 @@
 """Write report.html for a segmented batch."""
 
-import shlex
-import sys
 from collections.abc import Sequence
-from datetime import datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from rulesight.io.charts import ACCENT, MUTED, learning_curves, new_chart
 from rulesight.io.html import write_html
 from rulesight.io.overlay import FLAGGED_COLOURS, PLAIN_COLOURS
+from rulesight.tasks.report import provenance
 from rulesight.tasks.segment.results.gallery import Gallery
 from rulesight.tasks.segment.results.plates import plate_maps
 from rulesight.tasks.segment.results.rows import HIGHEST_SATURATED_SHARE
@@ -32,7 +29,7 @@ def write_report(
     dropped: Sequence[str],
 ) -> None:
     low, high = tally.diameter
-    pixel, versions = predictor.config.pixel_um, predictor.folder.info.versions
+    pixel = predictor.config.pixel_um
     write_html(
         path,
         Path(__file__).with_name("templates") / "report.html",
@@ -41,14 +38,8 @@ def write_report(
         warnings=tally.warnings(),
         skipped=skipped,
         curves=learning_curves(predictor.folder.read_curves()),
-        provenance={
-            "Command": shlex.join([Path(sys.argv[0]).name.replace("__main__.py", "rulesight"), *sys.argv[1:]]),
-            "Run": predictor.folder.path.resolve(),
-            "Stated diameters": f"{low:.3g} to {high:.3g} pixels" + (f" of {pixel:.4g} µm" if pixel else ""),
-            "Seed": predictor.config.seed,
-            "Trained with": ", ".join(f"{package} {number}" for package, number in versions.items()),
-            "Written": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z} by rulesight {version('rulesight')}",
-        },
+        provenance=provenance(predictor.folder)
+        | {"Stated diameters": f"{low:.3g} to {high:.3g} pixels" + (f" of {pixel:.4g} µm" if pixel else "")},
         tally=tally,
         random=gallery.random(),
         worst=gallery.worst(),

@@ -1,0 +1,51 @@
+"""What the learners with known answers share: one network, AdamW and a schedule of the learning rate."""
+
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from rulesight.training.learner import MadeOfParts
+from rulesight.training.runtime import Runtime
+from rulesight.training.schedules import one_cycle, set_rate
+
+B = TypeVar("B")
+
+
+class Supervised(MadeOfParts, Generic[B]):
+    """A subclass defines `loss` and `validate`. Outside `step`, the network is in eval mode."""
+
+    decay, clip, betas = 0.02, 2.0, (0.9, 0.999)
+
+    def __init__(self, network: nn.Module, rate: float) -> None:
+        self.network, self.rate = network, rate
+
+    def setup(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        learned = [parameter for parameter in self.network.to(runtime.device).parameters() if parameter.requires_grad]
+        optimiser = torch.optim.AdamW(learned, self.rate, self.betas, weight_decay=self.decay, fused=True)
+        self.trained, self.optimiser = runtime.prepare(self.network, optimiser)
+        self.network.eval()
+
+    def current_rate(self) -> float:
+        return self.rate * one_cycle(self.runtime.step, self.runtime.steps)
+
+    def loss(self, network: nn.Module, batch: B) -> Tensor:
+        """Give the loss. What this puts in `self.scalars` is logged with it."""
+        raise NotImplementedError
+
+    def step(self, batch: B) -> dict[str, float]:
+        self.scalars = {"rate": self.current_rate()}
+        set_rate(self.optimiser, self.scalars["rate"])
+        self.network.train()
+        loss = self.loss(self.trained, batch)
+        self.runtime.update(loss, self.optimiser, clip=self.clip)
+        self.network.eval()
+        return self.scalars | {"loss": loss.item()}
+
+    def parts(self) -> Mapping[str, Any]:
+        return {"network": self.network, "optimiser": self.optimiser}
+
+    def export(self) -> dict[str, Tensor]:
+        return self.network.state_dict()
