@@ -110,6 +110,13 @@ class TrainConfig(Settings):
         return self
 
 
+class ResultOptions(Settings):
+    """The flags of `predict` that every task has."""
+
+    report: bool = Field(default=True, description="Write report.html.")
+    overwrite: bool = Field(default=False, exclude=True, description="Replace earlier results in the folder.")
+
+
 def _as_choice(value: Any, annotation: Any) -> Any:
     """Spell text as the choice of a type that differs from it only in letter case. Leave anything else as it is."""
     if type(value) in (list, tuple) and get_origin(annotation) is tuple:

@@ -23,7 +23,7 @@ def bitmap_scene(path: Path, *, palette_indices: bool) -> Scene:
     """Describe a file with its values as stored. A palette gives colours unless `palette_indices` is set."""
     with _open(path) as picture:
         is_jpeg = picture.format in ("JPEG", "MPO")
-        turned = is_jpeg and picture.getexif().get(ExifTag.Orientation, 1) != 1
+        orientation = picture.getexif().get(ExifTag.Orientation, 1) if is_jpeg else 1
         deep_samples = _deep_samples(path) if picture.format == "PNG" and picture.mode in ("RGB", "RGBA") else None
         to_rgb = picture.mode == "CMYK" or (picture.mode == "P" and not palette_indices)
         mode = PIL.ImageMode.getmode("RGB" if to_rgb else picture.mode)
@@ -44,9 +44,17 @@ def bitmap_scene(path: Path, *, palette_indices: bool) -> Scene:
         rgb=samples >= 3,
         alpha=samples in (2, 4),
         lossy=is_jpeg,
-        warnings=("Its EXIF rotation is ignored; results refer to the pixels as stored.",) if turned else (),
+        orientation=orientation,
+        warnings=("Its EXIF rotation is ignored; results refer to the pixels as stored.",) if orientation != 1 else (),
     )
     return Scene(header, load)
+
+
+def palette_of(path: Path) -> NDArray[np.uint8] | None:
+    """Give the colours (256, 3) of a PNG or BMP file that stores indices, and None for any other."""
+    with _open(path) as picture:
+        values = picture.getpalette() if picture.mode == "P" else None
+    return None if values is None else np.array(values + [0] * (768 - len(values)), np.uint8).reshape(256, 3)
 
 
 def png_software(path: Path) -> str:

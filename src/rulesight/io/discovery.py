@@ -21,6 +21,11 @@ class ImageFile:
     id: str  # the path below the input folder, with forward slashes and without the extension
     path: Path
 
+    @property
+    def name(self) -> str:
+        """The path below the input folder, with the extension."""
+        return "/".join([*self.id.split("/")[:-1], self.path.name])
+
 
 @dataclass(frozen=True)
 class Listing:

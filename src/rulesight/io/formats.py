@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from rulesight.errors import InputError
+from rulesight.extras import missing_extra
 from rulesight.io.bitmaps import bitmap_scene
 from rulesight.io.stored import Scenes
 from rulesight.io.tiff import TIFF_SIGNATURES, tiff_scenes
@@ -46,12 +47,8 @@ def open_scenes(path: Path, *, palette_indices: bool = False) -> Scenes:
 
 def extra_reader(suffix: str) -> ModuleType:
     extra, library, reader = EXTRAS[suffix]
-    try:
-        importlib.import_module(library)
-    except ImportError as error:
-        raise InputError(
-            f'needs the extra "{extra}". Install it with `pip install ".[{extra}]"` in a checkout of rulesight.'
-        ) from error
+    if advice := missing_extra(extra, library):
+        raise InputError(advice)
     return importlib.import_module(f"rulesight.io.{reader}")
 
 

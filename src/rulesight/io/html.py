@@ -20,7 +20,7 @@ def write_html(path: Path, template: Path, **context: Any) -> None:
     """Fill the template, with all text escaped.
 
     The frame needs `title`, `failures` and `warnings` (lines), `skipped` (path and reason), `curves` (a figure for each
-    stage) and `provenance` (names and values). Templates embed pictures with the filters `picture` and `figure`.
+    stage) and `provenance` (names and values). The filters `picture`, `photo` and `figure` embed pictures.
     """
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([template.parent, Path(__file__).with_name("templates")]),
@@ -29,7 +29,12 @@ def write_html(path: Path, template: Path, **context: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"picture": _picture_uri, "figure": _figure_uri, "thousands": "{:,}".format}
+    environment.filters |= {
+        "picture": _picture_uri,
+        "photo": _photo_uri,
+        "figure": _figure_uri,
+        "thousands": "{:,}".format,
+    }
     text = environment.get_template(template.name).render(context)
     write_atomically(path, text.encode(errors="backslashreplace"))
 
@@ -38,6 +43,12 @@ def _picture_uri(picture: NDArray[np.uint8]) -> str:
     content = io.BytesIO()
     PIL.Image.fromarray(picture).save(content, "png", compress_level=3)
     return _data_uri("image/png", content)
+
+
+def _photo_uri(picture: NDArray[np.uint8]) -> str:
+    content = io.BytesIO()
+    PIL.Image.fromarray(picture).save(content, "jpeg", quality=88, subsampling=0)
+    return _data_uri("image/jpeg", content)
 
 
 def _figure_uri(figure: "Figure") -> str:

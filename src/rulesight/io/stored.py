@@ -38,6 +38,7 @@ class Header:
     alpha: bool = False  # the last sample is opacity
     lossy: bool = False
     can_stream: bool = False
+    orientation: int = 1  # as in EXIF, where 1 is upright
     pixel_size: tuple[float, ...] | None = None  # µm: (y, x) or (z, y, x)
     channel_names: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

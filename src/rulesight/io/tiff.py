@@ -72,6 +72,7 @@ def _scene(path: Path, tiff: tifffile.TiffFile, index: int, ome: ElementTree.Ele
         raise ValueError("it holds fewer planes than its header declares")
     load, can_stream = series_loader(path, series, index)
     pixel_size, channel_names = _imagej_metadata(tiff, page) if ome is None else _ome_metadata(ome)
+    orientation = int(page.tags.valueof("Orientation", 1))
     header = Header(
         axes=series.axes,
         shape=series.shape,
@@ -80,10 +81,11 @@ def _scene(path: Path, tiff: tifffile.TiffFile, index: int, ome: ElementTree.Ele
         alpha=page.extrasamples[-1:] in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)),
         lossy=page.compression == COMPRESSION.JPEG,
         can_stream=can_stream,
+        orientation=orientation,
         pixel_size=pixel_size,
         channel_names=channel_names,
         warnings=("Its orientation tag is ignored; results refer to the pixels as stored.",)
-        if page.tags.valueof("Orientation", 1) != 1
+        if orientation != 1
         else (),
     )
     pages = series if series.is_multifile else [page]

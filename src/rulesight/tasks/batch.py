@@ -1,0 +1,91 @@
+"""Working through input files, of which one bad one stops no other, and what the commands then print."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rulesight.errors import InputError
+
+Progress = Callable[[int, int], None]
+Row = Sequence[object]
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass
+class Outcome:
+    """What `predict` or `evaluate` did.
+
+    Attributes:
+        n_done: The inputs that gave a result.
+        failures: One line for each input that gave none.
+        scores: What `evaluate --json` prints.
+    """
+
+    n_done: int = 0
+    failures: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    text: str = ""
+    scores: dict[str, Any] = field(default_factory=dict)
+    report: Path | None = None
+
+    def each(
+        self, items: Sequence[Item], work: Callable[[Item], Result], on_progress: Progress | None = None
+    ) -> Iterator[tuple[Item, Result]]:
+        """Yield the items with their results. One that raises an InputError becomes a failure."""
+        for done, item in enumerate(items):
+            if on_progress:
+                on_progress(done, len(items))
+            try:
+                result = work(item)
+            except InputError as error:
+                self.failures.append(str(error))
+            else:
+                self.n_done += 1
+                yield item, result
+
+    def require_some(self) -> None:
+        if not self.n_done:
+            others = f" ({len(self.failures) - 1} more failed, and none is left.)" * (len(self.failures) > 1)
+            raise InputError(self.failures[0] + others)
+
+    def to_text(self) -> str:
+        return self.text
+
+    def to_dict(self) -> dict[str, Any]:
+        return _without_nan(self.scores)
+
+
+def _without_nan(value: Any) -> Any:
+    """JSON has no NaN, so a score without a value becomes null."""
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_nan, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
+
+
+def cell_text(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.3f}" if math.isfinite(value) else "n/a"
+    return "n/a" if value is None else str(value)
+
+
+def text_table(rows: Iterable[Row]) -> str:
+    """Align the first column to the left and the others to the right."""
+    cells = [list(map(cell_text, row)) for row in rows]
+    first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in cells)
+
+
+def spread_indices(length: int, count: int) -> list[int]:
+    """Choose up to `count` positions that are spread evenly over `length`."""
+    count = min(count, length)
+    return [(2 * index + 1) * length // (2 * count) for index in range(count)]
