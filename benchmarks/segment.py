@@ -13,7 +13,8 @@ from typing import get_args
 import classical
 import numpy as np
 from audit import audit
-from jobs import SETS, WORK, Job, labelled
+from harness import WORK, header, row, spread
+from jobs import SETS, Job, labelled
 
 from rulesight.metrics.clustering import adapted_rand
 from rulesight.metrics.instances import InstanceScores
@@ -104,22 +105,6 @@ def with_learner(job: Job, algorithm: str) -> Model:
             learn_from_rewards(model, dataset, engine)
             engine.save_model(model.state_dict())
     return read_model(RunFolder(out))
-
-
-def spread(values: Iterable[float], digits: int = 3) -> str:
-    values = np.array(values)
-    mean = f"{values.mean():.{digits}f}"
-    return mean if len(values) == 1 else f"{mean} ({values.min():.{digits}f} to {values.max():.{digits}f})"
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def header(*cells: str) -> None:
-    print()
-    row(*cells)
-    print("|---" * len(cells) + "|")
 
 
 def accuracy() -> None:

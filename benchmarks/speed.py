@@ -14,8 +14,8 @@ import classical
 import numpy as np
 import psutil
 import tifffile
-from jobs import DATA, Job, labelled, run_command
-from segment import header, row
+from harness import DATA, header, row, run_command
+from jobs import Job, labelled
 from skimage.measure import label
 
 from rulesight.metrics.instances import InstanceScores

@@ -1,0 +1,1 @@
+"""Class maps from a handful of labelled images."""

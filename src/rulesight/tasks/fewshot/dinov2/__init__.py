@@ -1,0 +1,1 @@
+"""A learned prompt for each class, on frozen DINOv2 features."""

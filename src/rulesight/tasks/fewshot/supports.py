@@ -1,0 +1,103 @@
+"""The labelled images, and which of their classes are to be learned."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from rulesight.errors import ConfigError, InputError
+from rulesight.io.classes import IGNORE, Classes, read_classes
+from rulesight.io.masks import Mask
+from rulesight.io.pairs import Pair
+from rulesight.io.photos import Photo, read_photo
+from rulesight.tasks.batch import Outcome
+from rulesight.tasks.fewshot.config import FewshotConfig
+
+OLD = 254  # among targets: some class that an earlier run learned
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Models number classes in the order in which they were learned, so that a new one moves no other.
+
+    Attributes:
+        learned: The names of the classes that are not ignored, in that order.
+        n_old: How many of them an earlier run learned.
+    """
+
+    classes: Classes
+    learned: tuple[str, ...]
+    n_old: int = 0
+
+    @classmethod
+    def from_plain(cls, values: dict[str, Any]) -> Self:
+        return cls(Classes.from_plain(values["classes"]), tuple(values["learned"]), values["n_old"])
+
+    def to_plain(self) -> dict[str, Any]:
+        return vars(self) | {"classes": vars(self.classes)}
+
+    @property
+    def indices(self) -> Mask:
+        """The line in the classes file of each learned class."""
+        return np.array([self.classes.find(name) for name in self.learned], np.uint8)
+
+    def targets(self, mask: Mask, ignored: int = IGNORE) -> Mask:
+        """Renumber a mask as the models do."""
+        table = np.full(256, IGNORE, np.uint8)
+        table[: len(self.classes)] = ignored
+        table[self.indices] = np.arange(len(self.learned))
+        return table[mask]
+
+
+@dataclass(frozen=True)
+class Support:
+    photo: Photo
+    targets: Mask
+
+    @property
+    def held_classes(self) -> set[int]:
+        return set(np.flatnonzero(np.bincount(self.targets.ravel())[:OLD]).tolist())
+
+
+def make_plan(config: FewshotConfig, old: Sequence[str] = ()) -> Plan:
+    classes = read_classes(config.classes)
+    for name in config.ignore:
+        if classes.find(name) is None:
+            raise ConfigError(f"--ignore names {name!r}, which {config.classes} lacks. Choose one of its classes.")
+    ignored = {classes.find(name) for name in config.ignore}
+    kept = [classes.find(name) for name in old]
+    for name, index in zip(old, kept, strict=True):
+        if index is None or index in ignored:
+            raise ConfigError(f"{config.init} knows {name!r}. List it in {config.classes} too, and do not ignore it.")
+    new = [index for index in range(len(classes)) if index not in ignored and index not in kept]
+    if old and not new:
+        raise ConfigError(f"{config.classes} has no class that {config.init} lacks. Add one, or leave out --init.")
+    if len(kept) + len(new) < 2:
+        raise ConfigError("Fewer than two classes are left to tell apart. Ignore fewer; background is a class too.")
+    return Plan(classes, tuple(classes.names[index] for index in kept + new if index is not None), len(old))
+
+
+def read_pair(pair: Pair, classes: Classes, warn: Callable[[str], None]) -> tuple[Photo, Mask]:
+    photo = read_photo(pair.image)
+    for warning in photo.warnings:
+        warn(f"{pair.image}: {warning}")
+    return photo, pair.read_mask(photo.shape, classes, warn)
+
+
+def read_supports(pairs: Sequence[Pair], plan: Plan, outcome: Outcome) -> list[Support]:
+    """Read all pairs. With so few, one that is unusable is an error and not skipped."""
+    read = [read_pair(pair, plan.classes, outcome.warnings.append) for pair in pairs]
+    # Whoever adds a class may mark nothing else, and then all the rest is known not to be that class.
+    marks_only_new = plan.n_old and not any(np.isin(mask, plan.indices[: plan.n_old]).any() for _, mask in read)
+    return [Support(photo, plan.targets(mask, OLD if marks_only_new else IGNORE)) for photo, mask in read]
+
+
+def check_all_shown(supports: Sequence[Support], plan: Plan, data: Path, classes: Path) -> None:
+    shown = set().union(*(support.held_classes for support in supports))
+    if absent := [name for number, name in enumerate(plan.learned) if number >= plan.n_old and number not in shown]:
+        raise InputError(
+            f"{classes} lists {', '.join(map(repr, absent))}, which no mask in {data} holds. "
+            "Label some of it, check its index or colour, or name it with --ignore."
+        )
