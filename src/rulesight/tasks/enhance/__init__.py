@@ -1,0 +1,1 @@
+"""A policy that learns how often to brighten each image, so that a segmenter works on it."""

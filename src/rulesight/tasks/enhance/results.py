@@ -1,0 +1,52 @@
+"""What `predict` writes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from rulesight.io.discovery import find_images
+from rulesight.io.masks import coloured, write_mask
+from rulesight.io.photos import Photo, read_photo, write_photo
+from rulesight.io.tables import write_table
+from rulesight.runs.folder import REPORT
+from rulesight.runs.results import results_folder
+from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread_indices, text_table
+from rulesight.tasks.enhance.config import PredictOptions
+from rulesight.tasks.enhance.predictor import EnhancePredictor
+from rulesight.tasks.enhance.scoring import TITLE
+from rulesight.tasks.report import MOST_SHOWN, PICTURE_SIDE, Section, legend_of, write_report
+
+
+def predict_files(
+    predictor: EnhancePredictor, inputs: Sequence[Path], out: Path, options: PredictOptions, on_progress: Progress
+) -> Outcome:
+    files, classes, outcome = find_images(inputs).files, predictor.model.classes, Outcome()
+    shown, pictures, tally = {files[index] for index in spread_indices(len(files), MOST_SHOWN)}, [], Counter[int]()
+    with results_folder(out, options.overwrite, (file.path for file in files)) as folder:
+        with write_table(folder.file("passes.csv"), ["image", "passes"]) as table:
+            for file, photo in outcome.each(files, lambda file: read_photo(file.path, may_be_dark=True), on_progress):
+                outcome.warnings += [f"{file.path}: {warning}" for warning in photo.warnings]
+                result = predictor.enhance(photo, options)
+                write_photo(folder.file(f"images/{file.id}.png"), result.image)
+                write_mask(folder.file(f"labels/{file.id}.png"), result.labels, classes)
+                table.add({"image": file.name, "passes": result.passes})
+                tally[round(result.passes)] += 1
+                if options.report and file in shown:
+                    before, after = (each.thumbnail(PICTURE_SIDE) for each in (photo, Photo(result.image, 255)))
+                    labels = coloured(result.labels, classes, after.shape)
+                    pictures.append(
+                        {
+                            f"Before: {file.id}": before,
+                            f"After, with passes: {result.passes:.2g}": after,
+                            "Classes": labels,
+                        }
+                    )
+        counts: list[Row] = [("Passes", "Images"), *sorted(tally.items())]
+        outcome.text = f"Enhanced {counted(outcome.n_done, 'image')}.\n{text_table(counts)}"
+        if options.report and outcome.n_done:
+            sections = [
+                Section("Passes", table=counts),
+                Section("Before and after", pictures=pictures, legend=legend_of(classes)),
+            ]
+            outcome.report = write_report(folder.file(REPORT), TITLE, predictor.folder, outcome, sections)
+    return outcome
