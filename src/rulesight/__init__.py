@@ -8,13 +8,19 @@ from rulesight.errors import ConfigError, InputError, RulesightError, RunError
 if TYPE_CHECKING:
     from rulesight import rules
     from rulesight.api import Run, load, train
+    from rulesight.tasks.enhance.config import EnhanceConfig
+    from rulesight.tasks.fewshot.config import FewshotConfig
+    from rulesight.tasks.locate.config import LocateConfig
     from rulesight.tasks.segment.config import SegmentConfig
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ConfigError",
+    "EnhanceConfig",
+    "FewshotConfig",
     "InputError",
+    "LocateConfig",
     "RulesightError",
     "Run",
     "RunError",
@@ -25,7 +31,8 @@ __all__ = [
     "train",
 ]
 
-_MODULES = {"Run": "api", "load": "api", "train": "api", "SegmentConfig": "tasks.segment.config"}
+_MODULES = {"Run": "api", "load": "api", "train": "api"}
+_MODULES |= {name: f"tasks.{name.removesuffix('Config').lower()}.config" for name in __all__ if name.endswith("Config")}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,16 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from rulesight.config import TrainConfig
 from rulesight.errors import RunError
 from rulesight.runs.folder import INFO, REPORT, RunFolder
 from rulesight.runs.writer import check_out
 from rulesight.tasks import TASKS
-
-if TYPE_CHECKING:
-    from rulesight.tasks.segment.predictor import SegmentPredictor
 
 
 @dataclass(frozen=True)
@@ -43,8 +40,11 @@ def train(config: TrainConfig) -> Run:
     return Run(config.out, config.out / REPORT, engine.failures)
 
 
-def load(path: str | Path, device: str = "auto") -> "SegmentPredictor":
+def load(path: str | Path, device: str = "auto") -> Any:
     """Load the predictor of a finished run onto `device`: auto, cpu, cuda or mps. No code in the folder is run.
+
+    Returns:
+        The predictor of the run's task. Its method `predict` takes arrays.
 
     Raises:
         RulesightError: The folder is no finished run, is damaged, or needs a newer rulesight.

@@ -100,7 +100,7 @@ def test_predict_tells_some_failures_from_nothing_but_failures(
 ) -> None:
     fake_run(
         monkeypatch,
-        SimpleNamespace(n_images=good, n_objects=0, failures=["x"] * bad, warnings=[], report=None, to_text=str),
+        SimpleNamespace(n_done=good, n_objects=0, failures=["x"] * bad, warnings=[], report=None, to_text=str),
     )
     assert main(["segment", "predict", "run", "images", "--out", "results"]) == code
     assert capsys.readouterr().err.count("\n") == lines

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,18 +12,18 @@ from rulesight import api
 from rulesight.cli.flags import PREFIX, config_from_flags, given_flags
 from rulesight.errors import ConfigError, InputError, RunError
 from rulesight.runs.folder import RunFolder
+from rulesight.tasks import TASKS
 from rulesight.training.progress import Display
 
 _MOST_FAILURES_SHOWN = 5  # when all fail, they mostly share one cause
 
 
 def demo(arguments: Namespace) -> int:
-    from rulesight.tasks.segment.demo import demo_config  # Slow to import, and only this command needs it.
-
     overrides = {name: value for name, value in vars(arguments).items() if name in ("steps", "seed")}
-    run = api.train(demo_config(arguments.out, overwrite=True, **overrides))
-    with (run.path / "objects.csv").open(encoding="utf-8", newline="") as table:
-        print(f"Objects found: {len(list(csv.DictReader(table)))}")
+    run = api.train(TASKS[arguments.task].load("demo")(arguments.out, overwrite=True, **overrides))
+    if arguments.task == "segment":
+        with (run.path / "objects.csv").open(encoding="utf-8", newline="") as table:
+            print(f"Objects found: {len(list(csv.DictReader(table)))}")
     print(f"Report: {run.report}")
     return len(run.failures)
 
@@ -34,8 +35,9 @@ def train(arguments: Namespace) -> int:
     if arguments.dry_run or arguments.preview:
         return _inspect(arguments, arguments.task.load("inspection")(config), config.out)
     run = api.train(config)
-    print(f"Run: {run.path}")
-    print(f"Report: {run.report}")
+    if os.environ.get("RANK", "0") == "0":  # torchrun numbers its processes
+        print(f"Run: {run.path}")
+        print(f"Report: {run.report}")
     return len(run.failures)
 
 
@@ -49,11 +51,11 @@ def predict(arguments: Namespace) -> int:
         return _inspect(arguments, inspection, arguments.out)
     with Display().bar("Predicting") as on_progress:
         result = arguments.task.load("predict_files")(predictor, arguments.inputs, arguments.out, options, on_progress)
-    if result.n_images == 0 and len(result.failures) == 1:
+    if result.n_done == 0 and len(result.failures) == 1:
         raise InputError(result.failures[0])
-    if result.n_images == 0:
+    if result.n_done == 0:
         _tell("Skipped", result.failures[:_MOST_FAILURES_SHOWN])
-        raise InputError(f"None of the {len(result.failures):,} images could be used.")
+        raise InputError(f"None of the {len(result.failures):,} inputs could be used.")
     _tell("Warning", result.warnings)
     _tell("Skipped", result.failures)
     print(result.to_text())
@@ -68,6 +70,7 @@ def evaluate(arguments: Namespace) -> int:
     predictor = _load_predictor(arguments)
     with Display().bar("Evaluating") as on_progress:
         evaluation = arguments.task.load("evaluate")(predictor, arguments.data, options, on_progress)
+    _tell("Warning", getattr(evaluation, "warnings", ()))
     _tell("Skipped", evaluation.failures)
     print(json.dumps(evaluation.to_dict(), indent=2) if arguments.json else evaluation.to_text())
     return len(evaluation.failures)

@@ -82,6 +82,8 @@ def _add_field(parser: ArgumentParser, section: _ActionsContainer, key: str, fie
         options["action"] = "store_true" if field.exclude else BooleanOptionalAction
     elif get_origin(kind) is tuple and ... in get_args(kind):
         options |= {"nargs": "+", "metavar": _metavar(get_args(kind)[0])}
+        if get_args(kind)[0] is str:  # one name for each flag, so that a path after it is not taken for a name
+            options |= {"nargs": None, "action": "append", "metavar": "NAME"}
         if get_origin(get_args(kind)[0]) is Literal:  # choices add up, as in `--drop small --drop large`
             options["action"] = "extend"
     elif get_origin(kind) is tuple:

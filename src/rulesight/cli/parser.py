@@ -37,8 +37,11 @@ def build_parser() -> Parser:
     parser.add_argument("--version", action="version", version=f"rulesight {__version__}")
     commands = parser.add_subparsers(required=True, title="commands", metavar="COMMAND")
 
-    demo = _add_command(commands, "demo", "Learn to outline the coins in a sample photograph, and write a report.")
+    demo = _add_command(commands, "demo", "Train on a small example that needs no data of yours, and write a report.")
     demo.set_defaults(command="demo")
+    demo.add_argument(
+        "task", nargs="?", choices=list(TASKS), default="segment", help="The task to show. (default: %(default)s)"
+    )
     demo.add_argument(
         "--out", type=Path, default="rulesight-demo", metavar="DIR", help="The folder to write. (default: %(default)s)"
     )
@@ -51,13 +54,13 @@ def build_parser() -> Parser:
 
 
 def _add_task(parser: Parser, task: Task) -> None:
-    parser.set_defaults(task=task)
+    parser.set_defaults(task=task, dry_run=False, preview=None)
     commands = parser.add_subparsers(required=True, dest="command", title="commands", metavar="COMMAND")
 
     train = _add_command(commands, "train", "Train a model and write its run folder.")
     add_config_flags(train, task.load("config"))
     # With a flag for every setting, argparse's own usage line would fill the screen.
-    inputs = " ".join(f"{action.metavar}..." for action in train._get_positional_actions())
+    inputs = " ".join(f"{each.metavar}{'...' * (each.nargs == '*')}" for each in train._get_positional_actions())
     train.usage = f"%(prog)s {inputs} --out PATH [options]"
 
     predict = _add_command(commands, "predict", "Apply a trained run to new inputs.")
@@ -70,7 +73,7 @@ def _add_task(parser: Parser, task: Task) -> None:
     predict.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="Files or folders.")
     predict.add_argument("--out", type=Path, metavar="DIR", help="The folder for the results. (required)")
     add_flags(predict, task.load("predict_options"))
-    for command in (train, predict):
+    for command in (train, predict) if task.inspection else ():
         checks = command.add_argument_group("checks", "Look at the inputs, and stop.")
         checks.add_argument("--dry-run", action="store_true", help="List the images as they would be read.")
         checks.add_argument(
@@ -80,7 +83,7 @@ def _add_task(parser: Parser, task: Task) -> None:
             metavar="N",
             help="Draw the diameters on N fields, in OUT/preview.png.",
         )
-    evaluate.add_argument("data", type=Path, metavar="DATA", help="A folder with images/ and labels/, paired by name.")
+    evaluate.add_argument("data", type=Path, metavar="DATA", help=task.labelled_data)
     evaluate.add_argument("--json", action="store_true", help="Print the scores as JSON.")
     add_flags(evaluate, task.load("evaluate_options"))
 

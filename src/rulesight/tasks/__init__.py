@@ -5,7 +5,15 @@ from pkgutil import resolve_name
 from typing import Any, Literal
 
 Part = Literal[
-    "config", "train", "predictor", "predict_files", "evaluate", "predict_options", "evaluate_options", "inspection"
+    "config",
+    "train",
+    "predictor",
+    "predict_files",
+    "evaluate",
+    "predict_options",
+    "evaluate_options",
+    "demo",
+    "inspection",
 ]
 
 
@@ -14,35 +22,70 @@ class Task:
     """Where a task keeps its parts, each as `module:name` below the task's package.
 
     Attributes:
+        labelled_data: The help for `evaluate`'s DATA.
         config: Its TrainConfig, in a module that is quick to import: `--help` waits for it.
         train: `train(config, engine)`.
         predictor: A class with `load(folder, device)`.
         predict_files: `predict_files(predictor, inputs, out, options, on_progress)`.
         evaluate: `evaluate(predictor, data, options, on_progress)`.
         predict_options: The Settings that give `predict` its flags, as `evaluate_options` does for `evaluate`.
+        demo: `demo_config(out, **settings)`, which writes a small example to `out` and gives its config.
         inspection: A class for `--dry-run` and `--preview`, made from a config, and for `predict` inputs and options.
     """
 
     name: str
     summary: str
+    labelled_data: str
     config: str
     predictor: str
     train: str = "train:train"
-    predict_files: str = "results.batch:predict_files"
-    evaluate: str = "results.evaluate:evaluate"
-    predict_options: str = "options:PredictOptions"
-    evaluate_options: str = "options:EvaluateOptions"
-    inspection: str = "inspection:Inspection"
+    predict_files: str = "results:predict_files"
+    evaluate: str = "results:evaluate"
+    predict_options: str = "config:PredictOptions"
+    evaluate_options: str = "config:EvaluateOptions"
+    demo: str = "demo:demo_config"
+    inspection: str | None = None
 
     def load(self, part: Part) -> Any:
         return resolve_name(f"{__name__}.{self.name}.{getattr(self, part)}")
 
 
+_PAIRS = "A folder with images/ and labels/, paired by name."
+
 TASKS = {
     "segment": Task(
         name="segment",
         summary="Find and outline objects, learning from rules alone.",
+        labelled_data=_PAIRS,
         config="config:SegmentConfig",
         predictor="predictor:SegmentPredictor",
+        predict_files="results.batch:predict_files",
+        evaluate="results.evaluate:evaluate",
+        predict_options="options:PredictOptions",
+        evaluate_options="options:EvaluateOptions",
+        inspection="inspection:Inspection",
+    ),
+    "fewshot": Task(
+        name="fewshot",
+        summary="Map classes, learning from a handful of labelled images.",
+        labelled_data=_PAIRS,
+        config="config:FewshotConfig",
+        predictor="predictor:FewshotPredictor",
+    ),
+    "enhance": Task(
+        name="enhance",
+        summary="Learn how much to brighten each dark image, so that a segmenter works on it.",
+        labelled_data="A folder with images/ and, for mIoU, labels/.",
+        config="config:EnhanceConfig",
+        predictor="predictor:EnhancePredictor",
+        evaluate="scoring:evaluate",
+    ),
+    "locate": Task(
+        name="locate",
+        summary="Find objects of any class with a short ranked list of boxes.",
+        labelled_data="A Pascal VOC folder or a COCO JSON file.",
+        config="config:LocateConfig",
+        predictor="predictor:LocatePredictor",
+        evaluate="scoring:evaluate",
     ),
 }

@@ -1,0 +1,66 @@
+"""The settings of `locate`."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from rulesight.config import Positional, ResultOptions, Settings, TrainConfig
+
+
+class Lesson(Settings):
+    """A stage of training."""
+
+    steps: int = Field(default=1000, ge=0, description="Training steps. With 0, the stage is left out.")
+    rate: float = Field(default=2e-3, gt=0, description="The highest learning rate.")
+
+
+class QSettings(Lesson):
+    """Deep Q-learning of the agent."""
+
+    double: bool = Field(default=True, description="Let the online network choose the action that the target values.")
+    discount: float = Field(default=0.9, ge=0, lt=1, description="The weight of the next step's value.")
+    episode: int = Field(default=4, ge=1, le=100, description="Moves in an episode.")
+    epsilon: tuple[float, float] | None = Field(
+        default=None,
+        description="The last and the first chance of a random move. Left out, 0.05 0.3, or 0.1 1 without imitation.",
+    )
+    batch: int = Field(default=96, ge=1, le=65536, description="Moves replayed in each update.")
+    replay: int = Field(default=50_000, ge=1, le=10**7, description="Moves that the replay holds.")
+    head_start: int = Field(default=1000, ge=1, description="Moves to collect before the first update.")
+    target_every: int = Field(default=100, ge=1, description="Updates between copies to the target network.")
+
+
+class Sources(Settings):
+    """Which images of a data set to read."""
+
+    split: str | None = Field(default=None, description="The list in a VOC folder's ImageSets/Main, such as trainval.")
+    image_folder: Path | None = Field(default=None, description="Where a COCO file's images lie, if not beside it.")
+
+
+class LocateConfig(TrainConfig, Sources):
+    """Learn to propose a short ranked list of boxes."""
+
+    task = "locate"
+
+    data: Positional[tuple[Path, ...]] = Field(min_length=1, description="Pascal VOC folders or COCO JSON files.")
+    backbone: str = Field(default="facebook/dinov2-small", description="A pretrained DINOv2, by name or folder.")
+    levels: int = Field(default=5, ge=2, le=10, description="Levels of the tree, which has 2^levels - 1 boxes.")
+    history: int = Field(default=3, ge=0, le=50, description="Past actions that the agent sees.")
+    refine: bool = Field(default=True, description="Move each box's corners to where the patches' votes agree.")
+    votes: Lesson = Field(
+        default=Lesson(steps=1200, rate=4e-3), description="The patches' votes, which rank and refine boxes."
+    )
+    imitation: Lesson = Field(
+        default=Lesson(steps=1200), description="The agent's start, from a teacher that knows the boxes."
+    )
+    q: QSettings = Field(default=QSettings(steps=600, rate=3e-4), description=QSettings.__doc__)
+
+
+class EvaluateOptions(Sources):
+    """What `evaluate` scores."""
+
+    boxes: int | None = Field(default=None, ge=1, le=1023, description="Boxes per image. Left out, the whole tree.")
+
+
+class PredictOptions(EvaluateOptions, ResultOptions):
+    """What `predict` writes."""

@@ -1,0 +1,94 @@
+"""What `evaluate` prints, and the report of a training."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from rulesight.io.charts import ACCENT, MUTED, new_chart
+from rulesight.metrics.boxes import BoxScores, all_ious
+from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread_indices, text_table
+from rulesight.tasks.locate.annotations import Entry, list_entries
+from rulesight.tasks.locate.config import EvaluateOptions
+from rulesight.tasks.locate.pictures import LEGEND, N_DRAWN, pictures_of
+from rulesight.tasks.locate.predictor import LocatePredictor
+from rulesight.tasks.report import MOST_SHOWN, Pictures, Section, write_report
+
+TITLE = "Object location report"
+TEST_SPLITS = "test", "val"
+_THRESHOLDS = 0.3, 0.5, 0.7
+_PAIRS_PRINTED = 5
+
+
+def evaluate(predictor: LocatePredictor, data: Path, options: EvaluateOptions, on_progress: Progress) -> Outcome:
+    return _score(predictor, list_entries([data], options, TEST_SPLITS), options.boxes, on_progress)[0]
+
+
+def write_training_report(predictor: LocatePredictor, entries: Sequence[Entry], path: Path) -> None:
+    pictures: list[Pictures] = []
+    outcome, (by_iou, _, pairs) = _score(predictor, entries, None, None, pictures)
+    figure, (panel,) = new_chart(4.5, 2.8)
+    curve = outcome.scores["recall_by_boxes"]["0.5"]
+    panel.plot(range(1, len(curve) + 1), curve, color=ACCENT)
+    panel.set(ylim=(0, 1))
+    panel.set_xlabel("Boxes", color=MUTED)
+    text = f"On {counted(outcome.n_done, 'held-out image')}, which also chose the best weights."
+    sections = [
+        Section("Recall", text, by_iou, [{"Recall at IoU 0.5": figure}]),
+        Section(
+            "Commonest pairs of moves",
+            "If one pair took nearly all nodes, the agent would be ignoring the image.",
+            pairs,
+        ),
+        boxes_section(pictures),
+    ]
+    write_report(path, TITLE, predictor.folder, outcome, sections)
+
+
+def boxes_section(pictures: Sequence[Pictures]) -> Section:
+    return Section("Boxes", f"The best {N_DRAWN} of each image are drawn.", pictures=pictures, legend=LEGEND)
+
+
+def _score(
+    predictor: LocatePredictor,
+    entries: Sequence[Entry],
+    count: int | None,
+    on_progress: Progress | None,
+    pictures: list[Pictures] | None = None,
+) -> tuple[Outcome, list[list[Row]]]:
+    outcome, ious, pairs = Outcome(), [], Counter[tuple[str, str]]()
+    shown = {entries[index] for index in spread_indices(len(entries), MOST_SHOWN)}
+    for entry, (photo, objects) in outcome.each(
+        entries, lambda entry: entry.read(outcome.warnings.append), on_progress
+    ):
+        found = predictor.propose(photo, count)
+        ious.append(all_ious(found.boxes, objects))
+        pairs.update(found.tree.action_pairs)
+        if pictures is not None and entry in shown:
+            pictures.append(pictures_of(entry.name, photo, found, objects))
+    outcome.require_some()
+
+    scores, count = BoxScores(ious), len(ious[0])
+    curves = {str(iou): [scores.recall(iou, boxes) for boxes in range(1, count + 1)] for iou in _THRESHOLDS}
+    paired = {str(iou): scores.one_to_one(iou) for iou in _THRESHOLDS}
+    outcome.scores = {
+        "images": outcome.n_done,
+        "objects": scores.n_objects,
+        "boxes": count,
+        "recall": {iou: curve[-1] for iou, curve in curves.items()},
+        "precision": {iou: each[0] for iou, each in paired.items()},
+        "one_to_one_recall": {iou: each[1] for iou, each in paired.items()},
+        "recall_by_boxes": curves,
+        "action_pairs": {" + ".join(pair): number for pair, number in pairs.most_common()},
+    }
+    steps = sorted({min(2**level - 1, count) for level in range(1, 11)})
+    tables: list[list[Row]] = [
+        [
+            ("IoU", "Recall", "One to one: precision", "One to one: recall"),
+            *((iou, curves[iou][-1], *paired[iou]) for iou in curves),
+        ],
+        [("Boxes", *steps), ("Recall at IoU 0.5", *(curves["0.5"][step - 1] for step in steps))],
+        [("Scaling + translation", "Nodes"), *list(outcome.scores["action_pairs"].items())[:_PAIRS_PRINTED]],
+    ]
+    summary = f"Scored {counted(count, 'box')} each on {counted(outcome.n_done, 'image')} with {counted(scores.n_objects, 'object')}."
+    outcome.text = "\n\n".join([summary, *map(text_table, tables)])
+    return outcome, tables

@@ -1,0 +1,90 @@
+"""Training: the patches' votes, the agent's imitation of a teacher, and then Q-learning."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from rulesight.errors import InputError
+from rulesight.io.pairs import digest_files
+from rulesight.nn.pretrained import DINOV2_KINDS, load_pretrained
+from rulesight.runs.folder import REPORT
+from rulesight.tasks.batch import Outcome, spread_indices
+from rulesight.tasks.locate.agent import agent_views
+from rulesight.tasks.locate.annotations import list_entries
+from rulesight.tasks.locate.config import LocateConfig, Sources
+from rulesight.tasks.locate.examples import Examples, Marked, make_examples
+from rulesight.tasks.locate.learners import dqn, imitation, voting
+from rulesight.tasks.locate.model import Model
+from rulesight.tasks.locate.predictor import LocatePredictor
+from rulesight.tasks.locate.scoring import TEST_SPLITS, write_training_report
+from rulesight.training import Engine, Stage
+
+_TRAINING_SPLITS = "trainval", "train"
+_MOST_HELD_OUT, _MOST_REPORTED = 300, 60
+
+
+def train(config: LocateConfig, engine: Engine) -> None:
+    with engine.status("Reading images and boxes"):
+        marked = _read(config.data, config, _TRAINING_SPLITS[bool(config.val) :], engine)
+        held_out = _read([config.val], Sources(), TEST_SPLITS[::-1], engine) if config.val else []
+    if not held_out:
+        spared = set(spread_indices(len(marked), min(max(len(marked) // 10, 1), _MOST_HELD_OUT)))
+        held_out = [marked[index] for index in sorted(spared)]
+        marked = [each for index, each in enumerate(marked) if index not in spared] or marked
+
+    torch.manual_seed(engine.seed_for("model"))
+    with engine.status("Loading the model"):
+        model = Model(load_pretrained(config.backbone, "--backbone", *DINOV2_KINDS), config)
+        engine.load_init(model.own_parts(), "own")
+    files = dict.fromkeys(path for entry, _ in marked + held_out for path in (entry.image, entry.annotation))
+    engine.start(config, digest_files(files))
+    model.to(engine.device)
+    examples = make_examples(model, marked, engine, mirror=True, fit=config.init is None)
+    fit_all(model, config, examples, make_examples(model, held_out, engine, mirror=False), engine)
+
+    engine.save_model(model.weights())
+    if engine.processes.is_main:
+        with engine.status("Writing the report"):
+            entries = [held_out[index][0] for index in spread_indices(len(held_out), _MOST_REPORTED)]
+            write_training_report(LocatePredictor(model, config, engine.folder), entries, config.out / REPORT)
+
+
+def fit_all(model: Model, config: LocateConfig, examples: Examples, held_out: Examples, engine: Engine) -> None:
+    @torch.no_grad()
+    def as_views(each: Examples) -> Examples:
+        parts = (maps.to(engine.device, torch.float32) for maps in each.maps.split(64))
+        return each.with_maps(torch.cat([agent_views(maps, model.voter(maps)).cpu() for maps in parts]))
+
+    if config.votes.steps:
+        voter = voting.VoteLearner(model.voter, config.votes.rate, examples, held_out)
+        result = engine.fit(Stage("votes", config.votes.steps, 200), voter, partial(examples.draw, voting.BATCH))
+        model.voter.load_state_dict(result.weights)
+    examples, held_out = as_views(examples), as_views(held_out)
+    if config.imitation.steps:
+        pupil = imitation.Imitation(model.agent, config.imitation.rate, config.levels, examples, held_out)
+        result = engine.fit(
+            Stage("imitation", config.imitation.steps, 200), pupil, partial(examples.draw, imitation.BATCH)
+        )
+        model.agent.load_state_dict(result.weights)
+    if config.q.steps:
+        stage = Stage("q-learning", config.q.steps, 200, keep_start=config.imitation.steps > 0)
+        result = engine.fit(
+            stage, dqn.QLearning(model.agent, config, examples, held_out), partial(examples.draw, dqn.EPISODES)
+        )
+        model.agent.load_state_dict(result.weights)
+
+
+def _read(sources: Sequence[Path], options: Sources, usual_splits: Sequence[str], engine: Engine) -> list[Marked]:
+    """Check every image before any long work, and keep those that have objects."""
+    entries, outcome = list_entries(sources, options, usual_splits), Outcome()
+    marked = list(outcome.each(entries, lambda entry: entry.read(outcome.warnings.append)[1]))
+    outcome.require_some()
+    for warning in outcome.warnings:
+        engine.note(f"Warning: {warning}")
+    for failure in outcome.failures:
+        engine.fail(failure)
+    if not any(len(objects) for _, objects in marked):
+        raise InputError(f"{sources[0]} has no object that is not marked difficult or as a crowd. Add boxes.")
+    return [(entry, objects) for entry, objects in marked if len(objects)]
