@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rulesight.api import Run, load, train
     from rulesight.tasks.enhance.config import EnhanceConfig
     from rulesight.tasks.fewshot.config import FewshotConfig
+    from rulesight.tasks.forecast.config import ForecastConfig
     from rulesight.tasks.locate.config import LocateConfig
     from rulesight.tasks.segment.config import SegmentConfig
 
@@ -19,6 +20,7 @@ __all__ = [
     "ConfigError",
     "EnhanceConfig",
     "FewshotConfig",
+    "ForecastConfig",
     "InputError",
     "LocateConfig",
     "RulesightError",

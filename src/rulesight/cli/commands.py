@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rulesight import api
-from rulesight.cli.flags import PREFIX, config_from_flags, given_flags
+from rulesight.cli.flags import PREFIX, config_from_flags, given_flags, settings_from_flags
 from rulesight.errors import ConfigError, InputError, RunError
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks import TASKS
@@ -74,6 +74,12 @@ def evaluate(arguments: Namespace) -> int:
     _tell("Skipped", evaluation.failures)
     print(json.dumps(evaluation.to_dict(), indent=2) if arguments.json else evaluation.to_text())
     return len(evaluation.failures)
+
+
+def tool(arguments: Namespace) -> int:
+    outcome = arguments.task.resolve(arguments.function)(settings_from_flags(arguments, arguments.options))
+    print(json.dumps(outcome.to_dict(), indent=2) if arguments.json else outcome.to_text())
+    return len(outcome.failures)
 
 
 def _inspect(arguments: Namespace, inspection: Any, out: Path) -> int:

@@ -3,7 +3,7 @@
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace, _ActionsContainer
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
@@ -12,6 +12,8 @@ from rulesight.errors import ConfigError
 
 PREFIX = "setting."
 METAVARS = {int: "N", float: "X", Path: "PATH"}
+
+S = TypeVar("S", bound=Settings)
 
 
 def add_config_flags(parser: ArgumentParser, config_class: type[TrainConfig]) -> None:
@@ -42,17 +44,21 @@ def given_flags(arguments: Namespace) -> dict[str, Any]:
 
 def config_from_flags(arguments: Namespace, config_class: type[TrainConfig]) -> TrainConfig:
     """Lay the given flags over the config file, if there is one."""
-    given = given_flags(arguments)
     if arguments.config is not None:
-        return config_class.from_toml(arguments.config, **given)
+        return config_class.from_toml(arguments.config, **given_flags(arguments))
+    return settings_from_flags(arguments, config_class, ", on the command line or through --config")
+
+
+def settings_from_flags(arguments: Namespace, settings_class: type[S], where: str = "") -> S:
+    given = given_flags(arguments)
     missing = [
         name.upper() if POSITIONAL in field.metadata else _flag(name)
-        for name, field in config_class.model_fields.items()
+        for name, field in settings_class.model_fields.items()
         if field.is_required() and name not in given
     ]
     if missing:
-        raise ConfigError(f"Give {' and '.join(missing)}, on the command line or through --config.")
-    return config_class(**given)
+        raise ConfigError(f"Give {' and '.join(missing)}{where}.")
+    return settings_class(**given)
 
 
 def _add_field(parser: ArgumentParser, section: _ActionsContainer, key: str, field: FieldInfo, default: Any) -> None:

@@ -86,6 +86,11 @@ def _add_task(parser: Parser, task: Task) -> None:
     evaluate.add_argument("data", type=Path, metavar="DATA", help=task.labelled_data)
     evaluate.add_argument("--json", action="store_true", help="Print the scores as JSON.")
     add_flags(evaluate, task.load("evaluate_options"))
+    for name, (options, function) in task.tools.items():
+        tool = _add_command(commands, name, (settings := task.resolve(options)).__doc__)
+        tool.set_defaults(command="tool", options=settings, function=function)
+        tool.add_argument("--json", action="store_true", help="Print the figures as JSON.")
+        add_flags(tool, settings)
 
 
 def _add_command(commands: "_SubParsersAction[Parser]", name: str, summary: str) -> Parser:

@@ -1,6 +1,7 @@
 """The table of tasks. It names their parts and imports each only when it is needed."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any, Literal
 
@@ -31,6 +32,7 @@ class Task:
         predict_options: The Settings that give `predict` its flags, as `evaluate_options` does for `evaluate`.
         demo: `demo_config(out, **settings)`, which writes a small example to `out` and gives its config.
         inspection: A class for `--dry-run` and `--preview`, made from a config, and for `predict` inputs and options.
+        tools: Further commands, each with its Settings and a function from those to an Outcome.
     """
 
     name: str
@@ -45,9 +47,13 @@ class Task:
     evaluate_options: str = "config:EvaluateOptions"
     demo: str = "demo:demo_config"
     inspection: str | None = None
+    tools: Mapping[str, tuple[str, str]] = field(default_factory=dict)
 
     def load(self, part: Part) -> Any:
-        return resolve_name(f"{__name__}.{self.name}.{getattr(self, part)}")
+        return self.resolve(getattr(self, part))
+
+    def resolve(self, place: str) -> Any:
+        return resolve_name(f"{__name__}.{self.name}.{place}")
 
 
 _PAIRS = "A folder with images/ and labels/, paired by name."
@@ -87,5 +93,17 @@ TASKS = {
         config="config:LocateConfig",
         predictor="predictor:LocatePredictor",
         evaluate="scoring:evaluate",
+    ),
+    "forecast": Task(
+        name="forecast",
+        summary="Predict several possible futures for moving agents.",
+        labelled_data="A table of tracks, a Level 5 store, or a folder of either.",
+        config="config:ForecastConfig",
+        predictor="predictor:ForecastPredictor",
+        evaluate="scoring:evaluate",
+        tools={
+            "chop": ("config:ChopOptions", "level5.chopping:chop"),
+            "score": ("config:ScoreOptions", "level5.competition:score_files"),
+        },
     ),
 }

@@ -4,9 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rulesight.errors import InputError
+
+if TYPE_CHECKING:
+    from rulesight.training import Engine
 
 Progress = Callable[[int, int], None]
 Row = Sequence[object]
@@ -51,6 +54,14 @@ class Outcome:
         if not self.n_done:
             others = f" ({len(self.failures) - 1} more failed, and none is left.)" * (len(self.failures) > 1)
             raise InputError(self.failures[0] + others)
+
+    def tell(self, engine: "Engine") -> None:
+        """Pass on what went wrong in reading the training data, and stop if nothing is left of it."""
+        self.require_some()
+        for warning in self.warnings:
+            engine.note(f"Warning: {warning}")
+        for failure in self.failures:
+            engine.fail(failure)
 
     def to_text(self) -> str:
         return self.text

@@ -90,8 +90,9 @@ class Engine:
             RunFolder(init).read_config(type(self._config))  # refuses a run of another task
             weights = RunFolder(init).read_weights()
             try:
-                network.load_state_dict(below(prefix, weights) if prefix else weights)
-            except RuntimeError:
+                stored = below(prefix, weights) if prefix else weights
+                network.load_state_dict({name: stored[name] for name in network.state_dict()})
+            except (RuntimeError, KeyError):
                 raise RunError(f"The networks of {init} have other sizes. Use its config.toml too.") from None
 
     def seed_for(self, name: str) -> int:

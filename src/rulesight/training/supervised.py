@@ -16,7 +16,8 @@ B = TypeVar("B")
 class Supervised(MadeOfParts, Generic[B]):
     """A subclass defines `loss` and `validate`. Outside `step`, the network is in eval mode."""
 
-    decay, clip, betas = 0.02, 2.0, (0.9, 0.999)
+    decay, betas = 0.02, (0.9, 0.999)
+    clip: float | None = 2.0
 
     def __init__(self, network: nn.Module, rate: float) -> None:
         self.network, self.rate = network, rate

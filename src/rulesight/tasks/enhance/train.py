@@ -82,9 +82,7 @@ def _listed(folder: Path, need_labels: bool, config: EnhanceConfig, engine: Engi
 
 def _read(pairs: list[Pair], classes: Classes, config: EnhanceConfig, engine: Engine) -> list[Sample]:
     samples = read_samples(pairs, classes, config.crop, engine.seed_for("crops"), outcome := Outcome())
-    outcome.require_some()
-    for failure in outcome.failures:
-        engine.fail(failure)
+    outcome.tell(engine)
     return samples
 
 

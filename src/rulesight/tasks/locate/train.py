@@ -80,11 +80,7 @@ def _read(sources: Sequence[Path], options: Sources, usual_splits: Sequence[str]
     """Check every image before any long work, and keep those that have objects."""
     entries, outcome = list_entries(sources, options, usual_splits), Outcome()
     marked = list(outcome.each(entries, lambda entry: entry.read(outcome.warnings.append)[1]))
-    outcome.require_some()
-    for warning in outcome.warnings:
-        engine.note(f"Warning: {warning}")
-    for failure in outcome.failures:
-        engine.fail(failure)
+    outcome.tell(engine)
     if not any(len(objects) for _, objects in marked):
         raise InputError(f"{sources[0]} has no object that is not marked difficult or as a crowd. Add boxes.")
     return [(entry, objects) for entry, objects in marked if len(objects)]

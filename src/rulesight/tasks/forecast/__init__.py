@@ -1,0 +1,1 @@
+"""Several possible futures for moving agents."""

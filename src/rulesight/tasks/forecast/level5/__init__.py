@@ -1,0 +1,1 @@
+"""Lyft Level 5 stores, and the models that read rasters of them."""

@@ -1,0 +1,31 @@
+"""Loading a run of either kind of model."""
+
+from typing import TYPE_CHECKING
+
+from rulesight.runs.folder import RunFolder
+from rulesight.runs.weights import restoring
+from rulesight.tasks.forecast.config import ForecastConfig
+from rulesight.tasks.forecast.level5.store import require_level5
+from rulesight.training.devices import pick_device
+
+if TYPE_CHECKING:
+    from rulesight.tasks.forecast.level5.predictor import RasterPredictor
+    from rulesight.tasks.forecast.tables.predictor import TablePredictor
+
+
+class ForecastPredictor:
+    @staticmethod
+    def load(folder: RunFolder, device: str = "auto") -> "TablePredictor | RasterPredictor":
+        config, weights, chosen = folder.read_config(ForecastConfig), folder.read_weights(), pick_device(device)
+        if config.model == "tracks":
+            from rulesight.tasks.forecast.tables.predictor import TablePredictor, TrackModel
+
+            with restoring(folder.path):
+                (network := TrackModel(config)).load_state_dict(weights)
+            return TablePredictor(network.eval().to(chosen), config, folder)
+        require_level5()
+        from rulesight.tasks.forecast.level5.predictor import RasterModel, RasterPredictor
+
+        with restoring(folder.path):
+            model = RasterModel.from_weights(weights, config)
+        return RasterPredictor(model.to(chosen), config, folder)

@@ -1,0 +1,1 @@
+"""Tables of tracks, and the small model for them."""

@@ -1,0 +1,127 @@
+"""Where a table of tracks has its header and its columns, and how it writes numbers."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rulesight.errors import InputError
+
+# For each role, its column's usual names, the most telling first. TrackMate has both ID and TRACK_ID.
+ROLES = {
+    "frame": "frame frameid frameindex framenumber frameno framenum slice t time timepoint timestep timestamp positiont",
+    "track": "track trackid trackindex tracknumber trackno particle trajectory trajectoryid agent agentid person "
+    "personid ped pedid pedestrian pedestrianid vehicleid cellid objectid id",
+    "x": "x positionx posx xposition xpos centroidx centerx centrex",
+    "y": "y positiony posy yposition ypos centroidy centery centrey",
+}
+_SEPARATORS = "\t", ";", "|", ",", " "
+_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
+_TIDY = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys(" '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"))
+_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d*)?") for mark, other in (",.", ".,")}
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.translate(_TIDY)))
+
+
+def split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    """Yield one list of cells for each line."""
+    for line in lines:
+        if '"' in line:
+            cells = next(
+                csv.reader([line.strip() if separator == " " else line], delimiter=separator, skipinitialspace=True)
+            )
+        else:
+            cells = line.split(None if separator == " " else separator)
+        yield [cell.strip() for cell in cells]
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    columns: tuple[int, ...]  # of frame, track, x and y
+    first_line: int  # of the data, from 0
+    header: list[str] | None
+    decimal: str
+
+    def number(self, cell: str) -> float:
+        """Raises ValueError."""
+        grouping = "," if self.decimal == "." else "."
+        if grouping in (cell := cell.translate(_TIDY)) and not _GROUPED[grouping].fullmatch(cell):
+            raise ValueError
+        return float(cell.replace(grouping, "").replace(",", "."))
+
+
+def find_layout(head: Sequence[str], path: Path, names: Sequence[str] | None) -> Layout:
+    """Work out the layout from a file's first lines. `names` are the user's own for the four columns."""
+    tables = {separator: list(split(head, separator)) for separator in _SEPARATORS}
+    numbered = tuple(int(name) - 1 for name in names) if names and all(map(_is_position, names)) else None
+    for line in () if numbered else range(len(head)):
+        for separator, rows in tables.items():
+            if columns := _named_columns(rows[line], names, path):
+                # TrackMate repeats its header in three more lines, of long names, short names and units.
+                first = line + 1
+                while first < min(line + 4, len(rows)) and not any(map(is_number, rows[first])):
+                    first += 1
+                return Layout(separator, columns, first, rows[line], _decimal(rows[first:], columns, separator, path))
+    if names and not numbered:
+        raise InputError(f"{path} has no header with the columns {', '.join(names)}. Check --columns.")
+
+    for line in range(len(head)):
+        for separator, rows in tables.items():
+            filled = [index for index, cell in enumerate(rows[line]) if cell]
+            columns = numbered or tuple(filled[:4])
+            if (
+                len(columns) == 4
+                and max(columns) < len(rows[line])
+                and all(is_number(rows[line][columns[role]]) for role in (0, 2, 3))
+            ):
+                above = next((row for row in reversed(rows[:line]) if any(row)), [])
+                is_header = sum(map(bool, above)) == len(filled) and not above[0].startswith("#")
+                if not numbered and (len(filled) > 4 or is_header):
+                    found = (
+                        f"the columns {', '.join(above)!r:.100}"
+                        if is_header
+                        else f"{len(filled)} columns and no header"
+                    )
+                    raise InputError(f"{path} has {found}. Say which are frame, track, x and y, with --columns.")
+                return Layout(separator, columns, line, None, _decimal(rows[line:], columns, separator, path))
+    raise InputError(f"{path} has no rows of frame, track, x and y. Give a table with these columns, as text or CSV.")
+
+
+def _is_position(name: str) -> bool:
+    return bool(re.fullmatch(r"[1-9]\d{0,5}", name))
+
+
+def _plain(name: str) -> str:
+    """Drop letter case, punctuation and a unit in brackets."""
+    return re.sub(r"[(\[].*|[\W_]", "", name.casefold())
+
+
+def _named_columns(cells: list[str], names: Sequence[str] | None, path: Path) -> tuple[int, ...] | None:
+    cells = cells[1:] if cells[:1] == ["#"] else cells
+    plain, exact = list(map(_plain, cells)), [cell.casefold() for cell in cells]
+    known = exact if names and all(name.casefold() in exact for name in names) else plain
+    wanted = [[name.casefold() if known is exact else _plain(name)] for name in names or ()] or map(
+        str.split, ROLES.values()
+    )
+    found = [next((name for name in choices if name in known), "") for choices in wanted]
+    if not all(found):
+        return None
+    if repeated := [name for name in found if known.count(name) > 1]:
+        raise InputError(f"{path} has several columns for {repeated[0]!r}. Choose by name or number, with --columns.")
+    return tuple(map(known.index, found))
+
+
+def _decimal(rows: Sequence[list[str]], columns: Sequence[int], separator: str, path: Path) -> str:
+    cells = [
+        row[column].translate(_TIDY) for row in rows if len(row) > max(columns) for column in (columns[0], *columns[2:])
+    ]
+    commas, points = ([cell for cell in cells if mark in cell and is_number(cell)] for mark in ",.")
+    if not commas or any(not _GROUPED["."].fullmatch(cell) for cell in points):
+        return "."
+    if separator == ";" or any(not _GROUPED[","].fullmatch(cell) for cell in commas):
+        return ","
+    raise InputError(f"In {path}, {commas[0]!r} may have a decimal comma or a thousands comma. Use decimal points.")

@@ -1,0 +1,70 @@
+"""Winner takes all: each window teaches the mode that came nearest, and the odds learn which one that is."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rulesight.metrics.trajectories import squared_errors
+from rulesight.tasks.forecast.tables.model import TrackModel
+from rulesight.tasks.forecast.tables.windows import Windows
+from rulesight.training import Validation
+from rulesight.training.supervised import Supervised
+
+_LOG_SCALES = -0.4, 0.7
+_SHORTENED_SHARE = 0.1
+
+
+def mode_errors(futures: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """Give each mode's mean error over the known steps, and its error at the last of them: (B, K) each."""
+    distances, is_known = (squared_errors(futures, truth) + 1e-8).sqrt(), truth[..., 0].isfinite()
+    last = is_known.cumsum(1).argmax(1)[:, None, None].expand(-1, futures.shape[1], 1)
+    return distances.sum(2) / is_known.sum(1, keepdim=True), distances.gather(2, last)[..., 0]
+
+
+def varied(windows: Windows, rng: np.random.Generator) -> Windows:
+    """Mirror and scale each window, and cut some histories short, as they are at the start of a track."""
+    count, history = windows.past.shape[:2]
+    mirrors = np.stack([np.ones(count), rng.choice([-1, 1], count)], 1)
+    scales = torch.from_numpy(mirrors * np.exp(rng.uniform(*_LOG_SCALES, (count, 1)))).float()[:, None]
+    unseen = np.arange(history) < (rng.integers(history, size=count) * (rng.random(count) < _SHORTENED_SHARE))[:, None]
+    past = windows.past.masked_fill(torch.from_numpy(unseen)[..., None], torch.nan)
+    return Windows(past * scales, windows.neighbours * scales[:, None], windows.truth * scales)
+
+
+class WinnerTakesAll(Supervised[Windows]):
+    decay = 0.05
+
+    def __init__(self, model: TrackModel, rate: float, held_out: Windows) -> None:
+        super().__init__(model, rate)
+        self.held_out = held_out
+
+    def loss(self, network: nn.Module, batch: Windows) -> Tensor:
+        past, neighbours, truth = batch.pick(slice(None), self.runtime.device)
+        futures, logits = network(past, neighbours)
+        mean, final = mode_errors(futures, truth)
+        best, winners = mean.min(1)
+        # The favourite also serves as the single best guess, and the last term keeps every mode alive.
+        favourite = mean.gather(1, logits.argmax(1, keepdim=True))[:, 0]
+        fit = best + final.amin(1) + 0.05 * favourite + 0.01 * mean.mean(1)
+        return fit.mean() + 0.2 * functional.cross_entropy(logits, winners)
+
+    @torch.no_grad()
+    def validate(self) -> Validation:
+        past, neighbours, truth = self.held_out.pick(slice(None), self.runtime.device)
+        futures, logits = self.network(past, neighbours)
+        mean, final = mode_errors(futures, truth)
+        surprise = functional.cross_entropy(logits, mean.argmin(1)).item()
+        errors = {"ade_best_in_steps": mean.amin(1).mean().item(), "fde_best_in_steps": final.amin(1).mean().item()}
+        return Validation(-sum(errors.values()) - 0.2 * surprise, errors | {"cross_entropy": surprise})
+
+
+@torch.no_grad()
+def calibrate(model: TrackModel, held_out: Windows) -> None:
+    """Set the temperature at which the confidences best tell which mode will come nearest."""
+    past, neighbours, truth = held_out.pick(slice(None), model.temperature.device)
+    futures, logits = model(past, neighbours)
+    winners = mode_errors(futures, truth)[0].argmin(1)
+    model.temperature *= min(
+        np.geomspace(0.5, 4, 31), key=lambda each: functional.cross_entropy(logits / each, winners).item()
+    )
