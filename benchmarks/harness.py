@@ -43,6 +43,7 @@ def cost_text(cost: dict) -> str:
 
 def print_tables(description: str | None, *tables: Callable[[], None]) -> None:
     """Print those that the command line names, or all."""
+    WORK.mkdir(parents=True, exist_ok=True)
     by_name = {table.__name__: table for table in tables}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--tables", nargs="*", choices=list(by_name), default=list(by_name))

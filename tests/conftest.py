@@ -10,6 +10,8 @@ from hypothesis import settings
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
+BLOSC = {"id": "blosc", "cname": "lz4"}
+
 
 @pytest.fixture(scope="session")
 def public():
@@ -76,6 +78,17 @@ def tiny(tmp_path_factory):
 
 
 TINY_MODELS = {
+    "resnet": ("ResNetModel", {"embedding_size": 8, "hidden_sizes": [8] * 4, "depths": [1] * 4, "layer_type": "basic"}),
+    "segformer": (
+        "SegformerForSemanticSegmentation",
+        {
+            "depths": [1] * 4,
+            "hidden_sizes": [8] * 4,
+            "num_attention_heads": [1] * 4,
+            "decoder_hidden_size": 8,
+            "id2label": {0: "Rock", 1: "car", 2: "sky", 3: "grass"},
+        },
+    ),
     "dinov2": (
         "Dinov2Model",
         {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 1, "mlp_ratio": 1, "image_size": 56},
@@ -98,3 +111,53 @@ TINY_MODELS = {
         },
     ),
 }
+
+
+@pytest.fixture(scope="session")
+def write_store():
+    """Write a Level 5 store in which four cars drive east at 0.2, 0.4, 0.6 and 0.8 m a frame, beside a parked ego car."""
+
+    def write(folder, scenes=1, frames=40, compressor=BLOSC, lights=True):
+        import numcodecs
+        import numpy as np
+
+        interval = "<i8", (2,)
+        lit = [("traffic_light_faces_index_interval", *interval)] * lights
+        ego = [("ego_translation", "<f8", (3,)), ("ego_rotation", "<f8", (3, 3))]
+        box = [("centroid", "<f8", (2,)), ("extent", "<f4", (3,)), ("yaw", "<f4")]
+        arrays = {
+            "scenes": np.zeros(scenes, [("frame_index_interval", *interval)]),
+            "frames": np.zeros(
+                scenes * frames, [("timestamp", "<i8"), ("agent_index_interval", *interval), *lit, *ego]
+            ),
+            "agents": np.zeros(scenes * frames * 4, [*box, ("track_id", "<u8"), ("label_probabilities", "<f4", (17,))]),
+        }
+        if lights:
+            arrays["traffic_light_faces"] = np.zeros(
+                0, [("face_id", "<U16"), ("traffic_light_face_status", "<f4", (3,))]
+            )
+        steps, agents = np.arange(scenes * frames), arrays["agents"]
+        arrays["scenes"]["frame_index_interval"] = frames * (np.arange(scenes)[:, None] + (0, 1))
+        arrays["frames"]["timestamp"] = 1571846891402547046 + 10**8 * steps
+        arrays["frames"]["agent_index_interval"], arrays["frames"]["ego_rotation"] = (
+            4 * (steps[:, None] + (0, 1)),
+            np.eye(3),
+        )
+        agents["track_id"], agents["extent"], agents["label_probabilities"][:, 3] = (
+            np.tile([1, 2, 3, 4], len(steps)),
+            (4, 2, 1),
+            1,
+        )
+        agents["centroid"] = agents["track_id"][:, None] * np.c_[
+            0.2 * (steps % frames - frames / 2), 0 * steps + 4
+        ].repeat(4, 0)
+        for name, records in arrays.items():
+            (folder / name).mkdir(parents=True)
+            header = {"chunks": [50], "shape": [len(records)], "dtype": records.dtype.descr, "compressor": compressor}
+            (folder / name / ".zarray").write_text(json.dumps(header))
+            for index, start in enumerate(range(0, len(records), 50)):
+                content = records[start : start + 50].tobytes().ljust(50 * records.itemsize, b"\0")
+                (folder / name / str(index)).write_bytes(numcodecs.get_codec(compressor).encode(content))
+        return folder
+
+    return write

@@ -30,9 +30,7 @@ def train(config: LocateConfig, engine: Engine) -> None:
         marked = _read(config.data, config, _TRAINING_SPLITS[bool(config.val) :], engine)
         held_out = _read([config.val], Sources(), TEST_SPLITS[::-1], engine) if config.val else []
     if not held_out:
-        spared = set(spread_indices(len(marked), min(max(len(marked) // 10, 1), _MOST_HELD_OUT)))
-        held_out = [marked[index] for index in sorted(spared)]
-        marked = [each for index, each in enumerate(marked) if index not in spared] or marked
+        marked, held_out = hold_out(marked)
 
     torch.manual_seed(engine.seed_for("model"))
     with engine.status("Loading the model"):
@@ -49,6 +47,13 @@ def train(config: LocateConfig, engine: Engine) -> None:
         with engine.status("Writing the report"):
             entries = [held_out[index][0] for index in spread_indices(len(held_out), _MOST_REPORTED)]
             write_training_report(LocatePredictor(model, config, engine.folder), entries, config.out / REPORT)
+
+
+def hold_out(marked: list[Marked]) -> tuple[list[Marked], list[Marked]]:
+    spared = spread_indices(len(marked), min(max(len(marked) // 10, 1), _MOST_HELD_OUT))
+    return [each for index, each in enumerate(marked) if index not in spared] or marked, [
+        marked[index] for index in spared
+    ]
 
 
 def fit_all(model: Model, config: LocateConfig, examples: Examples, held_out: Examples, engine: Engine) -> None:

@@ -36,8 +36,10 @@ class Rasteriser:
 
     def from_world(self, scene: Scene, row: int) -> Floats:
         """Give the matrix (3, 3) from world points to columns and rows."""
-        (x, y), yaw = scene.centroids[row].tolist(), scene.yaws[row]
-        cos, sin = math.cos(yaw) / self.pixel, math.sin(yaw) / self.pixel
+        # l5kit's rotation has single precision. With the same rounding, every pixel equals its own.
+        (x, y), yaw = scene.centroids[row].tolist(), np.float32(scene.yaws[row])
+        cos, sin = float(np.cos(yaw)), float(np.sin(yaw))
+        cos, sin = (each / ((cos**2 + sin**2) * self.pixel) for each in (cos, sin))
         left, top = self.size / 4 - cos * x - sin * y, self.size / 2 - sin * x + cos * y
         return np.array([(cos, sin, left), (sin, -cos, top), (0, 0, 1)])
 

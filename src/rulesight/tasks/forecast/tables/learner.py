@@ -22,26 +22,26 @@ def mode_errors(futures: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
     return distances.sum(2) / is_known.sum(1, keepdim=True), distances.gather(2, last)[..., 0]
 
 
-def varied(windows: Windows, rng: np.random.Generator) -> Windows:
-    """Mirror and scale each window, and cut some histories short, as they are at the start of a track."""
+def varied(windows: Windows, rng: np.random.Generator) -> tuple[Windows, Tensor]:
+    """Mirror and scale each window, and cut some histories short, as they are at a track's start. Tell which are mirrored."""
     count, history = windows.past.shape[:2]
     mirrors = np.stack([np.ones(count), rng.choice([-1, 1], count)], 1)
     scales = torch.from_numpy(mirrors * np.exp(rng.uniform(*_LOG_SCALES, (count, 1)))).float()[:, None]
     unseen = np.arange(history) < (rng.integers(history, size=count) * (rng.random(count) < _SHORTENED_SHARE))[:, None]
     past = windows.past.masked_fill(torch.from_numpy(unseen)[..., None], torch.nan)
-    return Windows(past * scales, windows.neighbours * scales[:, None], windows.truth * scales)
+    return Windows(past * scales, windows.neighbours * scales[:, None], windows.truth * scales), scales[:, 0, 1] < 0
 
 
-class WinnerTakesAll(Supervised[Windows]):
+class WinnerTakesAll(Supervised[tuple[Windows, Tensor]]):
     decay = 0.05
 
     def __init__(self, model: TrackModel, rate: float, held_out: Windows) -> None:
         super().__init__(model, rate)
         self.held_out = held_out
 
-    def loss(self, network: nn.Module, batch: Windows) -> Tensor:
-        past, neighbours, truth = batch.pick(slice(None), self.runtime.device)
-        futures, logits = network(past, neighbours)
+    def loss(self, network: nn.Module, batch: tuple[Windows, Tensor]) -> Tensor:
+        past, neighbours, truth, mirrored = (part.to(self.runtime.device) for part in (*batch[0], batch[1]))
+        futures, logits = network(past, neighbours, mirrored)
         mean, final = mode_errors(futures, truth)
         best, winners = mean.min(1)
         # The favourite also serves as the single best guess, and the last term keeps every mode alive.

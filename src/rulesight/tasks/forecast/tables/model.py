@@ -21,15 +21,19 @@ class TrackModel(nn.Module):
         (history, self.future, self.modes), width = config.sizes, config.tracks.width
         self.social = nn.Sequential(nn.Linear(4, _SOCIAL), nn.ReLU())
         self.body = nn.Sequential(
-            nn.Linear(3 * (history - 1) + 2 * _SOCIAL, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
+            nn.Linear(3 * (history - 1) + 2 * _SOCIAL + 1, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
         )
         self.steps = nn.Linear(width, self.modes * self.future * 2)
         self.odds = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, self.modes))
         self.register_buffer("unit", torch.ones(()))
         self.register_buffer("temperature", torch.ones(()))
 
-    def forward(self, past: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
-        """Give futures (B, K, T, 2) and logits (B, K) for the parts of `Windows`."""
+    def forward(self, past: Tensor, neighbours: Tensor, mirrored: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Give futures (B, K, T, 2) and logits (B, K) for the parts of `Windows`.
+
+        Training mirrors half of the windows. `mirrored` (B,) tells which, so that a liking for one side is still learned.
+        """
+        side = past.new_ones(len(past), 1) if mirrored is None else 1 - 2 * mirrored[:, None].float()
         steps = past.diff(dim=1)
         is_seen, steps = steps[..., 0].isfinite(), steps.nan_to_num()
         # For a track that has just stopped, its earlier steps give the heading.
@@ -41,7 +45,7 @@ class TrackModel(nn.Module):
         around = self.social((around * past.new_tensor([[3 / REACH], [1]])).flatten(2))
         around = around * neighbours[..., 0, :1].isfinite()
         bends = 4 * steps.diff(dim=1) * is_seen[:, :-1, None]
-        features = [steps[:, -1:].flatten(1), bends.flatten(1), is_seen, around.amax(1), around.mean(1)]
+        features = [steps[:, -1:].flatten(1), bends.flatten(1), is_seen, around.amax(1), around.mean(1), side]
         hidden = self.body(torch.cat(features, 1))
         changes = self.steps(hidden).float().view(-1, self.modes, self.future, 2)
         with torch.autocast(past.device.type, enabled=False):
