@@ -23,7 +23,7 @@ class CurveSettings(Settings):
     batch: int = Field(default=8, ge=1, le=1024, description="Images per step.")
     rate: float = Field(default=1e-3, gt=0, description="The highest learning rate.")
     width: int = Field(default=16, ge=1, le=1024, description="Channels.")
-    gain: float = Field(default=2.2, gt=1, le=256, description="The most by which one pass multiplies a dark pixel.")
+    gain: float = Field(default=1.6, gt=1, le=5, description="The most by which one pass multiplies a dark pixel.")
     exposure: float = Field(default=0.5, gt=0, lt=1, description="The grey level that repeated passes approach.")
 
 
@@ -45,7 +45,7 @@ class ReinforceSettings(Settings):
     """The training of the policy."""
 
     steps: int = Field(default=1500, ge=1, description="Updates.")
-    max_passes: int = Field(default=4, ge=1, le=10, description="The most passes that an image can get.")
+    max_passes: int = Field(default=5, ge=1, le=10, description="The most passes that an image can get.")
     rate: float | None = Field(default=None, gt=0, description="The first rate. Left out, 0.001, or 0.003 for count.")
     niqe_weight: float | None = Field(
         default=None, ge=0, description="Points of mIoU that one of NIQE is worth. Left out, 1, or 0 for count."

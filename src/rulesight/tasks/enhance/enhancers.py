@@ -19,20 +19,22 @@ class Fixed(nn.Module):
 
 
 class Curves(nn.Module):
-    """Bends each pixel's colours by eight quadratic curves, after Guo et al., "Zero-Reference Deep Curve Estimation".
+    """Bends each pixel's colours by eight curves, after Guo et al., "Zero-Reference Deep Curve Estimation".
 
-    Unlike theirs, one pass is limited to `gain`, which leaves the policy a choice of how many to make.
+    Unlike theirs, one pass is limited to `gain`, which leaves the policy a choice of how many to make. The curves
+    are x + a x (1 - x^4), which acts like a longer exposure, where x + a x (1 - x) leaves a dull sky grey.
     """
 
     def __init__(self, width: int, gain: float) -> None:
         super().__init__()
         self.strength = gain ** (1 / _N_CURVES) - 1
-        sizes = [(3, width), *[(width, width)] * 3, *[(2 * width, width)] * 2, (2 * width, 3 * _N_CURVES)]
+        sizes = [(6, width), *[(width, width)] * 3, *[(2 * width, width)] * 2, (2 * width, 3 * _N_CURVES)]
         self.layers = nn.ModuleList(nn.Conv2d(*size, 3, padding=1, padding_mode="replicate") for size in sizes)
 
     def bends(self, images: Tensor) -> Tensor:
         """Give the curves' parameters (B, 24, *CURVE_SHAPE)."""
-        maps = [4 * (resized(images, CURVE_SHAPE) - 0.4)]
+        small = resized(images, CURVE_SHAPE) - 0.4
+        maps = [torch.cat([4 * small, 10 * small.mean((2, 3), keepdim=True).expand_as(small)], 1)]
         for layer in self.layers[:4]:
             maps.append(layer(maps[-1]).relu())
         joined = maps[4]
@@ -44,7 +46,7 @@ class Curves(nn.Module):
     def forward(self, images: Tensor, with_bends: bool = False) -> Tensor | tuple[Tensor, Tensor]:
         bends = self.bends(images)
         for bend in bends.chunk(_N_CURVES, 1):
-            images = torch.addcmul(images, resized(bend, images.shape[2:]), images * (1 - images))
+            images = torch.addcmul(images, resized(bend, images.shape[2:]), images - images.square().square() * images)
         return (images, bends) if with_bends else images
 
 

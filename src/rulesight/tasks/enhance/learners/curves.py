@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from rulesight.nn.resizing import panel, resized
 from rulesight.tasks.enhance.config import CurveSettings
@@ -26,11 +25,12 @@ def curve_losses(images: Tensor, results: Tensor, bends: Tensor, exposure: float
     def steps(maps: Tensor) -> Tensor:
         return maps.diff(dim=2).square().mean() + maps.diff(dim=3).square().mean()
 
-    grey, colour = results.mean(1, keepdim=True), results.mean((2, 3))
+    # Exposure is judged on the whole image and colours are kept, as a segmenter needs the contrasts that it knows.
+    tints = bends.unflatten(1, (-1, 3))
     return {
-        "spatial": 2 * steps(grey - images.mean(1, keepdim=True)),
-        "exposure": 10 * (functional.avg_pool2d(grey, 4) - exposure).square().mean(),
-        "colour": 5 * ((colour - colour.roll(1, 1)).pow(4).sum(1) + 1e-12).sqrt().mean(),
+        "spatial": 2 * steps((results - images).mean(1, keepdim=True)),
+        "exposure": 10 * (results.mean((1, 2, 3)) - exposure).square().mean(),
+        "colour": 400 * (tints - tints.mean(2, keepdim=True)).square().mean(),
         "smoothness": 400 * bends.shape[1] * steps(bends),
     }
 
@@ -62,7 +62,7 @@ class CurveLearner(Supervised[Tensor]):
 def varied(images: Tensor, count: int, rng: np.random.Generator) -> Tensor:
     chosen = images[rng.integers(len(images), size=count)]
     gains = np.exp(rng.uniform(*np.log(_GAINS), (count, 1, 1, 1)) + rng.normal(0, 0.05, (count, 3, 1, 1)))
-    # This is the curve that many small bends add up to. It never saturates.
+    # Unlike a plain product, this never saturates.
     scaled = chosen * torch.from_numpy(gains).float()
     return (scaled / (1 - chosen + scaled)).flip([axis for axis in (2, 3) if rng.random() < 0.5])
 

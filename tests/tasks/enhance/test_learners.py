@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+import torch
+
+from rulesight import EnhanceConfig
+from rulesight.io.photos import Photo
+from rulesight.nn.pretrained import load_pretrained
+from rulesight.tasks.enhance.demo import draw_landscape
+from rulesight.tasks.enhance.enhancers import make_enhancer
+from rulesight.tasks.enhance.learners import reinforce
+from rulesight.tasks.enhance.learners.adversarial import fit_adversarially
+from rulesight.tasks.enhance.learners.curves import fit_curves
+from rulesight.tasks.enhance.policies import CountPolicy, StopPolicy
+from rulesight.tasks.enhance.samples import Sample, Split
+from rulesight.tasks.enhance.trials import Trials
+from rulesight.training import Engine, Stage
+from rulesight.training.processes import Processes
+
+
+def config_for(folder, **settings):
+    return EnhanceConfig(dark="d", bright="b", classes="c", out=folder, tensorboard=False, **settings)
+
+
+def learned_counts(folder, policy, views, gains, steps=300, seed=0, **settings):
+    """Train on known gains (N, 4) of 0 to 3 passes, and give each image's count by the last weights."""
+    config = config_for(folder, seed=seed, reinforce={"max_passes": 3, **settings})
+    trials = Trials(views, gains, 0 * gains, torch.zeros(len(gains), 4, 3, 1))
+    with Engine(config) as engine:
+        engine.start(config, "toy")
+        if policy == "count":
+            learner = reinforce.ChooseACount(CountPolicy(0, 3), config.reinforce, 0, trials)
+        else:
+            learner = reinforce.StopOrContinue(StopPolicy(policy == "recurrent"), config.reinforce, 0, trials)
+        engine.fit(
+            Stage("policy", steps, steps),
+            learner,
+            lambda rng: trials.pick(rng.integers(len(gains), size=learner.batch)),
+        )
+    return learner.choose(views).tolist()
+
+
+def brightness_toy(policy):
+    """Each pass adds 0.2 to the grey level, and 0.5 is best."""
+    levels = torch.tensor([0.1, 0.3, 0.5])[:, None] + 0.2 * torch.arange(4)
+    scores = -15 * (levels - 0.5).abs()
+    views = (
+        6 * (levels[:, 0, None, None, None] - 0.3).expand(-1, 6, 4, 4)
+        if policy == "count"
+        else levels[..., None, None, None].expand(-1, -1, 3, 4, 4)
+    )
+    return views, scores - scores[:, :1]
+
+
+@pytest.mark.parametrize("policy", ["stop", "recurrent", "count"])
+def test_each_policy_learns_each_images_best_count(tmp_path, policy):
+    assert learned_counts(tmp_path, policy, *brightness_toy(policy), rate=0.01, guard=False) == [2, 1, 0]
+
+
+@pytest.mark.parametrize("policy", ["stop", "count"])
+def test_it_gets_none_right_when_the_advantage_is_flipped(tmp_path, policy, monkeypatch):
+    advantages = reinforce.MovingBaseline.advantages
+    monkeypatch.setattr(reinforce.MovingBaseline, "advantages", lambda *arguments: -advantages(*arguments))
+    counts = learned_counts(tmp_path, policy, *brightness_toy(policy), rate=0.01, guard=False)
+    assert all(count != best for count, best in zip(counts, [2, 1, 0], strict=True))
+
+
+@pytest.mark.parametrize(("guard", "kinds"), [(False, 1), (True, 2)])
+def test_the_policy_collapses_without_the_guard_and_not_with_it(tmp_path, guard, kinds, seed=0):
+    """Dark images gain much and bright ones lose little, and the two look nearly alike."""
+    views = torch.tensor([1.0, 0.8])[:, None, None, None].expand(-1, 6, 4, 4)
+    gains = torch.tensor([[0, 5, 5, 5], [0, -0.5, -0.5, -0.5]])
+    counts = learned_counts(tmp_path, "count", views, gains, steps=600, seed=seed, guard=guard, rate=0.01, entropy=0)
+    assert counts[0] > 0
+    assert len({count > 0 for count in counts}) == kinds
+
+
+def test_the_baseline_is_used_before_it_moves():
+    assert reinforce.MovingBaseline().advantages(torch.tensor([4.0, 4]), Processes()).tolist() == pytest.approx(
+        [4, 3.9]
+    )
+
+
+def test_the_guard_shifts_both_limits_against_the_commonest_choice():
+    guard = reinforce.CollapseGuard(4)
+    guard.watch(torch.tensor([2] * 75 + [0] * 25), Processes())
+    assert guard.clip(torch.tensor([9.0, -9])).tolist() == pytest.approx([4.9, -5.1])
+
+
+def landscapes(light):
+    rng = np.random.default_rng(0)
+    return Split.of(
+        [
+            Sample(None, Photo(pixels, 255), mask)
+            for pixels, mask in (draw_landscape(rng, (64, 64), light) for _ in range(8))
+        ]
+    )
+
+
+@pytest.mark.parametrize("enhancer", ["curve", "gan"])
+def test_a_learned_enhancer_brightens_a_darkened_pattern(tmp_path, tiny, enhancer):
+    sizes = {
+        "curve": {"steps": 60, "batch": 4, "rate": 5e-3, "width": 8},
+        "gan": {"steps": 50, "batch": 2, "crop": 64, "width": 4, "rate": 4e-3},
+    }
+    config, dark, bright = config_for(tmp_path, enhancer=enhancer, **sizes), landscapes(0.4), landscapes(1)
+    with Engine(config) as engine:
+        engine.start(config, "toy")
+        network = make_enhancer(config)
+        if enhancer == "curve":
+            fit_curves(network, dark, config.curve, engine)
+        else:
+            fit_adversarially(network, load_pretrained(tiny("resnet"), ""), None, dark, bright, config.gan, engine)
+    image, truth = (each.held_out[0].image("cpu") for each in (dark, bright))
+    errors = [(each - truth).abs().mean() for each in (image, network(image), network(network(image)))]
+    assert min(errors) < errors[0] / 3

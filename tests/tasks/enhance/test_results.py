@@ -1,0 +1,106 @@
+import csv
+import json
+import shutil
+
+import imagecodecs
+import numpy as np
+import pytest
+from PIL import Image
+
+import rulesight
+from rulesight.tasks.enhance import model
+from rulesight.tasks.enhance.demo import demo_config
+from rulesight.tiling import Tiling
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory, tiny):
+    root, stages = tmp_path_factory.mktemp("enhance"), {"head": {"steps": 150, "width": 16, "rate": 0.03}}
+    policy = {"steps": 300, "rate": 0.01, "niqe_weight": 0}
+    rulesight.train(demo_config(root, (48, 64), backbone=tiny("resnet"), enhancer="fixed", reinforce=policy, **stages))
+    return root
+
+
+@pytest.fixture
+def train(root, cli, tiny, tmp_path):
+    def run(*flags, dark=root / "dusk", bright=root / "day", **expected):
+        paths = dark, "--bright", bright, "--classes", root / "classes.txt", "--out", tmp_path / "run"
+        return cli(
+            "enhance", "train", *paths, "--backbone", tiny("resnet"), "--steps", 2, "--images", 3, *flags, **expected
+        )
+
+    return run
+
+
+def test_the_policy_rescues_dusk_and_leaves_the_day_alone(root, cli):
+    dusk, day = (cli("enhance", "evaluate", root / "run", root / name, "--json") for name in ("dusk", "day"))
+    assert dusk["policy"]["miou"] > dusk["plain"]["miou"] + 20
+    assert dusk["policy"]["passes"] > day["policy"]["passes"] + 1
+    counts = [
+        np.sum([each["policy"][key] for each in dusk["per_image"].values()], 0) for key in ("intersections", "unions")
+    ]
+    assert 100 * np.mean(counts[0] / counts[1]) == pytest.approx(dusk["policy"]["miou"])
+
+
+def test_a_fixed_count_gives_the_formulas_pixels(root, cli, tmp_path):
+    cli("enhance", "predict", root / "run", path := root / "dusk/images/dusk00.png", "--out", tmp_path, "--passes", 1)
+    before = np.array(Image.open(path)) / 255
+    np.testing.assert_allclose(
+        Image.open(tmp_path / "images/dusk00.png"), 255 * (before + 0.6 * before * (1 - before)), atol=0.51
+    )
+    assert list(csv.reader((tmp_path / "passes.csv").read_text().splitlines())) == [
+        ["image", "passes"],
+        ["dusk00.png", "1"],
+    ]
+    assert Image.open(tmp_path / "labels/dusk00.png").mode == "P"
+
+
+def test_grey_rgba_16_bit_odd_and_black_images_work(root, cli, tmp_path):
+    pixels = np.array(Image.open(root / "dusk/images/dusk00.png"))
+    forms = {
+        "plain": pixels,
+        "deep": pixels.astype(np.uint16) * 257,
+        "alpha": np.dstack([pixels, np.full((48, 64), 255, np.uint8)]),
+    }
+    forms |= {"grey": pixels[..., 0], "odd": pixels[:1, :7], "black": 0 * pixels}
+    for name, each in forms.items():
+        (tmp_path / f"{name}.png").write_bytes(imagecodecs.png_encode(np.ascontiguousarray(each)))
+    cli("enhance", "predict", root / "run", *tmp_path.iterdir(), "--out", tmp_path / "out", "--no-report")
+    results = {name: np.array(Image.open(tmp_path / f"out/images/{name}.png"), int) for name in forms}
+    assert all(results[name].shape[:2] == forms[name].shape[:2] for name in forms)
+    assert max(abs(results[name] - results["plain"]).max() for name in ("deep", "alpha")) <= 1
+
+
+def test_large_images_are_segmented_in_tiles_and_the_policy_can_act_on_each(root, monkeypatch):
+    predictor = rulesight.load(root / "run")
+    day, dusk = (np.array(Image.open(root / name / f"images/{name}00.png")) for name in ("day", "dusk"))
+    whole = predictor.predict(wide := np.tile(day, (1, 4, 1)), passes=0).labels
+    monkeypatch.setattr(model, "_MOST_PIXELS", 0)
+    monkeypatch.setattr(model, "_TILES", Tiling(128, 64))
+    assert (predictor.predict(wide, passes=0).labels == whole).mean() > 0.95
+    mixed = predictor.predict(np.hstack([day, day, dusk, dusk]), tile=64).image
+    assert mixed[:, -20:].mean() / dusk[:, -20:].mean() > 1.5 > mixed[:, :20].mean() / day[:, :20].mean()
+
+
+def test_an_own_segmenters_classes_are_matched_by_name_and_it_is_kept_in_the_run(train, tiny, tmp_path):
+    source = shutil.copytree(tiny("segformer"), tmp_path / "mine")
+    train("--segmenter", source, "--policy", "count", "--enhancer", "gan", "--gan.guided")
+    shutil.rmtree(source)
+    predictor = rulesight.load(tmp_path / "run")
+    assert predictor.model.segmenter.head.order.tolist() == [2, 3, 0]
+    assert predictor.predict(np.zeros((9, 9), np.uint8)).labels.shape == (9, 9)
+
+
+def test_without_labels_niqe_is_the_reward_and_too_small_images_are_named(root, train, tmp_path):
+    assert "dusk02.png is too small for NIQE" in train(dark=root / "dusk/images", code=2)
+    demo_config(tmp_path)
+    assert "from NIQE alone" in train(dark=tmp_path / "dusk/images", bright=tmp_path / "day")
+    last = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1])
+    assert last["val/score"] == last["val/niqe_gain"]
+    assert last["reward"] != 0
+
+
+def test_a_label_missing_from_the_classes_file_is_named(root, train, tmp_path):
+    dark = shutil.copytree(root / "dusk", tmp_path / "dusk")
+    Image.fromarray(np.full((48, 64), 7, np.uint8)).save(dark / "labels/dusk02.png")
+    assert "dusk02.png has" in train(dark=dark, code=1)
