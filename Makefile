@@ -17,7 +17,7 @@ demo: install
 	$(BIN)/rulesight demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check
@@ -26,5 +26,4 @@ lint: install
 	$(BIN)/lint-imports
 
 benchmark: install
-	$(BIN)/python benchmarks/segment.py
-	$(BIN)/python benchmarks/speed.py
+	for name in segment speed fewshot enhance locate forecast; do $(BIN)/python benchmarks/$$name.py || exit; done

@@ -88,9 +88,7 @@ def deciding() -> None:
                 predictor.model.policy(thumbnails(image)[None])
         seconds.append((between - began, time.process_time() - between))
     segmenter, policy = np.median(seconds, 0)
-    print(
-        f"\nSegmenter: {1e3 * segmenter:.0f} ms. The most decisions that an image can need: {policy / segmenter:.1%} of that."
-    )
+    print(f"\nSegmenter: {1e3 * segmenter:.0f} ms. A decision before every pass: {policy / segmenter:.1%} of that.")
 
 
 def variants() -> None:

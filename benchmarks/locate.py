@@ -105,9 +105,7 @@ def speed() -> None:
         model.propose(model.reduction(tokens))
         seconds.append((between - began, time.process_time() - between))
     backbone, rest = np.median(seconds, 0)
-    print(
-        f"\nBackbone: {1e3 * backbone:.0f} ms. Search, refinement and ranking: {1e3 * rest:.0f} ms, or {rest / backbone:.0%}."
-    )
+    print(f"\nBackbone: {1e3 * backbone:.0f} ms. Search, refinement and ranking: {rest / backbone:.0%} of that.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -7,10 +8,20 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+os.environ["OMP_NUM_THREADS"] = "1"  # Tests run side by side, and weights depend on the number of threads.
+
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
 BLOSC = {"id": "blosc", "cname": "lz4"}
+
+
+@pytest.fixture(autouse=True)
+def ordinary_ctrl_c():
+    # A shell starts background jobs with Ctrl-C ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture(scope="session")
@@ -48,7 +59,7 @@ def torchrun():
     def run(*words):
         launch = "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
         command = [sys.executable, "-m", "torch.distributed.run", *launch, *map(str, words)]
-        loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
+        loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
         done = subprocess.run(command, capture_output=True, text=True, timeout=600, env=os.environ | loopback)
         assert done.returncode == 0, done.stderr
         return done.stdout
@@ -115,7 +126,7 @@ TINY_MODELS = {
 
 @pytest.fixture(scope="session")
 def write_store():
-    """Write a Level 5 store in which four cars drive east at 0.2, 0.4, 0.6 and 0.8 m a frame, beside a parked ego car."""
+    """Write a Level 5 store in which four cars drive east at 0.2, 0.4, 0.6 and 0.8 m a frame, by a parked ego car."""
 
     def write(folder, scenes=1, frames=40, compressor=BLOSC, lights=True):
         import numcodecs

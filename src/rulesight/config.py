@@ -102,6 +102,8 @@ class TrainConfig(Settings):
     device: Device = Field(default="auto", description="Where to compute; auto takes a GPU if there is one.")
     bf16: bool = Field(default=False, description="Train in bfloat16 mixed precision.")
     tensorboard: bool = Field(default=True, description="Write curves and pictures for TensorBoard.")
+    wandb: str | None = Field(default=None, min_length=1, description="A Weights & Biases project to log to as well.")
+    histograms: bool = Field(default=False, description="Log histograms of the gradients at each validation.")
 
     @model_validator(mode="after")
     def _resume_or_overwrite(self) -> Self:

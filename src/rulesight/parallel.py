@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any, Self, TypeVar
 
 from rulesight.errors import ConfigError
+from rulesight.extras import require
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -97,10 +98,9 @@ class Cluster(Workers):
     """The workers of a Dask scheduler, which itself repeats the items of a worker that dies."""
 
     def __init__(self, address: str) -> None:
-        try:
-            import distributed
-        except ImportError:
-            raise ConfigError('--scheduler needs Dask. In the checkout, run: pip install ".[cluster]"') from None
+        require("--scheduler", "cluster", "distributed")
+        import distributed
+
         try:
             self._client = distributed.Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:

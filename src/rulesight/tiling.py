@@ -1,9 +1,13 @@
-"""Dividing an image that is too large for one pass, and joining the scores of its tiles."""
+"""Dividing an image that is too large for one pass.
+
+Scores are blended where tiles overlap. Objects cannot be blended, so each belongs to the core of one tile.
+"""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,3 +71,52 @@ class Tiling:
     def _taper(self, length: int) -> Scores:
         inwards = np.arange(1, length + 1, dtype=np.float32)
         return np.minimum(np.minimum(inwards, inwards[::-1]) / max(self.overlap, 1), 1)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The `core` is the tile's own. The margin round it lets the tile see its objects whole."""
+
+    core: Window
+    margins: tuple[int, ...]
+    shape: tuple[int, ...]  # of the image
+
+    @property
+    def window(self) -> Window:
+        sides = zip(self.core, self.margins, self.shape, strict=True)
+        return tuple(slice(max(part.start - margin, 0), min(part.stop + margin, end)) for part, margin, end in sides)
+
+    @property
+    def core_in_window(self) -> Window:
+        pairs = zip(self.core, self.window, strict=True)
+        return tuple(slice(core.start - outer.start, core.stop - outer.start) for core, outer in pairs)
+
+    def seen_in(self, window: Window) -> Self:
+        """Give the tile whose margins were widened to this window."""
+        pairs = zip(self.core, window, strict=True)
+        return replace(
+            self, margins=tuple(max(core.start - outer.start, outer.stop - core.stop) for core, outer in pairs)
+        )
+
+    @property
+    def is_whole(self) -> bool:
+        return size_of(self.core) == math.prod(self.shape)
+
+    def widened(self) -> Self:
+        return replace(self, margins=tuple(2 * margin for margin in self.margins))
+
+
+def size_of(window: Window) -> int:
+    return math.prod(part.stop - part.start for part in window)
+
+
+def tiles_with_margins(
+    shape: tuple[int, ...], sides: Iterable[float], margins: tuple[int, ...], stride: int
+) -> list[Tile]:
+    """Cover an image with even cores of about `sides`, which start on multiples of `stride`."""
+
+    def spans(length: int, side: float) -> list[slice]:
+        inner = np.linspace(0, length, math.ceil(length / side) + 1)[:-1] // stride * stride
+        return [slice(*ends) for ends in itertools.pairwise([*np.unique(inner).astype(int).tolist(), length])]
+
+    return [Tile(core, margins, shape) for core in itertools.product(*map(spans, shape, sides))]

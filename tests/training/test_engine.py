@@ -110,14 +110,6 @@ def assert_same_run(first: Path, second: Path) -> None:
         assert (first / name).read_bytes() == (second / name).read_bytes()
 
 
-@pytest.fixture(autouse=True)
-def ordinary_ctrl_c() -> Any:
-    # A shell starts background jobs with Ctrl-C ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
 @pytest.mark.parametrize("bf16", [False, True])
 def test_the_toy_is_learned_and_only_our_own_lines_are_printed(
     tmp_path: Path, capfd: pytest.CaptureFixture[str], caplog: pytest.LogCaptureFixture, bf16: bool
@@ -283,6 +275,47 @@ def test_the_callers_random_state_and_signal_handler_are_left_alone(tmp_path: Pa
     train(tmp_path)
     assert torch.equal(torch.get_rng_state(), before)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_histograms_of_the_gradients_reach_tensorboard_at_each_validation(tmp_path: Path) -> None:
+    train(tmp_path, tensorboard=True, histograms=True)
+    events = EventAccumulator(str(tmp_path / "tensorboard/line"), {"histograms": 0}).Reload()
+    histograms = events.Histograms("gradients/0-Linear.weight")
+    assert [each.step for each in histograms] == [5, 10, 15, 20]
+    assert histograms[0].histogram_value.max < 0  # the slope is still too low
+
+
+@pytest.mark.parametrize("histograms", [False, True])
+def test_weights_and_biases_gets_scalars_pictures_settings_and_histograms(tmp_path, monkeypatch, histograms) -> None:
+    import wandb
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    for name in "CONFIG_DIR", "CACHE_DIR", "DATA_DIR":
+        monkeypatch.setenv(f"WANDB_{name}", str(tmp_path))
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    train(tmp_path / "run", wandb="lines", histograms=histograms, seed=7)
+    wandb.teardown()
+    (path,) = tmp_path.glob("run/wandb/offline-run-*/*.wandb")
+    content, position, records = path.read_bytes(), 7, []
+    while position + 7 <= len(content):  # LevelDB's log: a checksum, a length, a kind, and a part of a record
+        left = -position % 32768
+        position += left if left < 7 else 0
+        end = position + 7 + int.from_bytes(content[position + 4 : position + 6], "little")
+        records.append((records.pop() if content[position + 6] > 2 else b"") + content[position + 7 : end])
+        position = end
+    records = [Record.FromString(each) for each in records]
+    run = next(each.run for each in records if each.HasField("run"))
+    assert run.project == "lines"
+    assert {item.key: item.value_json for item in run.config.update}["seed"] == "7"
+    rows = [
+        {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in each.history.item}
+        for each in records
+    ]
+    scores = [(row["line/step"], row["line/val/score"]) for row in rows if "line/val/score" in row]
+    assert scores == RunFolder(tmp_path / "run").read_curves()["line"]["val/score"]
+    assert sum(row.get("line/val/view._type") == "image-file" for row in rows) == 5
+    assert sum(row.get("line/gradients/0-Linear.weight._type") == "histogram" for row in rows) == 4 * histograms
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ CONFIG = "config.toml"
 MODEL = "model.safetensors"
 METRICS = "metrics.jsonl"
 REPORT = "report.html"
+VALIDATION = "validation.json"
 PREVIEW = "preview.png"  # a look at the inputs, which leaves a folder free for the run itself
 CHECKPOINTS = "checkpoints"
 TENSORBOARD = "tensorboard"

@@ -25,6 +25,7 @@ from rulesight.runs.folder import (
     PREVIEW,
     REPORT,
     TENSORBOARD,
+    VALIDATION,
     RunFolder,
     RunInfo,
 )
@@ -32,7 +33,7 @@ from rulesight.runs.folder import (
 LOCK = ".lock"
 RECORDED_PACKAGES = ("rulesight", "torch", "lightning-fabric", "numpy", "scipy", "scikit-image", "bioimage-cpp")
 # A folder that is no run but holds one of these is someone's data, which the run would write over.
-RESERVED = (CONFIG, MODEL, METRICS, REPORT, CHECKPOINTS, TENSORBOARD, "labels", "objects.csv", "images.csv")
+RESERVED = (CONFIG, MODEL, METRICS, REPORT, VALIDATION, CHECKPOINTS, TENSORBOARD, "labels", "objects.csv", "images.csv")
 
 
 def check_out(config: TrainConfig) -> None:
@@ -152,7 +153,7 @@ class RunWriter:
             )
 
     def _clear(self, old: RunInfo) -> None:
-        own = {CONFIG, MODEL, METRICS, REPORT, *old.results}
+        own = {CONFIG, MODEL, METRICS, REPORT, VALIDATION, *old.results}
         self._remove(self._files_of(old.stages))
         self._remove(path for name, path in self._files().items() if name in own)
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from rulesight.config import TrainConfig
 from rulesight.errors import InputError, RunError
+from rulesight.extras import require
 from rulesight.runs.checkpoint import Checkpoint
 from rulesight.runs.folder import METRICS, MODEL, TENSORBOARD, RunFolder
-from rulesight.runs.trackers import JsonLinesTracker, TensorBoardTracker, Tracker
+from rulesight.runs.trackers import JsonLinesTracker, TensorBoardTracker, Tracker, WandbTracker, wandb_run
 from rulesight.runs.weights import below, write_weights
 from rulesight.runs.writer import RunWriter, writing_to
 from rulesight.training.devices import pick_device
@@ -46,13 +47,16 @@ class Engine:
     _writer: RunWriter
 
     def __init__(self, config: TrainConfig) -> None:
+        if config.wandb:
+            require("--wandb", "wandb", "wandb")
         self.processes = Processes.current()
         self.device = pick_device(config.device)
         self.folder = RunFolder(config.out)
         self.failures: list[str] = []
         self._config = config
         self._display = Display(quiet=not self.processes.is_main)
-        self._cleanup = ExitStack()
+        self._cleanup, self._tracking = ExitStack(), ExitStack()
+        self._wandb: Any = None
 
     def __enter__(self) -> Self:
         self._cleanup.enter_context(self.processes.joined(self.device))
@@ -63,8 +67,8 @@ class Engine:
             self._cleanup.enter_context(torch.random.fork_rng(range(count), device_type=self.device.type))
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._cleanup.close()
+    def __exit__(self, *exception: Any) -> None:
+        self._cleanup.__exit__(*exception)
 
     def start(self, config: TrainConfig, fingerprint: str) -> None:
         """Create or reopen the run folder, and lock it. Call this once the inputs are known to be usable.
@@ -77,6 +81,8 @@ class Engine:
         def claim() -> None:
             self._writer = RunWriter(config, fingerprint)
             self._cleanup.callback(self._writer.close)
+            if config.wandb:
+                self._wandb = self._cleanup.enter_context(self._tracking).enter_context(wandb_run(config))
 
         self._config = config
         if len(set(self.processes.gather([fingerprint]))) > 1:
@@ -133,6 +139,7 @@ class Engine:
                 path=self._writer.checkpoint_path(stage.name) if is_main else None,
                 trackers=self._open_trackers(stage, first_step, stack) if is_main else [],
                 seed=self._config.seed,
+                histograms=self._config.histograms,
             )
             loop.run(stack.enter_context(self._display.bar(stage.name)))
         result = _result(stage, state)
@@ -146,6 +153,7 @@ class Engine:
         """Write every network that prediction needs. Files that the task writes after this count as its results."""
         if self.processes.is_main:
             write_weights(self.folder.path / MODEL, dict(weights))
+            self._tracking.close()  # Its files are no results: they may still wait for an upload.
             self._writer.expect_results()
 
     def bar(self, title: str) -> AbstractContextManager[Callable[[int, int], None]]:
@@ -186,7 +194,7 @@ class Engine:
             if self._config.tensorboard:
                 trackers.append(TensorBoardTracker(self.folder.path / TENSORBOARD / stage.name, first_step))
                 stack.callback(close, trackers[-1])
-        return trackers
+        return [*trackers, WandbTracker(self._wandb, stage.name)] if self._wandb else trackers
 
 
 def _result(stage: Stage, state: Checkpoint) -> StageResult:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rulesight.errors import RunError
 from rulesight.runs.checkpoint import Checkpoint
-from rulesight.runs.trackers import Tracker
+from rulesight.runs.trackers import Record, Tracker
 from rulesight.runs.weights import snapshot
 from rulesight.runs.writer import writing_to
 from rulesight.training.interrupts import deferred_interrupt
@@ -43,6 +43,7 @@ class Loop(Generic[B]):
     path: Path | None
     trackers: Sequence[Tracker]
     seed: int
+    histograms: bool
 
     def run(self, on_progress: Callable[[int, int], None]) -> None:
         stage, state = self.stage, self.state
@@ -62,8 +63,10 @@ class Loop(Generic[B]):
                     interrupt.set()
                     self._save()
                     break
+                validates = (state.step + 1) % stage.validate_every == 0 or state.step + 1 == stage.steps
+                self.runtime.gradients = {} if validates and self.histograms else None
                 self._step()
-                if state.step % stage.validate_every == 0 or state.step == stage.steps:
+                if validates:
                     self._validate()
                 elif state.step % log_every == 0:
                     self._log()
@@ -109,9 +112,10 @@ class Loop(Generic[B]):
             pictures = {f"val/{name}": picture for name, picture in validation.pictures.items()}
         if self.path is None:
             return
+        histograms = {f"gradients/{name}": values for name, values in (self.runtime.gradients or {}).items()}
         with writing_to(self.path.parents[2]):
             for tracker in self.trackers:
-                tracker.log(self.state.step, scalars, pictures)
+                tracker.log(Record(self.state.step, scalars, pictures, histograms))
 
     def _save(self) -> None:
         # Skipped updates keep the parameters finite, but a forward pass alone can spoil running statistics.

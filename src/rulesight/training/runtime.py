@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments import LightningEnvironment
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -30,6 +31,7 @@ class Runtime:
         step: The steps done so far, which is 0 during the first.
         steps: The length of the stage.
         rng: A generator that is seeded anew for every step. Read it from here each time; do not keep it.
+        gradients: While this is not None, `update` puts each parameter's gradient in it, before any clipping.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class Runtime:
         self.step = 0
         self.steps = steps
         self.rng = np.random.default_rng(0)
+        self.gradients: dict[str, NDArray[np.float32]] | None = None
 
     def prepare(self, module: M, optimiser: Opt) -> tuple[M, Opt]:
         """Move a network to the device, in place, and return the wrappers to train it through."""
@@ -79,6 +82,7 @@ class Runtime:
         norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters if parameter.grad is not None])
         if not math.isfinite(norm.item()):
             return self._skip(optimiser)
+        self._keep_gradients(parameters)
         if clip is not None and by_value:
             nn.utils.clip_grad_value_(parameters, clip)
         elif clip is not None:
@@ -113,6 +117,14 @@ class Runtime:
             torch.default_generator.manual_seed(seed)
         else:
             torch.manual_seed(seed)
+
+    def _keep_gradients(self, parameters: Iterable[Tensor]) -> None:
+        if self.gradients is not None:
+            updated = set(parameters)
+            for number, network in enumerate(self._networks):
+                for name, parameter in network.named_parameters(f"{number}-{type(network).__name__}"):
+                    if parameter in updated and parameter.grad is not None:
+                        self.gradients[name] = parameter.grad.float().cpu().numpy().flatten()
 
     def _skip(self, optimiser: Optimizer) -> bool:
         self._skips[id(optimiser)] += 1

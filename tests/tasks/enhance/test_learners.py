@@ -64,14 +64,13 @@ def test_it_gets_none_right_when_the_advantage_is_flipped(tmp_path, policy, monk
     assert all(count != best for count, best in zip(counts, [2, 1, 0], strict=True))
 
 
-@pytest.mark.parametrize(("guard", "kinds"), [(False, 1), (True, 2)])
-def test_the_policy_collapses_without_the_guard_and_not_with_it(tmp_path, guard, kinds, seed=0):
-    """Dark images gain much and bright ones lose little, and the two look nearly alike."""
-    views = torch.tensor([1.0, 0.8])[:, None, None, None].expand(-1, 6, 4, 4)
-    gains = torch.tensor([[0, 5, 5, 5], [0, -0.5, -0.5, -0.5]])
-    counts = learned_counts(tmp_path, "count", views, gains, steps=600, seed=seed, guard=guard, rate=0.01, entropy=0)
-    assert counts[0] > 0
-    assert len({count > 0 for count in counts}) == kinds
+@pytest.mark.parametrize("guard", [False, True])
+def test_the_policy_collapses_without_the_guard_and_not_with_it(tmp_path, guard):
+    """All dark images gain. Of the bright ones, a single large gain outweighs three small losses."""
+    views = torch.tensor([-1.0] * 4 + [1.0] * 4)[:, None, None, None].expand(-1, 6, 4, 4)
+    gains = torch.tensor([[0.0, 5, -5, -5]] * 5 + [[0, -1, -5, -5]] * 3)
+    brightened = [count > 0 for count in learned_counts(tmp_path, "count", views, gains, steps=400, guard=guard)]
+    assert brightened == [True] * 4 + [not guard] * 4
 
 
 def test_the_baseline_is_used_before_it_moves():

@@ -11,6 +11,7 @@ from rulesight.tasks.enhance.config import EnhanceConfig
 
 CURVE_SHAPE = 48, 64  # curves are smooth, so they are estimated on a thumbnail
 _N_CURVES = 8
+_RESIDUAL_SCALE = 4  # at the paper's scale, a few hundred steps brighten an image by only a few percent
 
 
 class Fixed(nn.Module):
@@ -67,7 +68,8 @@ class AttentionUNet(nn.Module):
         self.narrow = nn.ModuleList(nn.Conv2d(2 * each, each, 3, padding=1) for each in widths[:-1])
         self.up = nn.ModuleList(_twice(2 * each, each) for each in widths[:-1])
         self.residual, self.gain = nn.Conv2d(width, 3, 1), nn.Parameter(torch.ones(()))
-        nn.init.zeros_(self.residual.weight)  # so that training starts from the image, and not from noise on it
+        for parameter in self.residual.parameters():
+            nn.init.zeros_(parameter)  # so that training starts from the image, and not from noise on it
 
     def forward(self, images: Tensor) -> Tensor:
         height, width = images.shape[2:]
@@ -81,8 +83,7 @@ class AttentionUNet(nn.Module):
         maps = skips.pop()
         for narrow, block, skip in reversed(list(zip(self.narrow, self.up, skips, strict=True))):
             maps = block(torch.cat([narrow(resized(maps, skip.shape[2:])), skip], 1))
-        # The residual is on the scale from -1 to 1.
-        return (padded + self.gain * darkness * self.residual(maps) / 2)[..., :height, :width]
+        return (padded + _RESIDUAL_SCALE * self.gain * darkness * self.residual(maps))[..., :height, :width]
 
 
 def make_enhancer(config: EnhanceConfig) -> nn.Module:

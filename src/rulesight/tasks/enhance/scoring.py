@@ -19,7 +19,7 @@ from rulesight.io.photos import Photo, read_photo, to_bytes
 from rulesight.metrics.niqe import BLOCK, is_large_enough
 from rulesight.metrics.quality import psnr, ssim
 from rulesight.metrics.semantic import ClassCounts
-from rulesight.runs.folder import REPORT
+from rulesight.runs.folder import REPORT, VALIDATION
 from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread_indices, text_table
 from rulesight.tasks.enhance.config import EvaluateOptions
 from rulesight.tasks.enhance.predictor import EnhancePredictor
@@ -55,7 +55,7 @@ def write_validation(predictor: EnhancePredictor, held_out: Mapping[str, Sequenc
                 Section(f"Held-out images: {name}", text, table, pictures, legend_of(predictor.model.classes))
             )
             scores[name] = outcome.to_dict()
-    write_atomically(folder.path / "validation.json", json.dumps(scores).encode())
+    write_atomically(folder.path / VALIDATION, json.dumps(scores).encode())
     write_report(folder.path / REPORT, TITLE, folder, Outcome(), sections)
 
 

@@ -1,4 +1,4 @@
-"""What every number of passes does to each training image. The enhancer and the segmenter are frozen, so once is enough."""
+"""What every number of passes does to each training image. The networks are frozen, so once is enough."""
 
 from collections.abc import Sequence
 from itertools import islice

@@ -54,7 +54,7 @@ class SegGptSettings(Settings):
     prompts: int = Field(default=2, ge=1, le=16, description="Labelled images that prompt each prediction.")
     likeness: tuple[float, float] | None = Field(
         default=None,
-        description="Below LO likeness to its examples, skip a new class. Below HI, paint it only over the first class.",
+        description="Below LO likeness to its examples, skip a new class. Below HI, paint only over the first class.",
     )
 
 

@@ -1,5 +1,7 @@
 """Pictures of a past, its forecast futures and the truth."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -42,7 +44,7 @@ def _picture(cases: Cases, index: int) -> tuple[str, Figure]:
         panel.set(autoscale_on=False, adjustable="box")
         panel.set_axis_off()
 
-    def draw(path: Floats, colour: str, **style: object) -> None:
+    def draw(path: Floats, colour: str, **style: Any) -> None:
         panel.plot(*(path @ matrix[:2, :2].T + matrix[:2, 2]).T, color=colour, **style)
 
     (past, future, truth), present, confidences = LEGEND.values(), cases.past[index, -1:], forecasts.confidences[index]

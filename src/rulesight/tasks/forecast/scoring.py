@@ -7,7 +7,7 @@ from pathlib import Path
 from rulesight.atomic import write_atomically
 from rulesight.errors import InputError
 from rulesight.metrics.trajectories import MeanScores, constant_velocity, sample_scores
-from rulesight.runs.folder import REPORT, RunFolder
+from rulesight.runs.folder import REPORT, VALIDATION, RunFolder
 from rulesight.tasks.batch import Outcome, Progress, Row, counted, text_table
 from rulesight.tasks.forecast.cases import Cases, Forecaster
 from rulesight.tasks.forecast.config import EvaluateOptions
@@ -73,6 +73,7 @@ def write_validation(folder: RunFolder, batches: Iterable[Cases]) -> None:
         comparison.add(cases)
         gallery.add(cases)
     table = comparison.fill(outcome)
-    text = f"On {counted(outcome.scores['samples'], 'held-out sample')}, which also chose the best weights. Errors are in the data's units."
-    write_atomically(folder.path / "validation.json", json.dumps(outcome.to_dict()).encode())
+    samples = counted(outcome.scores["samples"], "held-out sample")
+    text = f"On {samples}, which also chose the best weights. Errors are in the data's units."
+    write_atomically(folder.path / VALIDATION, json.dumps(outcome.to_dict()).encode())
     write_report(folder.path / REPORT, TITLE, folder, outcome, [Section("Scores", text, table), gallery.section()])

@@ -44,9 +44,8 @@ class Entry:
         """Give the image, and its objects (K, 4) in shares of its width and height."""
         (boxes, size), photo = self.marks(), self.photo()
         if size and size != photo.shape[::-1]:
-            warn(
-                f"{self.annotation} gives {self.name} the size {size[0]:g} x {size[1]:g}, which it has not. Boxes are scaled."
-            )
+            stated = f"{size[0]:g} x {size[1]:g}"
+            warn(f"{self.annotation} gives {self.name} the size {stated}, which it has not. Boxes are scaled.")
         limits = torch.tensor(size or photo.shape[::-1]).repeat(2)
         given = torch.tensor(boxes).view(-1, 4)
         clipped = given.clamp(min=0).minimum(limits)

@@ -74,7 +74,7 @@ def predict_files(
 
 
 def _list(inputs: Sequence[Path], options: PredictOptions) -> list[_Input]:
-    """A COCO file gives its images their ids. Any other's id is its name without the extension, as a number if it is one."""
+    """A COCO file gives its images their ids. Any other's id is its stem, as a number if it is one."""
 
     def id_of(stem: str) -> int | str:
         return int(stem) if stem.isascii() and stem.isdigit() else stem

@@ -89,6 +89,7 @@ def _score(
         [("Boxes", *steps), ("Recall at IoU 0.5", *(curves["0.5"][step - 1] for step in steps))],
         [("Scaling + translation", "Nodes"), *list(outcome.scores["action_pairs"].items())[:_PAIRS_PRINTED]],
     ]
-    summary = f"Scored {counted(count, 'box')} each on {counted(outcome.n_done, 'image')} with {counted(scores.n_objects, 'object')}."
+    images, marked = counted(outcome.n_done, "image"), counted(scores.n_objects, "object")
+    summary = f"Scored {counted(count, 'box')} each on {images} with {marked}."
     outcome.text = "\n\n".join([summary, *map(text_table, tables)])
     return outcome, tables

@@ -28,7 +28,7 @@ class Tree:
 
 @torch.no_grad()
 def search(value: Callable[[States], Tensor], root: States, levels: int) -> Tree:
-    """Grow one image's tree, with one call of `value` for each level. A move that repeats a window gives way to the next best."""
+    """Grow one image's tree, with one call of `value` per level. A move that repeats a window yields to the next."""
     states, windows, actions = root, root.windows, []
     for _ in range(levels - 1):
         values, candidates, chosen = value(states).numpy(), moves(states.windows), []

@@ -17,8 +17,9 @@ from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.exposure import to_grey
 from rulesight.tasks.segment.inputs import Entry, Input, Inputs, list_inputs
 from rulesight.tasks.segment.pieces import expose, naming, typical_diameter
-from rulesight.tasks.segment.tiles import Tile, plan_tiles
+from rulesight.tasks.segment.tiles import plan_tiles
 from rulesight.tasks.segment.working import WorkingImage, check_fits, to_working, working_pixel
+from rulesight.tiling import Tile
 
 _SURVEYED_TILES, _TILES_OF_A_SLIDE = 16, 4
 _SURVEYED_IMAGES = 9

@@ -16,8 +16,7 @@ from rulesight.io.patterns import UNMATCHED
 from rulesight.io.sources import Failure, Source, check_channel
 from rulesight.tasks.segment.exposure import Exposure
 from rulesight.tasks.segment.options import Reading
-
-Window = tuple[slice, ...]
+from rulesight.tiling import Window
 
 _NOUNS = {"boundaries": "boundary map", "region": "region mask", "parents": "parent labels"}
 

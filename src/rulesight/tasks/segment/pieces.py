@@ -20,8 +20,8 @@ from rulesight.tasks.segment.inputs import Entry, Input, Window
 from rulesight.tasks.segment.results.measure import highest_values
 from rulesight.tasks.segment.results.spans import Spans
 from rulesight.tasks.segment.sizing import estimate_diameter
-from rulesight.tasks.segment.tiles import Tile, size_of
 from rulesight.tasks.segment.working import light_of, signal_of, spacing_of
+from rulesight.tiling import Tile, size_of
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.predictor import SegmentPredictor

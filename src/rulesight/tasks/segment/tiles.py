@@ -1,18 +1,15 @@
-"""How an image too large for one pass is divided."""
+"""The size of tiles and margins that suits a run's objects, and the memory that they need."""
 
-import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
 from rulesight.io.sources import Source
 from rulesight.tasks.segment.config import SegmentConfig
-from rulesight.tasks.segment.inputs import Window
 from rulesight.tasks.segment.rules import Rod
 from rulesight.tasks.segment.working import spacing_of, working_pixel
+from rulesight.tiling import Tile, size_of, tiles_with_margins
 
 _MOST_WORKING_PIXELS = 4_500_000  # in one pass; this takes a camera's 2048 x 2048 whole
 _MOST_INPUT_PIXELS = 2**25
@@ -20,43 +17,6 @@ _CORE = {2: 1280, 3: 128}  # working pixels
 _LONGEST_CORE = {2: 3072, 3: 256}  # input pixels, unless objects are larger
 _STRIDE = 16  # of the U-Net: tiles that start on its multiples get the same evidence where they overlap
 _BYTES_PER_WORKING_PIXEL, _BYTES_PER_INPUT_PIXEL, _BYTES_OF_PROCESS = 110, 30, 400e6
-
-
-@dataclass(frozen=True)
-class Tile:
-    """The `core` is the tile's own. The margin round it lets the tile see its objects whole."""
-
-    core: Window
-    margins: tuple[int, ...]
-    shape: tuple[int, ...]  # of the image
-
-    @property
-    def window(self) -> Window:
-        sides = zip(self.core, self.margins, self.shape, strict=True)
-        return tuple(slice(max(part.start - margin, 0), min(part.stop + margin, end)) for part, margin, end in sides)
-
-    @property
-    def core_in_window(self) -> Window:
-        pairs = zip(self.core, self.window, strict=True)
-        return tuple(slice(core.start - outer.start, core.stop - outer.start) for core, outer in pairs)
-
-    def seen_in(self, window: Window) -> Self:
-        """Give the tile whose margins were widened to this window."""
-        pairs = zip(self.core, window, strict=True)
-        return replace(
-            self, margins=tuple(max(core.start - outer.start, outer.stop - core.stop) for core, outer in pairs)
-        )
-
-    @property
-    def is_whole(self) -> bool:
-        return size_of(self.core) == math.prod(self.shape)
-
-    def widened(self) -> Self:
-        return replace(self, margins=tuple(2 * margin for margin in self.margins))
-
-
-def size_of(window: Window) -> int:
-    return math.prod(part.stop - part.start for part in window)
 
 
 def working_size(source: Source, config: SegmentConfig, pixels: int) -> float:
@@ -75,13 +35,7 @@ def plan_tiles(source: Source, config: SegmentConfig, side: int | None = None) -
     longest = max(_LONGEST_CORE[len(shape)] * spacing[-1], 2 * margin)
     core = side * spacing[-1] if side else min(_CORE[len(shape)] * working_pixel(config), longest)
     margins = tuple(_STRIDE * math.ceil(margin / step / _STRIDE) for step in spacing)
-    spans = [_spans(length, core / step) for length, step in zip(shape, spacing, strict=True)]
-    return [Tile(each, margins, shape) for each in itertools.product(*spans)]
-
-
-def _spans(length: int, side: float) -> list[slice]:
-    inner = np.linspace(0, length, math.ceil(length / side) + 1)[:-1] // _STRIDE * _STRIDE
-    return [slice(*ends) for ends in itertools.pairwise([*np.unique(inner).astype(int).tolist(), length])]
+    return tiles_with_margins(shape, core / spacing, margins, _STRIDE)
 
 
 def memory_need(source: Source, config: SegmentConfig, tiles: Sequence[Tile]) -> float:

@@ -44,13 +44,8 @@ class AdversarialLearner(MadeOfParts):
     def __init__(
         self, unet: nn.Module, backbone: Any, segmenter: nn.Module, settings: GanSettings, held_out: Crops
     ) -> None:
-        self.unet, self.backbone, self.segmenter, self.settings, self.held_out = (
-            unet,
-            backbone,
-            segmenter,
-            settings,
-            held_out,
-        )
+        self.unet, self.backbone, self.segmenter = unet, backbone, segmenter
+        self.settings, self.held_out = settings, held_out
 
     def setup(self, runtime: Runtime) -> None:
         def prepared(network: nn.Module) -> tuple[nn.Module, torch.optim.Adam]:

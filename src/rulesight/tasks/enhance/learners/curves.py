@@ -13,10 +13,8 @@ from rulesight.tasks.enhance.samples import Sample, Split
 from rulesight.training import Engine, Stage, Validation
 from rulesight.training.supervised import Supervised
 
-_GAINS = (
-    0.3,
-    12.0,
-)  # training images are dimmed and brightened, to stand for night and for the results of earlier passes
+# Training images are dimmed and brightened, to stand for night and for the results of earlier passes.
+_LEAST_GAIN, _MOST_GAIN = 0.3, 12.0
 
 
 def curve_losses(images: Tensor, results: Tensor, bends: Tensor, exposure: float) -> dict[str, Tensor]:
@@ -61,7 +59,9 @@ class CurveLearner(Supervised[Tensor]):
 
 def varied(images: Tensor, count: int, rng: np.random.Generator) -> Tensor:
     chosen = images[rng.integers(len(images), size=count)]
-    gains = np.exp(rng.uniform(*np.log(_GAINS), (count, 1, 1, 1)) + rng.normal(0, 0.05, (count, 3, 1, 1)))
+    gains = np.exp(
+        rng.uniform(np.log(_LEAST_GAIN), np.log(_MOST_GAIN), (count, 1, 1, 1)) + rng.normal(0, 0.05, (count, 3, 1, 1))
+    )
     # Unlike a plain product, this never saturates.
     scaled = chosen * torch.from_numpy(gains).float()
     return (scaled / (1 - chosen + scaled)).flip([axis for axis in (2, 3) if rng.random() < 0.5])

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rulesight.io.classes import IGNORE
@@ -55,7 +57,8 @@ class _Painting(Supervised[B]):
     @torch.no_grad()
     def validate(self) -> Validation:
         processes, size = self.runtime.processes, self.schedule.batch
-        samples, counts, total, pictures = processes.share(self.held_out), ClassCounts.empty(len(self.names)), 0.0, {}
+        samples, counts, total = processes.share(self.held_out), ClassCounts.empty(len(self.names)), 0.0
+        pictures: dict[str, NDArray[np.uint8]] = {}
         for start in range(0, len(samples), size):
             loss, more, columns = self.judge(self.network, self.stack(samples[start : start + size]))
             counts, total = counts + more, total + loss.item() * more.table[2].sum()

@@ -82,7 +82,7 @@ def random_pairs(
 
     def crop() -> View:
         top, left = rng.integers(painter.scene - painter.side + 1, size=2)
-        return scenes[rng.integers(len(scenes))].crop(top, left, painter.side).flipped(rng)
+        return scenes[int(rng.integers(len(scenes)))].crop(top, left, painter.side).flipped(rng)
 
     pairs = [(crop(), crop()) for _ in range(count)]
     hidden = [half_mask(painter.grid) if a.classes == b.classes else random_mask(painter.grid, rng) for a, b in pairs]

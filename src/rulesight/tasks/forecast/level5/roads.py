@@ -71,7 +71,8 @@ def read_roads(path: Path | None, meta: Path | None = None) -> Roads:
         return Roads()
     from google.protobuf.message import DecodeError
 
-    lanes, outlines, crosswalks, colours, controlled = [], [], [], {}, defaultdict(list)
+    lanes: list[Any] = []
+    outlines, crosswalks, colours, controlled = [], [], {}, defaultdict(list)
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"{path} is larger than 1 GiB, the limit for a map. Give a part of it.")
@@ -117,7 +118,7 @@ def _world_from_ecef(map_path: Path, meta: Path | None) -> Floats:
     beside = [folder / "meta.json" for folder in map_path.absolute().parents[:2]]
     path = meta or next(filter(Path.exists, beside), beside[0])
     try:
-        return np.linalg.inv(np.array(json.loads(path.read_bytes())["world_to_ecef"], np.float64).reshape(4, 4))
+        return np.linalg.inv(np.reshape(json.loads(path.read_bytes())["world_to_ecef"], (4, 4))).astype(np.float64)
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         raise InputError(
             f"{path} is missing, or has no 4 x 4 world_to_ecef. Give --meta the map's meta.json."

@@ -81,10 +81,10 @@ class Array:
         path, records = self.folder / str(index), np.zeros(self._rows, self.dtype)
         try:
             content = path.read_bytes()
-            if self.codec and self.codec.codec_id == "blosc":
-                # Blosc trusts the sizes in its header, and would read past the end of a truncated file.
-                if np.frombuffer(content[:16], "<u4")[1::2].tolist() != [records.nbytes, len(content)]:
-                    raise ValueError
+            # Blosc trusts the sizes in its header, and would read past the end of a truncated file.
+            is_blosc = self.codec and self.codec.codec_id == "blosc"
+            if is_blosc and np.frombuffer(content[:16], "<u4")[1::2].tolist() != [records.nbytes, len(content)]:
+                raise ValueError
             return np.frombuffer(self.codec.decode(content) if self.codec else content, self.dtype).reshape(self._rows)
         except FileNotFoundError:
             return records  # Zarr writes no file for a chunk of zeros

@@ -10,7 +10,8 @@ from rulesight.errors import InputError
 
 # For each role, its column's usual names, the most telling first. TrackMate has both ID and TRACK_ID.
 ROLES = {
-    "frame": "frame frameid frameindex framenumber frameno framenum slice t time timepoint timestep timestamp positiont",
+    "frame": "frame frameid frameindex framenumber frameno framenum slice t time timepoint timestep "
+    "timestamp positiont",
     "track": "track trackid trackindex tracknumber trackno particle trajectory trajectoryid agent agentid person "
     "personid ped pedid pedestrian pedestrianid vehicleid cellid objectid id",
     "x": "x positionx posx xposition xpos centroidx centerx centrex",

@@ -23,7 +23,7 @@ def mode_errors(futures: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def varied(windows: Windows, rng: np.random.Generator) -> tuple[Windows, Tensor]:
-    """Mirror and scale each window, and cut some histories short, as they are at a track's start. Tell which are mirrored."""
+    """Mirror and scale each window, and cut some histories short, as at a track's start. Tell which are mirrored."""
     count, history = windows.past.shape[:2]
     mirrors = np.stack([np.ones(count), rng.choice([-1, 1], count)], 1)
     scales = torch.from_numpy(mirrors * np.exp(rng.uniform(*_LOG_SCALES, (count, 1)))).float()[:, None]

@@ -31,7 +31,7 @@ class TrackModel(nn.Module):
     def forward(self, past: Tensor, neighbours: Tensor, mirrored: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Give futures (B, K, T, 2) and logits (B, K) for the parts of `Windows`.
 
-        Training mirrors half of the windows. `mirrored` (B,) tells which, so that a liking for one side is still learned.
+        Training mirrors half of the windows. `mirrored` (B,) tells which, so that a liking for one side is learned.
         """
         side = past.new_ones(len(past), 1) if mirrored is None else 1 - 2 * mirrored[:, None].float()
         steps = past.diff(dim=1)

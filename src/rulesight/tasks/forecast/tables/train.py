@@ -86,7 +86,8 @@ def _read(paths: Sequence[Path], config: ForecastConfig, engine: Engine) -> Sele
 
 def _split(selection: Selection, config: ForecastConfig) -> tuple[Selection, Selection]:
     """Hold out whole tracks. A single track has to serve for both."""
-    rng, kept, spared = np.random.default_rng(config.seed), [], []
+    rng, kept = np.random.default_rng(config.seed), []
+    spared: list[tuple[Timeline, Rows]] = []
     for timeline, rows in selection:
         tracks = timeline.table.tracks[rows]
         unique = rng.permutation(np.unique(tracks))

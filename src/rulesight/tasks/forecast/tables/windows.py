@@ -45,7 +45,7 @@ class Timeline:
         )
 
     def at(self, rows: Rows, offsets: NDArray[np.integer], *, across_gaps: bool) -> Floats:
-        """Give positions (N, T, 2), or NaN. With `across_gaps`, a missed frame lies on the line between its neighbours."""
+        """Give positions (N, T, 2), or NaN. With `across_gaps`, a missed frame is interpolated."""
         times, tracks, positions = self._times, self.table.tracks[rows, None], self.table.positions
         wanted, first, last = times[rows, None] + offsets, self.first_rows[tracks], self.last_rows[tracks]
         later = np.searchsorted(times, wanted).clip(first, last)

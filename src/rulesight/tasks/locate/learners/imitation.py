@@ -43,7 +43,7 @@ def imitation_loss(values: Tensor, taught: Tensor) -> Tensor:
 def taught_trees(
     value: Callable[[States], Tensor], states: States, objects: Tensor, levels: int
 ) -> tuple[States, Tensor]:
-    """Grow trees by actions that are drawn from the agent's softmax. Give their inner nodes and the teacher's values."""
+    """Grow trees by actions drawn from the agent's softmax. Give their inner nodes and the teacher's values."""
     found, nodes, taught = hits(states.windows, objects), [], []
     for moves_left in range(levels - 1, 0, -1):
         nodes.append(states)

@@ -26,8 +26,9 @@ from rulesight.tasks.segment.results.rows import OBJECTS_HEADER
 from rulesight.tasks.segment.results.summary import IMAGES_HEADER, Summary, failed_row
 from rulesight.tasks.segment.results.tally import Tally
 from rulesight.tasks.segment.results.writing import Segmented, write_image
-from rulesight.tasks.segment.tiles import Tile, plan_tiles, working_size
+from rulesight.tasks.segment.tiles import plan_tiles, working_size
 from rulesight.tasks.segment.working import check_fits
+from rulesight.tiling import Tile
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.predictor import SegmentPredictor

@@ -24,8 +24,8 @@ from rulesight.tasks.segment.results.outputs import PARTS, Outputs
 from rulesight.tasks.segment.results.rows import OBJECTS_HEADER, Measured, identity
 from rulesight.tasks.segment.results.summary import FrameTotals, Summary
 from rulesight.tasks.segment.results.tally import TRUTH_THRESHOLDS
-from rulesight.tasks.segment.tiles import Tile
 from rulesight.tasks.segment.working import renumbered, spacing_of
+from rulesight.tiling import Tile
 
 _REMOVED = -1  # marks a dropped object on the canvas, so that the next tile does not count it again
 

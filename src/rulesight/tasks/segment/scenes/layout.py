@@ -6,11 +6,11 @@ from numpy.typing import NDArray
 from rulesight.tasks.segment.native import distance_to_zero
 from rulesight.tasks.segment.scenes.fields import log_uniform
 from rulesight.tasks.segment.scenes.shapes import DrawObject, Reach
+from rulesight.tiling import Window
 
 _LEAST_PIXELS_PER_OBJECT = 200
 _TRIES = 5
 
-Window = tuple[slice, ...]
 Outline = tuple[NDArray, NDArray]  # points (P, ndim) from the middle of a reach map, and their outward normals
 
 
