@@ -17,7 +17,8 @@ from rulesight.tasks.locate.examples import Examples, make_examples
 from rulesight.tasks.locate.features import patch_tokens, square
 from rulesight.tasks.locate.model import Model
 from rulesight.tasks.locate.search import search
-from rulesight.tasks.locate.train import fit_all, hold_out
+from rulesight.tasks.locate.train import fit_all
+from rulesight.tasks.locate.train import split as split_off
 from rulesight.training import Engine
 
 VOC, RUN = DATA / "voc2007_mini", WORK / "locate"
@@ -39,7 +40,7 @@ def examples() -> tuple[Examples, ...]:
     """Give the training and the held-out images as `train` has them, and then those of val."""
     predictor, parts = (
         rulesight.load(RUN),
-        (*hold_out([each for each in marked("train") if len(each[1])]), marked("val")),
+        (*split_off([each for each in marked("train") if len(each[1])]), marked("val")),
     )
     engine = Engine(predictor.config)
     return tuple(make_examples(predictor.model, part, engine, mirror=part is parts[0]) for part in parts)

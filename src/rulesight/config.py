@@ -77,9 +77,14 @@ class Settings(BaseModel, metaclass=_RaisesConfigError):
         """Read a config file. `overrides` win over it, key by key."""
         values = read_toml(Path(path))
         try:
-            return cls(**overlay(values, overrides))
+            return cls(**overlay(cls._yielding_to(values, overrides), overrides))
         except ConfigError as error:
             raise ConfigError(f"{error} (config file: {path})") from None
+
+    @classmethod
+    def _yielding_to(cls, values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+        """Drop the values of a file that only follow from others, which `overrides` replace."""
+        return values
 
     def to_toml(self) -> str:
         """Write every setting that is not None. Paths become absolute, so that the file works from any folder."""

@@ -87,7 +87,7 @@ def fake_run(monkeypatch: pytest.MonkeyPatch, result: SimpleNamespace) -> None:
 def test_a_skipped_input_gives_exit_code_1_and_leaves_only_json_on_standard_output(
     monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
 ) -> None:
-    fake_run(monkeypatch, SimpleNamespace(failures=["b.png is cut short"], to_dict=lambda: {"f1": 0.5}))
+    fake_run(monkeypatch, SimpleNamespace(failures=["b.png is cut short"], warnings=[], to_dict=lambda: {"f1": 0.5}))
     assert main(["segment", "evaluate", "run", "data", "--json"]) == 1
     out, err = capsys.readouterr()
     assert json.loads(out) == {"f1": 0.5}
@@ -125,3 +125,9 @@ def test_help_and_a_used_folder_wait_for_no_slow_import(argv: list[str], code: i
     assert fragment in done.stdout
     assert "pydantic" in imported
     assert not imported & {"torch", "scipy", "skimage"}
+
+
+def test_the_demo_leaves_a_folder_of_other_files_alone(cli, tmp_path: Path) -> None:
+    (tmp_path / "images").mkdir()
+    assert "not empty" in cli("demo", "--out", tmp_path, code=2)
+    assert [path.name for path in tmp_path.rglob("*")] == ["images"]

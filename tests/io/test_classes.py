@@ -75,3 +75,13 @@ def test_255_is_ignored_unless_a_class_is_white_and_other_values_are_named(tmp_p
     Image.fromarray(7 * INDICES).save(tmp_path / "m.png")
     with pytest.raises(InputError, match=r"m\.png has 3 pixels of a value .*: 7\."):
         read_mask(tmp_path / "m.png", CLASSES, print)
+
+
+def test_an_empty_colour_mask_is_the_black_class_and_a_palettes_255_is_unlabelled(tmp_path):
+    classes = Classes(("roof", "ground"), ((255, 0, 0), (0, 0, 0)))
+    Image.new("RGB", (3, 2)).save(tmp_path / "empty.png")
+    assert (read_mask(tmp_path / "empty.png", classes) == 1).all()
+    palette = np.full((256, 3), (224, 224, 192))
+    palette[:2] = classes.colours
+    with_palette(np.uint8([[0, 1, 255]]), palette).save(tmp_path / "void.png")
+    assert read_mask(tmp_path / "void.png", classes).tolist() == [[0, 1, IGNORE]]

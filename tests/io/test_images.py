@@ -8,11 +8,16 @@ import pytest
 import tifffile
 
 from rulesight.errors import InputError
-from rulesight.io.images import image_from_array, read_image
+from rulesight.io.images import arrange, errors_naming, image_from_array, read_stored
 
 GREY = np.random.default_rng(0).integers(0, 128, (20, 30), dtype=np.uint8)
 COLOUR = np.dstack([GREY, GREY[::-1], GREY[:, ::-1]])
 STACK = np.stack([GREY + z for z in range(5)])
+
+
+def read_image(path, **options):
+    with errors_naming(path):
+        return arrange(read_stored(path), **options)
 
 
 def refusal(path, **options) -> str:
@@ -152,3 +157,11 @@ def test_arrays_are_checked_like_files():
         image_from_array(np.array([[np.nan, 1], [np.inf, 0]]), "YX")
     with pytest.raises(InputError, match="complex"):
         image_from_array(GREY * 1j, "YX")
+
+
+def test_imagej_leaves_out_a_z_step_of_one(tmp_path):
+    description = "ImageJ=1.53t\nimages=5\nslices=5\nunit=micron\n"
+    tifffile.imwrite(
+        tmp_path / "z.tif", np.ones((5, 8, 8), "u1"), description=description, metadata=None, resolution=(4, 4)
+    )
+    assert read_image(tmp_path / "z.tif").pixel_size == (1, 0.25, 0.25)

@@ -4,7 +4,7 @@ import pytest
 import tifffile
 
 from rulesight.errors import InputError
-from rulesight.io.images import read_image
+from rulesight.io.images import arrange, read_stored
 from rulesight.io.labels import is_written_labels, read_labels, write_labels
 
 
@@ -17,7 +17,7 @@ def test_labels_and_calibration_survive_a_round_trip(tmp_path, shape, dtype):
     path = tmp_path / "well" / "x.ome.tif"
     write_labels(path, labels, pixel_size)
     assert np.array_equal(read_labels(path), labels)
-    assert read_image(path).pixel_size == pytest.approx(pixel_size)
+    assert arrange(read_stored(path)).pixel_size == pytest.approx(pixel_size)
     assert is_written_labels(path)
     with tifffile.TiffFile(path) as tiff:
         assert (tiff.series[0].dtype, tiff.is_imagej, tiff.is_ome) == (dtype, dtype == "uint16", dtype == "uint32")

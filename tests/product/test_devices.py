@@ -1,4 +1,6 @@
+import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from rulesight.training import Engine
 from rulesight.training.loop import Loop
 from rulesight.training.processes import Processes
 
+WITH_REPLAY = "segment", "locate"
 GPUS = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
 
 
@@ -26,11 +29,24 @@ def train_and_keep_each_ranks_weights(config_files, root):
         weights.clear()
         save(engine, model)
 
+    def press_ctrl_c(loop):
+        if loop.state.step == 1 and "replay" in loop.learner.state_dict():
+            signal.raise_signal(signal.SIGINT)
+        step(loop)
+
+    step = Loop._step
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     Loop.run, Engine.save_model = run_and_keep, save_and_keep
     with processes.joined(torch.device("cpu")):
         for path in sorted(config_files.iterdir()):
             task, case, _ = path.name.split(".")
-            rulesight.train(TASKS[task].load("config").from_toml(path, out=root / case))
+            rulesight.train(config := TASKS[task].load("config").from_toml(path, out=root / case))
+            if case in WITH_REPLAY:
+                Loop._step, config = press_ctrl_c, config.replace(out=root / f"{case}-resumed", resume=True)
+                while not processes.on_main((config.out / "report.html").exists):
+                    with suppress(KeyboardInterrupt):
+                        rulesight.train(config)
+                Loop._step = step
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +62,13 @@ def test_two_processes_end_every_stage_with_equal_weights(case, together, predic
         (part, name) for part in first for name in first[part] if not first[part][name].equal(second[part][name])
     ] == []
     predict(together / case, "--no-report")
+
+
+@pytest.mark.parametrize("name", WITH_REPLAY)
+def test_each_process_resumes_with_its_own_replay(name, together):
+    whole, resumed = (torch.load(together / f"{each}-1.pt") for each in (name, f"{name}-resumed"))
+    last = list(whole)[-2]
+    assert all(tensor.equal(resumed[last][key]) for key, tensor in whole[last].items())
 
 
 def test_bf16_trains_and_stores_full_precision(train, predict, tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rulesight import api
+from rulesight.atomic import write_atomically
 from rulesight.cli.flags import PREFIX, config_from_flags, given_flags, settings_from_flags
 from rulesight.errors import ConfigError, InputError, RunError
 from rulesight.runs.folder import RunFolder
@@ -20,7 +21,12 @@ _MOST_FAILURES_SHOWN = 5  # when all fail, they mostly share one cause
 
 def demo(arguments: Namespace) -> int:
     overrides = {name: value for name, value in vars(arguments).items() if name in ("steps", "seed")}
-    run = api.train(TASKS[arguments.task].load("demo")(arguments.out, overwrite=True, **overrides))
+    out = arguments.out or Path("rulesight-demo" + f"-{arguments.task}" * (arguments.task != "segment"))
+    mark = out / f".{arguments.task}-demo"
+    if not mark.exists() and any(out.glob("*")):
+        raise RunError(f"{out} is not empty, and the demo would write over its files. Give another --out.")
+    write_atomically(mark, b"")
+    run = api.train(TASKS[arguments.task].load("demo")(out, overwrite=True, **overrides))
     if arguments.task == "segment":
         with (run.path / "objects.csv").open(encoding="utf-8", newline="") as table:
             print(f"Objects found: {len(list(csv.DictReader(table)))}")
@@ -35,9 +41,10 @@ def train(arguments: Namespace) -> int:
     if arguments.dry_run or arguments.preview:
         return _inspect(arguments, arguments.task.load("inspection")(config), config.out)
     run = api.train(config)
-    if os.environ.get("RANK", "0") == "0":  # torchrun numbers its processes
-        print(f"Run: {run.path}")
-        print(f"Report: {run.report}")
+    if os.environ.get("RANK", "0") != "0":
+        return 0  # At any other code, torchrun would stop the main process, which may still be writing.
+    print(f"Run: {run.path}")
+    print(f"Report: {run.report}")
     return len(run.failures)
 
 
@@ -70,7 +77,7 @@ def evaluate(arguments: Namespace) -> int:
     predictor = _load_predictor(arguments)
     with Display().bar("Evaluating") as on_progress:
         evaluation = arguments.task.load("evaluate")(predictor, arguments.data, options, on_progress)
-    _tell("Warning", getattr(evaluation, "warnings", ()))
+    _tell("Warning", evaluation.warnings)
     _tell("Skipped", evaluation.failures)
     print(json.dumps(evaluation.to_dict(), indent=2) if arguments.json else evaluation.to_text())
     return len(evaluation.failures)

@@ -1,5 +1,7 @@
 """The entry point, which turns every outcome into a message and an exit code."""
 
+import io
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -19,21 +21,25 @@ class ExitCode(IntEnum):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Results go to standard output, and everything else to standard error."""
-    command = None
+    can_resume = False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file name may not fit the terminal's encoding.
     try:
         arguments = build_parser().parse_args(argv)
         command = arguments.command
+        can_resume = command == "train" or (command == "predict" and arguments.task.name == "segment")
         from rulesight.cli import commands  # After parsing, so that `--help` does not wait for it.
 
         failures = getattr(commands, command)(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return ExitCode.DONE
     except RulesightError as error:
         _say(f"Error: {error}")
         return ExitCode.WRONG_CALL
     except KeyboardInterrupt:
-        _say(
-            "Interrupted."
-            + (" To continue, repeat the command with --resume." if command in ("train", "predict") else "")
-        )
+        _say("Interrupted." + " To continue, repeat the command with --resume." * can_resume)
         return ExitCode.INTERRUPTED
     except Exception:
         traceback.print_exc(file=sys.stderr)

@@ -42,9 +42,7 @@ def build_parser() -> Parser:
     demo.add_argument(
         "task", nargs="?", choices=list(TASKS), default="segment", help="The task to show. (default: %(default)s)"
     )
-    demo.add_argument(
-        "--out", type=Path, default="rulesight-demo", metavar="DIR", help="The folder to write. (default: %(default)s)"
-    )
+    demo.add_argument("--out", type=Path, metavar="DIR", help="The folder to write. (default: rulesight-demo[-TASK])")
     demo.add_argument("--steps", default=SUPPRESS, metavar="N", help="Steps of every stage, for a quick trial.")
     demo.add_argument("--seed", default=SUPPRESS, metavar="N", help="The seed of all random draws.")
 

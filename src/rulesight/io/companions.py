@@ -98,9 +98,11 @@ class Companion:
 
 
 def companions(
-    sources: Sequence[Source], folder_or_file: Path, noun: str, *, partly: bool = False
+    sources: Sequence[Source], folder_or_file: Path, noun: str, *, partly: bool = False, shared: bool = False
 ) -> dict[str, Companion]:
-    """Pair each image with the file of its ID in a folder, in any format, or all images with one file.
+    """Pair each image with the file of its ID in a folder, in any format.
+
+    A single file serves a single image. Of several, it serves that of its name, or with `shared` all of them.
 
     A scene also pairs with a file named like the one that holds it, and a site with one named like a channel file.
 
@@ -110,6 +112,9 @@ def companions(
     if not folder_or_file.exists():
         raise InputError(f"{folder_or_file} does not exist. Put the {noun} there, named like the images.")
     paths = files_by_id(folder_or_file) if folder_or_file.is_dir() and not is_zarr(folder_or_file) else None
+    folder = folder_or_file.parent if paths is None else folder_or_file
+    if paths is None and len(sources) > 1 and not shared:
+        paths = {folder_or_file.stem.casefold().removesuffix(".ome"): folder_or_file}
     found, missing = {}, []
     for source in sources:
         names = (name.casefold() for name in (source.id, *source.file_ids))
@@ -121,7 +126,8 @@ def companions(
     if missing and not (partly and found):
         others = f" (nor have {len(missing) - 1} more)" if len(missing) > 1 else ""
         first = missing[0]
-        raise InputError(f"{first.paths[0]} has no {noun}{others}. Add {folder_or_file / first.id}.png or .tif.")
+        advice = f"Add {folder / first.id}.png or .tif" + f", and give {folder}" * (folder != folder_or_file)
+        raise InputError(f"{first.paths[0]} has no {noun}{others}. {advice}.")
     return found
 
 

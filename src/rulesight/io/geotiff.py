@@ -31,8 +31,16 @@ def read_georeference(path: Path) -> Georeference | None:
             return None
     with tifffile.TiffFile(path) as tiff:
         page = tiff.pages.first
-        tags = [(tag.code, tag.dtype, tag.count, tag.value, True) for tag in page.tags if tag.code in _TAGS]
+        tags = [(tag.code, tag.dtype, tag.count, _raw(tag, tiff), True) for tag in page.tags if tag.code in _TAGS]
         return Georeference(tags, _pixel_area(page.geotiff_tags or {})) if tags else None
+
+
+def _raw(tag: tifffile.TiffTag, tiff: tifffile.TiffFile) -> Any:
+    """Keep text as its bytes: the keys point into it, and it need not be ASCII."""
+    if not isinstance(tag.value, str):
+        return tag.value
+    tiff.filehandle.seek(tag.valueoffset)
+    return tiff.filehandle.read(tag.count)
 
 
 def write_geotiff(path: Path, mask: Mask, classes: Classes, place: Georeference) -> None:

@@ -30,23 +30,8 @@ class Image:
     lossy: bool = False
 
 
-def read_image(path: Path, *, axes: str | None = None, pixel_size: Sequence[float] | None = None) -> Image:
-    """Read a file that holds one scene and one frame. `catalogue` serves all others.
-
-    Args:
-        path: The file.
-        axes: One letter for each stored axis, in place of the file's own: Z, Y, X, C for channels, S for RGB(A).
-        pixel_size: Micrometres along (y, x) or (z, y, x), in place of the file's own.
-
-    Raises:
-        InputError: One line that starts with the path.
-    """
-    with errors_naming(path):
-        return arrange(read_stored(path), axes=axes, pixel_size=pixel_size)
-
-
 def image_from_array(array: NDArray[Any], axes: str, pixel_size: Sequence[float] | None = None) -> Image:
-    """Check and arrange an array as `read_image` does a file."""
+    """Check and arrange an array as if it came from a file."""
     stored = StoredImage(array=array, axes="Q" * array.ndim, shape=array.shape, dtype=array.dtype.str)
     with errors_naming("The array"):
         return arrange(stored, axes=axes, pixel_size=pixel_size)

@@ -24,12 +24,12 @@ _BAND_ROWS = 256  # also the side of a tile
 _STRIP_PIXELS = 2**17
 
 
-def read_labels(path: Path, axes: str | None = None) -> NDArray[np.integer]:
+def read_labels(path: Path) -> NDArray[np.integer]:
     """Read a YX or ZYX label image. A binary mask is split into its connected parts, with a logged warning."""
     with errors_naming(path):
         stored = read_stored(path, palette_indices=True)
         check_lossless(stored)
-        labels = labels_of(arrange(stored, axes=axes))
+        labels = labels_of(arrange(stored))
     return split_mask(labels, path) if is_binary(labels) else labels
 
 

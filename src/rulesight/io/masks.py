@@ -44,10 +44,12 @@ def read_mask(path: Path, classes: Classes, warn: Callable[[str], None] | None =
         colours = present if is_colour else _colours_of(present, path)
         by_colour = {int(np.dot(colour, _PLACES)): index for index, colour in enumerate(classes.colours)}
         as_colours = np.array([by_colour.get(colour, -1) for colour in colours.tolist()])
+        as_colours = np.where((as_colours < 0) & (present == IGNORE) & (not is_colour), IGNORE, as_colours)
         as_indices = np.where((present < len(classes)) | (present == IGNORE), present, -1)
         # Palette indices need not be classes. But index 0 looks black, so that alone does not speak for colours.
+        is_colour |= "S" in stored.axes and bool(classes.colours) and bool((as_colours >= 0).all())
         is_colour = is_colour or bool(
-            ((as_colours >= 0) & (colours > 0)).any()
+            ((as_colours >= 0) & (as_colours != IGNORE) & (colours > 0)).any()
             and (counts[as_colours < 0].sum() <= counts[as_indices < 0].sum() or (colours % 0x010101).any())
         )
         indices = as_colours if is_colour else as_indices

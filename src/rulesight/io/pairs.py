@@ -37,7 +37,10 @@ def find_pairs(folder: Path, *, need_labels: bool = True) -> list[Pair]:
     if need_labels and not is_labelled:
         raise InputError(f"{folder} lacks images/ or labels/. Put the images in one and their masks in the other.")
     masks = files_by_id(labels) if is_labelled else {}
-    return [Pair(image.id, image.path, masks.get(image.id.casefold())) for image in images]
+    pairs = [Pair(image.id, image.path, masks.get(image.id.casefold())) for image in images]
+    if masks and pairs and not any(pair.mask for pair in pairs):
+        raise InputError(f"{pairs[0].image} has no mask, nor has any other image. Name those in {labels} like them.")
+    return pairs
 
 
 def digest_files(paths: Iterable[Path | None]) -> str:

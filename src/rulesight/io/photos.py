@@ -1,6 +1,6 @@
 """Photographs for the pretrained networks: upright, in three colours, with a known value of white."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ class Photo:
     pixels: NDArray[Any]
     white: float
     warnings: tuple[str, ...] = ()
+    orientation: int = 1  # by which the stored pixels were turned
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,6 +54,13 @@ def upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
     return (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across]
 
 
+def upright_boxes(boxes: NDArray[np.float32], orientation: int) -> NDArray[np.float32]:
+    """Turn boxes (K, 4), as x1, y1, x2, y2 in shares of the stored image, with their pixels."""
+    swap, down, across = _TURNS.get(orientation, (0, 1, 1))
+    corners = boxes.reshape(-1, 2, 2)[..., :: -1 if swap else 1]
+    return np.sort(np.where([across < 0, down < 0], 1 - corners, corners), axis=1).reshape(-1, 4)
+
+
 def read_photo(path: Path, *, may_be_dark: bool = False) -> Photo:
     """Read one plane of any format.
 
@@ -66,7 +74,7 @@ def read_photo(path: Path, *, may_be_dark: bool = False) -> Photo:
         pixels = arrange(stored, axes="CYX" if is_bands else None).pixels
         if pixels.ndim > 3:
             raise InputError(f"is a stack of {len(pixels)} slices. Save each as a file of its own.")
-        return _photo(upright(pixels, stored.orientation), may_be_dark)
+        return replace(_photo(upright(pixels, stored.orientation), may_be_dark), orientation=stored.orientation)
 
 
 def photo_from_array(array: NDArray[Any], *, may_be_dark: bool = False) -> Photo:
@@ -87,7 +95,8 @@ def _photo(pixels: NDArray[Any], may_be_dark: bool) -> Photo:
         raise InputError("has 2 channels. Save it with one, or with red, green and blue.")
     warnings = (f"Of its {channels} channels, the first three are read as red, green and blue.",) * (channels > 3)
     pixels = pixels[..., :3]
-    highest = float(pixels.max())
+    step = max(1, min(pixels.shape[:2]) // 256)
+    highest = float(np.quantile(pixels[::step, ::step], 0.999, method="lower"))  # A glint must not dim all the rest.
     if pixels.dtype.kind == "f" and highest < 2:  # resampling can overshoot 1
         return Photo(pixels, 1.0, warnings)
     depths = (16,) if may_be_dark and pixels.dtype == np.uint16 else _DEPTHS

@@ -42,7 +42,7 @@ def tiff_scenes(path: Path) -> Scenes:
 
 def _is_extra(series: tifffile.TiffPageSeries) -> bool:
     is_of_slide = series.kind != "ome" and series.name in ("Thumbnail", "Label", "Macro", "Map")
-    return series.keyframe.is_reduced or is_of_slide
+    return series.keyframe.is_reduced or series.keyframe.is_mask or is_of_slide
 
 
 def _ome_scenes(
@@ -125,8 +125,10 @@ def _imagej_metadata(
     metadata = tiff.imagej_metadata or {}
     unit = metadata.get("unit", "")
     x, y = (1 / per_unit if per_unit else 0 for per_unit in page.get_resolution())
+    # ImageJ leaves out a z step of 1. In files from tifffile, which signs as 1.11a, it was simply not given.
+    usual_step = int(metadata.get("slices", 1) > 1 and metadata.get("ImageJ") != "1.11a")
     pixel_size = known_steps(
-        micrometres(abs(metadata.get("spacing", 0)), metadata.get("zunit", unit)),
+        micrometres(abs(metadata.get("spacing", usual_step)), metadata.get("zunit", unit)),
         micrometres(y, metadata.get("yunit", unit)),
         micrometres(x, unit),
     )

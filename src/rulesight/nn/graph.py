@@ -10,9 +10,9 @@ def mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
 
 
 def group_mean(values: Tensor, groups: Tensor, count: int) -> Tensor:
-    """Average rows (R, F) by their group (R,) into (count, F). An empty group gives zeros."""
-    totals = values.new_zeros(count, values.shape[1]).index_add(0, groups, values)
-    return totals / torch.bincount(groups, minlength=count).clamp(min=1)[:, None]
+    """Average rows (R, ...) by their group (R,) into (count, ...). An empty group gives zeros."""
+    totals = values.new_zeros(count, *values.shape[1:]).index_add(0, groups, values)
+    return totals / torch.bincount(groups, minlength=count).clamp(min=1).view(-1, *[1] * (values.ndim - 1))
 
 
 def _directed(nodes: Tensor, edges: Tensor, ends: Tensor) -> Tensor:

@@ -19,6 +19,10 @@ _ARCHITECTURE = "architecture.json"
 # Through these keys, or any that starts with an underscore, a config can make transformers fetch code or a model.
 _UNSAFE_KEYS = {"attn_implementation", "experts_implementation", "auto_map", "quantization_config", "backbone"}
 _UNSAFE_KEYS |= {"use_pretrained_backbone", "use_timm_backbone", "custom_pipelines", "use_kernels"}
+# Some other model types download code as they are built. These are our backbones, the segmenters, and theirs.
+_SAFE_KINDS = {*DINOV2_KINDS, "resnet", "seggpt"}
+_SAFE_KINDS |= {"beit", "data2vec-vision", "dpt", "mobilenet_v2", "mobilevit", "mobilevitv2", "segformer", "upernet"}
+_SAFE_KINDS |= {"bit", "convnext", "convnextv2", "swin", "swinv2"}
 
 
 def normalised(images: Tensor) -> Tensor:
@@ -92,6 +96,8 @@ def restored(weights: Mapping[str, Tensor], loader: str = "AutoModel") -> Any:
 
 
 def _safe(values: dict[str, Any]) -> dict[str, Any]:
+    if (kind := values.get("model_type", "resnet")) not in _SAFE_KINDS:
+        raise InputError(f"The model type {kind!r:.40} is not loaded. Use one of {', '.join(sorted(_SAFE_KINDS))}.")
     return {key: value for key, value in values.items() if not key.startswith("_") and key not in _UNSAFE_KEYS}
 
 

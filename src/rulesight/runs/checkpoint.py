@@ -23,6 +23,7 @@ class Checkpoint:
         validated_step: The step of the latest validation.
         stale: The validations since the best one.
         unlogged: The scalars of the steps since the latest logged row.
+        replays: What the processes after the main one have under their learner's "replay". All else is equal.
     """
 
     step: int = 0
@@ -30,6 +31,7 @@ class Checkpoint:
     stale: int = 0
     unlogged: dict[str, list[float]] = field(default_factory=dict)
     learner: dict[str, Any] = field(default_factory=dict)
+    replays: list[Any] = field(default_factory=list)
     best_step: int | None = None
     best_score: float = float("-inf")
     best_weights: dict[str, Tensor] = field(default_factory=dict)

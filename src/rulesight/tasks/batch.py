@@ -100,3 +100,10 @@ def spread_indices(length: int, count: int) -> list[int]:
     """Choose up to `count` positions that are spread evenly over `length`."""
     count = min(count, length)
     return [(2 * index + 1) * length // (2 * count) for index in range(count)]
+
+
+def hold_out(items: Sequence[Item], count: int) -> tuple[list[Item], list[Item]]:
+    """Give the items to learn from, and at least one to judge by. A single one has to serve for both."""
+    spared = spread_indices(len(items), max(count, 1))
+    rest = [item for index, item in enumerate(items) if index not in spared]
+    return rest or list(items), [items[index] for index in spared]

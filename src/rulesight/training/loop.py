@@ -51,7 +51,9 @@ class Loop(Generic[B]):
         self._reseed("setup")
         self.learner.setup(self.runtime)
         if state.validated_step is not None:
-            self.learner.load_state_dict(state.learner)
+            rank = self.runtime.processes.rank
+            own = {"replay": state.replays[rank - 1]} if 0 < rank <= len(state.replays) else {}
+            self.learner.load_state_dict(state.learner | own)
         self.runtime.step = state.step
 
         with deferred_interrupt() as interrupt:
@@ -125,6 +127,7 @@ class Loop(Generic[B]):
                     f"Training stopped at step {self.state.step} of {self.stage.name}: {name} is no longer finite. "
                     "Try a lower learning rate or another --seed."
                 )
+        learner = self.state.learner = self.learner.state_dict()
+        self.state.replays = self.runtime.processes.gather([learner["replay"]])[1:] if "replay" in learner else []
         if self.path is not None:
-            self.state.learner = self.learner.state_dict()
             self.state.write(self.path)

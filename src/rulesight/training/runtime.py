@@ -4,11 +4,12 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from lightning_fabric import Fabric
+from lightning_fabric.plugins import MixedPrecision, Precision
 from lightning_fabric.plugins.environments import LightningEnvironment
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -21,6 +22,11 @@ MAX_SKIPS = 25
 
 M = TypeVar("M", bound=nn.Module)
 Opt = TypeVar("Opt", bound=Optimizer)
+
+
+class _Autocast(MixedPrecision):
+    def convert_input(self, data: Any) -> Any:
+        return data  # Positions and boxes would lose too many digits in bfloat16.
 
 
 class Runtime:
@@ -42,8 +48,8 @@ class Runtime:
         self._fabric = Fabric(
             accelerator=device.type,
             devices=[self.processes.local_rank] if device.type == "cuda" else 1,
-            precision="bf16-mixed" if bf16 else "32-true",
-            plugins=LightningEnvironment(),  # Otherwise Fabric takes a SLURM job for a request for several processes.
+            # Without an environment, Fabric takes a SLURM job for a request for several processes.
+            plugins=[LightningEnvironment(), _Autocast("bf16-mixed", device.type) if bf16 else Precision()],
         )
         self._skips = Counter[int]()
         self._networks: list[nn.Module] = []
@@ -59,10 +65,6 @@ class Runtime:
         self._networks.append(module)
         self.processes.copy_from_main(module.state_dict().values())
         return prepared
-
-    def prepare_module(self, module: M) -> M:
-        """Like `prepare`, for a network without an optimiser of its own."""
-        return cast(M, self._fabric.setup_module(module))
 
     def update(self, loss: Tensor, optimiser: Optimizer, clip: float | None = None, *, by_value: bool = False) -> bool:
         """Take one step down `loss`, with the gradient's norm, or else each of its values, limited to `clip`.

@@ -8,8 +8,10 @@ import pytest
 from PIL import Image
 
 import rulesight
+from rulesight.io.classes import Classes
 from rulesight.tasks.enhance import model
 from rulesight.tasks.enhance.demo import demo_config
+from rulesight.tasks.enhance.segmenters import OwnSegmenter
 from rulesight.tiling import Tiling
 
 
@@ -104,3 +106,19 @@ def test_a_label_missing_from_the_classes_file_is_named(root, train, tmp_path):
     dark = shutil.copytree(root / "dusk", tmp_path / "dusk")
     Image.fromarray(np.full((48, 64), 7, np.uint8)).save(dark / "labels/dusk02.png")
     assert "dusk02.png has" in train(dark=dark, code=1)
+
+
+def test_masks_that_cannot_teach_or_judge_are_refused(root, train, tmp_path):
+    assert "no labels/" in train("--val", root / "dusk/images", code=2)
+    day = shutil.copytree(root / "day", tmp_path / "day")
+    for path in day.glob("labels/*"):
+        Image.fromarray(np.uint8(255) * (np.array(Image.open(path)) > 0)).save(path)
+    assert "255 means unlabelled" in train(bright=day, code=2)
+    for path in list(day.glob("labels/*")):
+        path.rename(path.with_stem(f"{path.stem}_L"))
+    assert "nor has any other" in train(dark=day, code=2)
+
+
+def test_a_segmenter_is_not_matched_by_position_against_its_names(tiny):
+    with pytest.raises(rulesight.InputError, match="none is named 'van'"):
+        OwnSegmenter.pretrained(tiny("segformer"), Classes(("sky", "van", "rock", "grass"), ()))

@@ -76,12 +76,14 @@ def test_images_of_any_size_are_mapped(root, shape):
 def test_a_geotiffs_place_carries_over_and_gives_square_metres(root, cli, tmp_path):
     keys = (1, 1, 0, 3, 1024, 0, 1, 1, 3072, 0, 1, 32640, 3076, 0, 1, 9001)
     tags = [(33550, 12, 3, (0.5, 0.5, 0)), (33922, 12, 6, (0, 0, 0, 320000.5, 2770000, 0)), (34735, 3, len(keys), keys)]
+    tags.append((34737, 2, 0, "Gauß-Krüger|".encode()))
     tifffile.imwrite(tmp_path / "=map.tif", np.array(Image.open(root / "val/images/view0.png")), extratags=tags)
     cli("fewshot", "predict", root / "run", tmp_path / "=map.tif", "--out", tmp_path / "out", "--no-report")
     with (
         tifffile.TiffFile(tmp_path / "=map.tif") as source,
         tifffile.TiffFile(tmp_path / "out/labels/=map.tif") as labels,
     ):
+        assert labels.pages.first.tags.valueof(34737) == "Gauß-Krüger|"
         assert labels.geotiff_metadata == source.geotiff_metadata
         assert np.array_equal(labels.asarray(), Image.open(tmp_path / "out/labels/=map.png"))
     rows = list(csv.DictReader((tmp_path / "out/areas.csv").read_text().splitlines()))

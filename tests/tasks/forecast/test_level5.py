@@ -125,6 +125,6 @@ def test_a_store_ten_times_as_long_is_read_in_the_same_memory(write_store, tmp_p
     assert peak(6) * 1.3 > peak(60)
 
 
-@given(st.integers(1, 60), st.integers(0, 99))
-def test_each_epoch_visits_every_sample_once(count, seed):
-    assert sorted(shuffled(count + place, count, seed) for place in range(count)) == list(range(count))
+@given(st.integers(1, 60), st.integers(0, 99), st.integers(1, 9))
+def test_each_epoch_visits_every_sample_once(count, seed, run):
+    assert sorted(shuffled(count + place, count, seed, run) for place in range(count)) == list(range(count))

@@ -106,3 +106,17 @@ def test_neighbours_are_other_tracks_that_are_near_in_the_same_frame():
     rows = np.array([(1, 1, 0, 0), (0, 2, 1, 1), (1, 2, 2, 1), (1, 3, 99, 0), (2, 4, 0, 0)])
     neighbours = Timeline(tracks_from_array(rows, None)).windows(np.array([0]), 2, 1, 3, unit=1).neighbours[0]
     assert neighbours[neighbours.isfinite().all((1, 2))].tolist() == [[[2, 1], [1, 0]]]
+
+
+def test_row_names_without_a_column_are_refused(read):
+    with pytest.raises(InputError, match="line 2, has more cells"):
+        read('"frame" "track" "x" "y"\n"1" 0 7 1.5 2\n"2" 1 7 2.5 2')
+
+
+@pytest.mark.parametrize("text", ["who,when,east,north\n7,0,1,2\n7,1,3,4", "frame,track,x,y\n0,7,1,2\n1,7,3,4"])
+def test_a_run_gives_its_step_and_where_they_fit_its_columns(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    table = read_tracks(
+        tmp_path / "t.csv", Reading(), print, Reading(columns=("when", "who", "east", "north"), frame_step=5)
+    )
+    assert (table.ids, table.frames.tolist(), table.frame_step) == ([7], [0, 1], 5)

@@ -83,3 +83,18 @@ def test_coco_gives_the_same_boxes_without_crowds(voc):
     (folder / "c.json").write_text("[]")
     with pytest.raises(InputError, match=r"c\.json is not COCO"):
         read(folder / "c.json")
+
+
+def test_boxes_drawn_on_the_stored_pixels_of_a_turned_photograph_are_turned(voc):
+    folder = voc(f"<size><width>100</width><height>50</height></size><object>{box(11, 6, 40, 25)}</object>")
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.open(folder / "JPEGImages/a.JPG").save(folder / "JPEGImages/a.JPG", exif=exif)
+    assert read(folder) == ({"a.JPG": [[50, 10, 90, 40]]}, [])
+
+
+def test_an_empty_list_does_not_stand_for_all_images(voc):
+    (main := voc("") / "ImageSets/Main").mkdir(parents=True)
+    (main / "test.txt").touch()
+    with pytest.raises(InputError, match="lists no image"):
+        read(main.parents[1], split="test")

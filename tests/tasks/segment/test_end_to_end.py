@@ -23,8 +23,8 @@ from rulesight.io.images import image_from_array
 from rulesight.runs.checkpoint import Checkpoint
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks.segment.environment import Environment
-from rulesight.tasks.segment.inputs import Input
-from rulesight.tasks.segment.options import PredictOptions
+from rulesight.tasks.segment.inputs import Input, list_inputs
+from rulesight.tasks.segment.options import PredictOptions, Reading
 from rulesight.tasks.segment.results.batch import predict_files
 from rulesight.tasks.segment.working import to_working
 from rulesight.training import Validation
@@ -248,6 +248,50 @@ def test_one_image_in_every_encoding_gives_the_same_objects(run, tmp_path):
     assert all((labels == first).all() for labels in others)
     highest = {row["image"]: float(row["c1_max"]) for row in read_rows(tmp_path / "out/objects.csv")}
     assert highest["12-bit"] == highest["8-bit"] * 16 + 32768
+
+
+def test_evaluate_scores_only_the_region(run, data, cli, tmp_path):
+    PIL.Image.fromarray(np.indices((140, 150))[0] < 93).save(tmp_path / "top.png")
+    scores = cli("segment", "evaluate", run.path, data, "--region", tmp_path / "top.png", "--json")
+    assert scores["n_true_objects"] == 4 * 6
+
+
+def test_one_label_file_serves_only_the_image_of_its_name(data):
+    entries = list_inputs([data], Reading(), labels=data / "labels/2.png", some_labels=True).entries
+    assert [entry.source.id for entry in entries if entry.maps] == ["2"]
+
+
+def test_a_boundary_map_has_one_scale_in_all_tiles(run, data, tmp_path):
+    noise = np.random.default_rng(0).integers(4, size=(140, 150), dtype=np.uint8)
+    noise[0, 0] = 255
+    PIL.Image.fromarray(noise).save(tmp_path / "0.png")
+    predictor, image = rulesight.load(run.path), [data / "images/0.png"]
+    whole, tiled = (
+        predict_files(predictor, image, tmp_path / str(tile), PredictOptions(boundaries=tmp_path / "0.png", tile=tile))
+        for tile in (None, 48)
+    )
+    assert whole.n_objects == tiled.n_objects
+
+
+def test_edited_labels_in_a_run_are_kept(run, cli, tmp_path):
+    copy = shutil.copytree(run.path, tmp_path / "run")
+    tifffile.imwrite(copy / "labels/0.tif", np.ones((140, 150), np.uint16))
+    assert "0.tif was edited" in cli(
+        "segment", "train", "--config", copy / "config.toml", "--out", copy, "--overwrite", code=2
+    )
+    assert tifffile.imread(copy / "labels/0.tif").all()
+
+
+def test_a_flag_overrides_what_a_stored_config_only_inferred(run):
+    config = rulesight.SegmentConfig.from_toml(run.path / "config.toml", shape="rod", algorithm="actor").completed()
+    fresh = rulesight.SegmentConfig(images="x", out="y", shape="rod", algorithm="actor", **SMALL).completed()
+    assert (config.rules, config.learner) == (fresh.rules, fresh.learner)
+
+
+def test_a_diameter_beyond_the_images_is_named(data, cli, tmp_path):
+    assert "longest image side, 150" in cli(
+        "segment", "train", data, "--diameter", 1e300, 1e301, "--out", tmp_path, code=2
+    )
 
 
 def read_rows(path):

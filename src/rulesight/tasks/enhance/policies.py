@@ -15,7 +15,8 @@ Memory = tuple[Tensor, Tensor] | None
 
 
 def thumbnails(maps: Tensor) -> Tensor:
-    return functional.interpolate(maps, _THUMBNAIL, mode="area")
+    # MPS may refuse to pool sizes that do not divide evenly.
+    return functional.interpolate(maps.cpu() if maps.is_mps else maps, _THUMBNAIL, mode="area").to(maps.device)
 
 
 class _Encoder(nn.Module):

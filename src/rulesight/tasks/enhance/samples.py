@@ -12,7 +12,7 @@ from rulesight.io.classes import IGNORE, Classes
 from rulesight.io.masks import Mask
 from rulesight.io.pairs import Pair
 from rulesight.io.photos import Photo, read_photo
-from rulesight.tasks.batch import Outcome, spread_indices
+from rulesight.tasks.batch import Outcome, hold_out
 from rulesight.tiling import Window
 
 _LARGEST_SHARE, _TRIES = 0.7, 10
@@ -38,9 +38,7 @@ class Split:
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> "Split":
-        spared = spread_indices(len(samples), max(1, round(_HELD_OUT_SHARE * len(samples))))
-        rest = [sample for index, sample in enumerate(samples) if index not in spared]
-        return cls(rest or list(samples), [samples[index] for index in spared])
+        return cls(*hold_out(samples, round(_HELD_OUT_SHARE * len(samples))))
 
 
 def read_pair(pair: Pair, classes: Classes, labelled: bool) -> tuple[Photo, Mask | None]:
@@ -52,6 +50,7 @@ def read_samples(pairs: Sequence[Pair], classes: Classes, side: int, seed: int, 
     """If any image has a mask, those without one are failures."""
     rng, labelled, samples = np.random.default_rng(seed), any(pair.mask for pair in pairs), []
     for pair, (photo, mask) in outcome.each(pairs, lambda pair: read_pair(pair, classes, labelled)):
+        outcome.warnings += [f"{pair.image}: {warning}" for warning in photo.warnings]
         window = varied_crop(photo.shape, mask, side, rng)
         cut = Photo(photo.pixels[window].copy(), photo.white)
         samples.append(Sample(pair.image, cut, None if mask is None else mask[window].copy(), cut.shape != photo.shape))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rulesight.atomic import write_atomically
 from rulesight.errors import InputError
-from rulesight.io.discovery import files_by_id
+from rulesight.io.discovery import find_images
 from rulesight.io.masks import Mask, coloured
 from rulesight.io.pairs import Pair, find_pairs
 from rulesight.io.photos import Photo, read_photo, to_bytes
@@ -70,7 +70,9 @@ def score(
     modes = {"plain": 0, "enhancer": options.passes, "policy": None}
     totals = dict.fromkeys(modes, ClassCounts.empty(len(model.classes)))
     per_image: dict[str, dict[str, Any]] = defaultdict(dict)
-    references = files_by_id(options.reference) if options.reference else {}
+    references = (
+        {file.id.casefold(): file.path for file in find_images([options.reference]).files} if options.reference else {}
+    )
     shown = {pairs[index] for index in spread_indices(len(pairs), _SHOWN)}
 
     def read(pair: Pair) -> tuple[Photo, Mask | None, NDArray[np.float32] | None]:

@@ -65,12 +65,13 @@ class OwnSegmenter(nn.Module):
     def pretrained(cls, source: str, classes: Classes) -> Self:
         segmenter = cls(load_pretrained(source, "--segmenter", loader=LOADER), len(classes))
         labels = segmenter.network.config.id2label
-        by_name = {str(name).strip().casefold(): index for index, name in labels.items()}
-        if not (unknown := [name for name in classes.names if name.casefold() not in by_name]):
-            segmenter.head.order.copy_(torch.tensor([by_name[name.casefold()] for name in classes.names]))
-        elif len(labels) != len(classes):
+        by_name = {_plain(str(name)): index for index, name in labels.items()}
+        places = [by_name.get(_plain(name)) for name in classes.names]
+        if None not in places:
+            segmenter.head.order.copy_(torch.tensor(places))
+        elif len(labels) != len(classes) or any(place not in (None, index) for index, place in enumerate(places)):
             raise InputError(
-                f"{source} has {len(labels)} classes, and none is named {unknown[0]!r}. "
+                f"{source} has {len(labels)} classes, and none is named {classes.names[places.index(None)]!r}. "
                 "Use its names in the classes file, or list all its classes in its order."
             )
         for buffer, values in zip((segmenter.head.mean, segmenter.head.spread), colour_statistics(source), strict=True):
@@ -84,6 +85,10 @@ class OwnSegmenter(nn.Module):
                 images, [max(side, _SMALLEST_SIDE) for side in images.shape[2:]], mode="bilinear"
             )
         return self.network(pixel_values=images).logits[:, self.head.order]
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
 
 
 class _Conventions(nn.Module):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from rulesight.errors import ConfigError, InputError
@@ -39,6 +40,10 @@ def train(config: EnhanceConfig, engine: Engine) -> None:
     labelled = dark.train[0].mask is not None
     if not config.segmenter and bright.train[0].mask is None:
         raise InputError(f"No image in {config.bright} has a mask of its name. Add them, or give --segmenter.")
+    if not config.segmenter:
+        _check_classes_shown(samples["bright"], classes, config, engine)
+    if labelled and dark.held_out[0].mask is None:
+        raise InputError(f"{config.val} has no labels/, so it cannot choose the best policy. Add them, or drop --val.")
     if config.enhancer == "gan" and config.gan.guided and not labelled:
         raise ConfigError(f"--gan.guided needs labels for {config.dark}. Add them, or leave it out.")
     niqe = niqe or _fitted_niqe(samples["bright"])
@@ -84,6 +89,16 @@ def _read(pairs: list[Pair], classes: Classes, config: EnhanceConfig, engine: En
     samples = read_samples(pairs, classes, config.crop, engine.seed_for("crops"), outcome := Outcome())
     outcome.tell(engine)
     return samples
+
+
+def _check_classes_shown(bright: list[Sample], classes: Classes, config: EnhanceConfig, engine: Engine) -> None:
+    shown = {value for sample in bright if sample.mask is not None for value in np.unique(sample.mask).tolist()}
+    absent = [name for index, name in enumerate(classes.names) if index not in shown]
+    problem = f"No mask in {config.bright} shows {', '.join(map(repr, absent))}"
+    if len(classes) - len(absent) < 2:
+        raise InputError(f"{problem}. Number the classes from 0; the value 255 means unlabelled.")
+    if absent:
+        engine.note(f"Warning: {problem}, so the segmenter cannot learn that.")
 
 
 def _fitted_niqe(bright: list[Sample]) -> NiqeModel | None:

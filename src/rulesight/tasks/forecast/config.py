@@ -31,7 +31,7 @@ class RasterSettings(Settings):
     batch: int = Field(default=32, ge=2, le=4096, description="Samples per step.")
     rate: float = Field(default=1e-3, gt=0, description="The first learning rate.")
     decay: float = Field(default=0.99999, gt=0, le=1, description="The factor on the rate after each step.")
-    val_samples: int = Field(default=512, ge=1, description="The most samples that a validation scores.")
+    validation_samples: int = Field(default=512, ge=1, description="The most samples that a validation scores.")
 
 
 class Reading(Settings):

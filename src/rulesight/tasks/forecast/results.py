@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -62,14 +63,7 @@ def _add_rows(table: Table, cases: Cases, with_source: bool) -> None:
     modes, steps = np.indices(forecasts.futures.shape[1:3]).reshape(2, -1)
     for index, (track, frame) in enumerate(zip(forecasts.tracks, forecasts.frames, strict=True)):
         x, y = forecasts.futures[index].reshape(-1, 2).T
-        values = (
-            track,
-            int(frame) if frame == int(frame) else frame,
-            modes,
-            forecasts.confidences[index, modes],
-            steps + 1,
-            x,
-            y,
-        )
+        exact_frame = int(frame) if frame == int(frame) else Decimal(str(frame))
+        values = track, exact_frame, modes, forecasts.confidences[index, modes], steps + 1, x, y
         source = {"source": cases.sources[index]} if with_source else {}
         table.add(dict(zip(_COLUMNS, values, strict=True)) | source, len(modes))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from pathlib import Path
 
 from rulesight.atomic import write_atomically
@@ -54,11 +55,16 @@ class Comparison:
 
 def evaluate(predictor: Forecaster, data: Path, options: EvaluateOptions, on_progress: Progress) -> Outcome:
     outcome, comparison = Outcome(), Comparison()
-    for _, batches in outcome.each(
-        list_inputs([data]), lambda path: predictor.cases(path, options, outcome.warnings.append), on_progress
-    ):
-        for cases in batches:
-            comparison.add(cases)
+
+    def score(path: Path) -> Comparison:
+        """A store that fails halfway adds nothing."""
+        extended = deepcopy(comparison)
+        for cases in predictor.cases(path, options, outcome.warnings.append):
+            extended.add(cases)
+        return extended
+
+    for _, extended in outcome.each(list_inputs([data]), score, on_progress):
+        comparison = extended
     outcome.require_some()
     if not comparison.model.counts["nll"]:
         raise InputError(f"{data} has no agent to score. Try another --chop, or 0 for all valid samples.")

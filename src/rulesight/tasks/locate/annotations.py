@@ -16,7 +16,7 @@ from torch import Tensor
 
 from rulesight.errors import InputError
 from rulesight.io.discovery import files_by_id
-from rulesight.io.photos import Photo, read_photo
+from rulesight.io.photos import Photo, read_photo, upright_boxes
 from rulesight.tasks.locate.config import Sources
 
 _MAX_XML_BYTES, _MAX_JSON_BYTES = 2**22, 2**30
@@ -43,7 +43,9 @@ class Entry:
     def read(self, warn: Callable[[str], None]) -> tuple[Photo, Tensor]:
         """Give the image, and its objects (K, 4) in shares of its width and height."""
         (boxes, size), photo = self.marks(), self.photo()
-        if size and size != photo.shape[::-1]:
+        # Some labelling tools ignore the orientation tag, which shows in the size that they record.
+        is_unturned = photo.orientation > 4 and size == photo.shape != photo.shape[::-1]
+        if size and size != photo.shape[::-1] and not is_unturned:
             stated = f"{size[0]:g} x {size[1]:g}"
             warn(f"{self.annotation} gives {self.name} the size {stated}, which it has not. Boxes are scaled.")
         limits = torch.tensor(size or photo.shape[::-1]).repeat(2)
@@ -52,7 +54,8 @@ class Entry:
         # Many tools count VOC's pixels from 0, which is not worth a word.
         if ((clipped - given).abs() > 1).any() or (given[:, 2:] > limits[2:] + 0.5).any():
             warn(f"{self.annotation} has a box that reaches outside {self.name}. It is clipped.")
-        return photo, (clipped / limits)[(clipped[:, 2:] > clipped[:, :2]).all(1)].float()
+        shares = (clipped / limits)[(clipped[:, 2:] > clipped[:, :2]).all(1)].float()
+        return photo, torch.from_numpy(upright_boxes(shares.numpy(), photo.orientation)) if is_unturned else shares
 
     def photo(self) -> Photo:
         if not self.image.exists():
@@ -98,8 +101,8 @@ def _voc_entries(folder: Path, split: str | None, usual_splits: Sequence[str]) -
         lines = chosen.read_text("utf-8-sig").splitlines() if chosen else None
     except (OSError, UnicodeDecodeError):
         raise InputError(f"{chosen} cannot be read as UTF-8 text. Save it in that encoding.") from None
-    entries = []
-    for stem in dict.fromkeys(filter(None, map(str.strip, lines or [path.stem for path in documents.values()]))):
+    stems, entries = [path.stem for path in documents.values()] if lines is None else lines, []
+    for stem in dict.fromkeys(filter(None, map(str.strip, stems))):
         stem = stem if stem.casefold() in documents else PureWindowsPath(stem).stem
         document = documents.get(stem.casefold(), annotations / f"{stem}.xml")
         image = pictures.get(stem.casefold(), images / f"{stem}.jpg")
@@ -168,8 +171,8 @@ def _coco_entries(path: Path, image_folder: Path | None) -> list[Entry]:
             f"{path} has annotations for the image id {min(strays)}, which it does not list. Add or remove it."
         )
     split, here = path.stem.rpartition("_")[2], path.absolute().parent
-    places = [image_folder] if image_folder else [here, here / "images", here.parent / split, here.parent / "images"]
-    folder = next((place for _, _, name in images[:100] for place in places if (place / name).is_file()), places[0])
+    places = [*filter(None, [image_folder]), here, here / "images", here.parent / split, here.parent / "images"]
+    folder = next((place for place in places for _, _, name in images[:100] if (place / name).is_file()), places[0])
     return [
         Entry(name, folder / name, path, partial(_coco_marks, path, image, by_image[str(number)]), number)
         for image, number, name in images

@@ -1,10 +1,13 @@
 """The settings of `locate`."""
 
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field
 
 from rulesight.config import Positional, ResultOptions, Settings, TrainConfig
+
+Chance = Annotated[float, Field(ge=0, le=1)]
 
 
 class Lesson(Settings):
@@ -20,9 +23,9 @@ class QSettings(Lesson):
     double: bool = Field(default=True, description="Let the online network choose the action that the target values.")
     discount: float = Field(default=0.9, ge=0, lt=1, description="The weight of the next step's value.")
     episode: int = Field(default=4, ge=1, le=100, description="Moves in an episode.")
-    epsilon: tuple[float, float] | None = Field(
+    epsilon: tuple[Chance, Chance] | None = Field(
         default=None,
-        description="The last and the first chance of a random move. Left out, 0.05 0.3, or 0.1 1 without imitation.",
+        description="The chance of a random move falls from HI to LO. Left out, 0.05 0.3, or 0.1 1 without imitation.",
     )
     batch: int = Field(default=96, ge=1, le=65536, description="Moves replayed in each update.")
     replay: int = Field(default=50_000, ge=1, le=10**7, description="Moves that the replay holds.")

@@ -10,7 +10,7 @@ from rulesight.errors import InputError
 from rulesight.io.pairs import digest_files
 from rulesight.nn.pretrained import DINOV2_KINDS, load_pretrained
 from rulesight.runs.folder import REPORT
-from rulesight.tasks.batch import Outcome, spread_indices
+from rulesight.tasks.batch import Outcome, hold_out, spread_indices
 from rulesight.tasks.locate.agent import agent_views
 from rulesight.tasks.locate.annotations import list_entries
 from rulesight.tasks.locate.config import LocateConfig, Sources
@@ -27,10 +27,14 @@ _MOST_HELD_OUT, _MOST_REPORTED = 300, 60
 
 def train(config: LocateConfig, engine: Engine) -> None:
     with engine.status("Reading images and boxes"):
-        marked = _read(config.data, config, _TRAINING_SPLITS[bool(config.val) :], engine)
-        held_out = _read([config.val], Sources(), TEST_SPLITS[::-1], engine) if config.val else []
+        marked = _read(config.data, config, _TRAINING_SPLITS[:: -1 if config.val else 1], engine)
+        held_out = (
+            _read([config.val], Sources(image_folder=config.image_folder), TEST_SPLITS[::-1], engine)
+            if config.val
+            else []
+        )
     if not held_out:
-        marked, held_out = hold_out(marked)
+        marked, held_out = split(marked)
 
     torch.manual_seed(engine.seed_for("model"))
     with engine.status("Loading the model"):
@@ -49,11 +53,8 @@ def train(config: LocateConfig, engine: Engine) -> None:
             write_training_report(LocatePredictor(model, config, engine.folder), entries, config.out / REPORT)
 
 
-def hold_out(marked: list[Marked]) -> tuple[list[Marked], list[Marked]]:
-    spared = spread_indices(len(marked), min(max(len(marked) // 10, 1), _MOST_HELD_OUT))
-    return [each for index, each in enumerate(marked) if index not in spared] or marked, [
-        marked[index] for index in spared
-    ]
+def split(marked: list[Marked]) -> tuple[list[Marked], list[Marked]]:
+    return hold_out(marked, min(len(marked) // 10, _MOST_HELD_OUT))
 
 
 def fit_all(model: Model, config: LocateConfig, examples: Examples, held_out: Examples, engine: Engine) -> None:

@@ -3,7 +3,7 @@
 import math
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -91,6 +91,9 @@ class SegmentConfig(Reading, TrainConfig):
     pixel_um: FileOnly[float | None] = Field(
         default=None, gt=0, description="The side along x of the run's pixels; taken from the images."
     )
+    z_step_um: FileOnly[float | None] = Field(
+        default=None, gt=0, description="The usual distance between slices; taken from the images."
+    )
     labels: Path | None = Field(default=None, description="A folder of label files, for all images or for a few.")
     rules: FileOnly[tuple[AnyRule, ...]] = Field(default=(), description="Rules that add to or replace the defaults.")
     evidence: Literal["network", "filters"] = Field(
@@ -149,6 +152,24 @@ class SegmentConfig(Reading, TrainConfig):
         """The learner's settings whose defaults depend on other settings."""
         warm = self.evidence == "network" or self.labels is not None or self.init is not None
         return self.learner.tuning(self.algorithm, warm=warm)
+
+    @classmethod
+    def _yielding_to(cls, values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+        """Undo `completed` where an override changes what the defaults depend on."""
+
+        def changes(*names: str) -> bool:
+            return any(overrides.get(name, values.get(name)) != values.get(name) for name in names)
+
+        shape, algorithm, rules, learner = (values.get(key, "") for key in ("shape", "algorithm", "rules", "learner"))
+        if changes("shape", "objects") and shape in get_args(Shape) and isinstance(rules, list):
+            usual = with_defaults((), shape, tiled=values.get("objects") == "tiled")
+            dumped = [rule.model_dump(mode="json", exclude_none=True) for rule in usual]
+            values = values | {"rules": [rule for rule in rules if rule not in dumped]}
+        if changes("algorithm", "evidence") and algorithm in get_args(Algorithm) and isinstance(learner, dict):
+            warm = values.get("evidence") != "filters" or "labels" in values or "init" in values
+            tuning = LearnerSettings().tuning(algorithm, warm=warm)._asdict()
+            values = values | {"learner": {key: value for key, value in learner.items() if tuning.get(key) != value}}
+        return values
 
     def completed(self) -> Self:
         """Spell out the defaults that depend on other settings, so that a stored run keeps them."""

@@ -18,7 +18,7 @@ from rulesight.tasks.segment.exposure import to_grey
 from rulesight.tasks.segment.inputs import Entry, Input, Inputs, list_inputs
 from rulesight.tasks.segment.pieces import expose, naming, typical_diameter
 from rulesight.tasks.segment.tiles import plan_tiles
-from rulesight.tasks.segment.working import WorkingImage, check_fits, to_working, working_pixel
+from rulesight.tasks.segment.working import WorkingImage, check_fits, spacing_of, to_working, working_pixel
 from rulesight.tiling import Tile
 
 _SURVEYED_TILES, _TILES_OF_A_SLIDE = 16, 4
@@ -68,10 +68,18 @@ def with_geometry(config: SegmentConfig, inputs: Inputs) -> SegmentConfig:
         raise InputError(
             f"{sources[0].paths[0]} has no pixel size, which diameters in micrometres need. Give --pixel-size."
         )
-    return config.replace(
+    steps = [source.pixel_size[0] for source in sources if source.pixel_size and len(source.pixel_size) == 3]
+    config = config.replace(
+        z_step_um=config.z_step_um or (statistics.median_low(steps) if steps else None),
         ndim=config.ndim or statistics.mode(len(source.shape) for source in sources),
         pixel_um=config.pixel_um or (statistics.median_low(sizes) if sizes else None),
     )
+    longest = max((spacing_of(source, config) * source.shape).max() for source in sources)
+    if config.diameter_px[0] > longest:
+        raise InputError(
+            f"The smallest --diameter exceeds the longest image side, {longest:,.0f} pixels. Check its unit."
+        )
+    return config
 
 
 def _nothing_usable(failures: Sequence[str]) -> InputError:
@@ -150,13 +158,24 @@ def _sample(
     return images, [estimate for estimate in estimates if np.isfinite(estimate)]
 
 
+def _check_own_maps(val: Inputs, training: Inputs) -> None:
+    """Maps pair by name alone, so two images of one name would share theirs."""
+    named = {entry.source.id: entry.source.paths[0] for entry in training.entries}
+    for entry in val.entries:
+        other = named.get(entry.source.id)
+        if other and not other.samefile(entry.source.paths[0]) and entry.maps.keys() & {"boundaries", "superpixels"}:
+            raise InputError(f"{entry.name} would get the maps of {other}. Rename it, and add maps of that name.")
+
+
 def read_dataset(config: SegmentConfig, on_failure: Callable[[str], None]) -> Dataset:
     """Read a sample of the images. Without `val`, every fourth is held out; with too few, all serve both ends."""
     inputs = list_inputs(config.images, config, labels=config.labels, some_labels=True)
     config = _survey(with_geometry(config, inputs), inputs)
     images, typical_diameters = _sample(inputs, config, on_failure)
     if config.val is not None:
-        held_out, _ = _sample(list_inputs([config.val], config), config, on_failure)
+        val = list_inputs([config.val], config)
+        _check_own_maps(val, inputs)
+        held_out, _ = _sample(val, config, on_failure)
     else:
         # Labelled images come first, so that up to three of them are all learned from.
         held_out = images[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY] or images

@@ -33,6 +33,7 @@ class Exposure(NamedTuple):
     pedestal: float  # as `to_grey` takes it
     levels: tuple[float, float] | None  # the greys that become 0 and 1; None for a blank image
     highest: tuple[float, ...]  # the highest raw value in each channel
+    boundary_range: tuple[float, float] | None = None  # the least and the most in the user's boundary map
 
 
 def to_grey(pixels: NDArray[Any], colour: Sequence[float] | None, pedestal: float | None = None) -> NDArray[np.float32]:

@@ -128,7 +128,9 @@ def list_inputs(
     sources = [each for each in found.entries if isinstance(each, Source)]
     folders |= {"boundaries": options.boundaries, "superpixels": options.superpixels, "region": options.region}
     paired = {
-        name: companions(sources, folder, _NOUNS.get(name, name), partly=some_labels and name == "labels")
+        name: companions(
+            sources, folder, _NOUNS.get(name, name), partly=some_labels and name == "labels", shared=name == "region"
+        )
         for name, folder in folders.items()
         if folder is not None and sources
     }
@@ -152,5 +154,13 @@ def list_inputs(
         )
     if run.region is not None and options.region is None:
         warnings.append("The run was trained with --region, but whole images are searched unless you give it here too.")
+    if run.pixel_size and not options.pixel_size:
+        for each in sources:
+            if each.pixel_size and not np.isclose(each.pixel_size[-1], run.pixel_size[-1], rtol=0.01):
+                warnings.append(
+                    f"{each.paths[0]} states pixels of {each.pixel_size[-1]:g} um, and the run was given "
+                    f"{run.pixel_size[-1]:g} um. If the file is wrong, give --pixel-size here too."
+                )
+                break
     items = [checked(each) if isinstance(each, Source) else each for each in found.entries]
     return Inputs(items, found.skipped, warnings)

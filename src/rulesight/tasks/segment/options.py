@@ -21,7 +21,7 @@ class Reading(Settings):
         default=None,
         min_length=2,
         max_length=3,
-        description="Micrometres along Y X or Z Y X, in place of the files' own.",
+        description="Micrometres along Y X or Z Y X, or one for both Y and X, in place of the files' own.",
     )
     project: Literal["max"] | None = Field(default=None, description="Flatten stacks, and segment them in 2D.")
     pattern: str | None = Field(
@@ -35,6 +35,12 @@ class Reading(Settings):
     @classmethod
     def _a_number_names_a_channel(cls, value: Any) -> Any:
         return str(value) if type(value) is int else value
+
+    @field_validator("pixel_size", mode="before")
+    @classmethod
+    def _one_size_is_a_square(cls, value: Any) -> Any:
+        sizes = [value] if isinstance(value, int | float) else value
+        return sizes * 2 if isinstance(sizes, list | tuple) and len(sizes) == 1 else sizes
 
     @field_validator("axes")
     @classmethod

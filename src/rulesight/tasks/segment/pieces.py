@@ -107,7 +107,10 @@ def expose(config: SegmentConfig, entry: Entry, t: int, tiles: Sequence[Tile], w
     cores = [tile.core for tile in tiles]
     look = partial(_look, config, entry, t, pedestal, sum(map(size_of, cores)))
     lights, highest = zip(*(survived(each, entry) for each in workers.map(look, cores)), strict=True)
-    return Exposure(pedestal, choose_levels(lights), tuple(np.max(highest, axis=0).tolist()))
+    maps = (entry.maps["boundaries"].values(t, core) for core in cores if "boundaries" in entry.maps)
+    ends = [float(end) for each in maps for end in (each.min(), each.max())]
+    boundary_range = (min(ends), max(ends)) if ends else None
+    return Exposure(pedestal, choose_levels(lights), tuple(np.max(highest, axis=0).tolist()), boundary_range)
 
 
 def owned_by(tile: Tile, labels: NDArray[np.integer], slack: float | NDArray = 0.0) -> NDArray[np.bool_]:

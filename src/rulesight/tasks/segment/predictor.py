@@ -18,6 +18,7 @@ from rulesight.runs.weights import restoring
 from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.inputs import Input
 from rulesight.tasks.segment.model import Model
+from rulesight.tasks.segment.options import Reading
 from rulesight.tasks.segment.painting import paint, paint_superpixels
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.working import to_working
@@ -65,7 +66,8 @@ def _load_on_worker(path: Path, device: str, stamp: str) -> "SegmentPredictor":
 class SegmentPredictor:
     """Outlines objects with the networks and rules of a run. Get one from `rulesight.load`."""
 
-    def __init__(self, model: Model, folder: RunFolder) -> None:
+    def __init__(self, model: Model, folder: RunFolder, asked_device: str = "auto") -> None:
+        self._asked_device = asked_device  # A cluster's workers may have other devices than we do.
         self.model = model
         self.config = model.config
         self.folder = folder
@@ -81,11 +83,11 @@ class SegmentPredictor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker gets a predictor with every task, and reads the run only once.
-        return _load_on_worker, (self.folder.path.absolute(), self.device, self.stamp)
+        return _load_on_worker, (self.folder.path.absolute(), self._asked_device, self.stamp)
 
     @classmethod
     def load(cls, folder: RunFolder, device: str = "auto") -> Self:
-        return cls(read_model(folder).to(pick_device(device)), folder)
+        return cls(read_model(folder).to(pick_device(device)), folder, device)
 
     def predict(
         self,
@@ -93,7 +95,7 @@ class SegmentPredictor:
         *,
         axes: str | None = None,
         channel: int | None = None,
-        pixel_size: Sequence[float] | None = None,
+        pixel_size: float | Sequence[float] | None = None,
         boundaries: NDArray[Any] | None = None,
         superpixels: NDArray[np.integer] | None = None,
     ) -> Segmentation:
@@ -103,7 +105,7 @@ class SegmentPredictor:
             image: (Y, X), or (Z, Y, X) for a run on stacks, with an optional last axis of colours.
             axes: A letter for each axis, for any other layout: Z, Y, X, C for channels, S for colours.
             channel: The channel to segment, counted from 1. The default is the run's.
-            pixel_size: Micrometres along (y, x) or (z, y, x). The default is the run's.
+            pixel_size: Micrometres along both y and x, or (y, x) or (z, y, x). The default is the run's.
             boundaries: Your own boundary map, of the image's spatial shape.
             superpixels: Your own superpixels, of the image's spatial shape.
         """
@@ -111,7 +113,8 @@ class SegmentPredictor:
         is_colour = image.ndim == len(spatial) + 1 and image.shape[-1] in (1, 3, 4)
         if axes is None and image.ndim != len(spatial) and not is_colour:
             raise InputError(f"The array has shape {image.shape}, but the run is for {spatial} images. Give `axes`.")
-        arranged = image_from_array(image, axes or spatial + "S" * is_colour, pixel_size or self._usual_pixel_size)
+        given = None if pixel_size is None else Reading(pixel_size=np.ravel(pixel_size).tolist()).pixel_size
+        arranged = image_from_array(image, axes or spatial + "S" * is_colour, given or self._usual_pixel_size)
         for name, values in ("boundaries", boundaries), ("superpixels", superpixels):
             if values is None and getattr(self.config, name) is not None:
                 raise InputError(f"The run was trained with your own {name}. Give them here too.")
@@ -126,7 +129,8 @@ class SegmentPredictor:
     @property
     def _usual_pixel_size(self) -> tuple[float, ...] | None:
         config = self.config
-        return config.pixel_size or ((config.pixel_um,) * 2 if config.pixel_um else None)
+        z_step = (config.z_step_um,) if config.z_step_um else ()
+        return config.pixel_size or ((*z_step, config.pixel_um, config.pixel_um) if config.pixel_um else None)
 
     def segment(self, source: Input) -> Segmentation:
         """Segment what was read from a file. Its errors are to be put after the file's name."""

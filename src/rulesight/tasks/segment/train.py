@@ -4,6 +4,9 @@ import shutil
 
 import torch
 
+from rulesight.atomic import PARTIAL_PREFIX
+from rulesight.errors import RunError
+from rulesight.io.labels import is_written_labels
 from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.dataset import read_dataset
 from rulesight.tasks.segment.inputs import list_inputs
@@ -22,6 +25,9 @@ from rulesight.training import Engine
 
 def train(given: SegmentConfig, engine: Engine) -> None:
     """Run every stage, then segment the training images into the run folder."""
+    for path in given.out.glob("labels/**/*.tif"):
+        if not path.name.startswith(PARTIAL_PREFIX) and not is_written_labels(path):
+            raise RunError(f"{path} was edited or is another program's, and is kept. Move it, or give another --out.")
     with engine.status("Reading images"):
         dataset = read_dataset(given, engine.fail)
     config = dataset.config

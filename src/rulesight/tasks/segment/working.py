@@ -10,7 +10,7 @@ from rulesight.errors import InputError
 from rulesight.io.images import Image
 from rulesight.io.sources import Source, pick_channel
 from rulesight.tasks.segment.config import SegmentConfig
-from rulesight.tasks.segment.exposure import Light, apply_levels, choose_levels, measure_light, to_grey
+from rulesight.tasks.segment.exposure import Exposure, Light, apply_levels, choose_levels, measure_light, to_grey
 from rulesight.tasks.segment.graph import Frame
 from rulesight.tasks.segment.inputs import Input
 from rulesight.tasks.segment.resampling import resize, resize_labels
@@ -105,7 +105,7 @@ def to_working(source: Input, config: SegmentConfig) -> WorkingImage | None:
     return WorkingImage(
         resize(apply_levels(signal, levels), shape),
         Frame(pixel, extent, origin),
-        None if source.boundaries is None else resize(_from_0_to_1(source.boundaries), shape),
+        None if source.boundaries is None else resize(_from_0_to_1(source.boundaries, exposure), shape),
         on_grid(source.superpixels),
         on_grid(source.labels),
         None if source.region is None else resize(source.region.astype(np.float32), shape) > 0.25,
@@ -118,7 +118,8 @@ def renumbered(labels: NDArray[np.integer]) -> NDArray[np.int32]:
     return (ranks + (values[0] != 0)).astype(np.int32)
 
 
-def _from_0_to_1(values: NDArray) -> NDArray[np.float32]:
+def _from_0_to_1(values: NDArray, exposure: Exposure | None) -> NDArray[np.float32]:
     """Leave chances as they are, and stretch any other scale."""
     values = values.astype(np.float32)
-    return values if values.min() >= 0 and values.max() <= 1 else (values - values.min()) / (np.ptp(values) or 1)
+    low, high = (exposure and exposure.boundary_range) or (float(values.min()), float(values.max()))
+    return values if low >= 0 and high <= 1 else (values - low) / (high - low or 1)

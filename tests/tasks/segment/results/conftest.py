@@ -28,7 +28,7 @@ class Threshold:
     @property
     def folder(self):
         curves = {"evidence": {"loss": [(1, 0.9), (2, 0.4)], "val/score": [(2, 0.7)]}, "policy": {"alpha": [(1, 1)]}}
-        info = SimpleNamespace(versions={"torch": "2.0"})
+        info = SimpleNamespace(seed=0, versions={"torch": "2.0"})
         return SimpleNamespace(path=self.path, info=info, read_curves=lambda: curves)
 
     def segment(self, source):

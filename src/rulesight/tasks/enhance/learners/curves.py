@@ -59,9 +59,8 @@ class CurveLearner(Supervised[Tensor]):
 
 def varied(images: Tensor, count: int, rng: np.random.Generator) -> Tensor:
     chosen = images[rng.integers(len(images), size=count)]
-    gains = np.exp(
-        rng.uniform(np.log(_LEAST_GAIN), np.log(_MOST_GAIN), (count, 1, 1, 1)) + rng.normal(0, 0.05, (count, 3, 1, 1))
-    )
+    levels = rng.uniform(np.log(_LEAST_GAIN), np.log(_MOST_GAIN), (count, 1, 1, 1))
+    gains = np.exp(levels + rng.normal(0, 0.05, (count, 3, 1, 1)))
     # Unlike a plain product, this never saturates.
     scaled = chosen * torch.from_numpy(gains).float()
     return (scaled / (1 - chosen + scaled)).flip([axis for axis in (2, 3) if rng.random() < 0.5])

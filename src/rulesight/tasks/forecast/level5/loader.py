@@ -48,17 +48,20 @@ class Samples:
         return scene, int(rows[number - self._starts[index]])
 
 
-def shuffled(position: int, count: int, seed: int) -> int:
+def shuffled(position: int, count: int, seed: int, run: int) -> int:
     """Give the sample at a position of an endless order that visits each of `count` once in every epoch.
 
-    It strides by a number that shares no factor with `count`, which needs no list of all samples.
+    Samples come in runs of neighbours, because opening a scene costs as much as drawing ten rasters. The order
+    strides by a number that shares no factor with the number of runs, which needs no list of all samples.
     """
     epoch, place = divmod(position, count)
+    if place // run == (runs := count // run):
+        return place
     start, share = np.random.default_rng([seed, epoch]).random(2)
-    stride = int(count * (0.2 + 0.6 * share))
-    while math.gcd(stride, count) != 1:
+    stride = int(runs * (0.2 + 0.6 * share))
+    while math.gcd(stride, runs) != 1:
         stride += 1
-    return (int(start * count) + place * stride) % count
+    return (int(start * runs) + place // run * stride) % runs * run + place % run
 
 
 def draw_batches(

@@ -84,7 +84,8 @@ class Scene:
         """Give the rows that are scored if the scene is chopped to so many frames."""
         if len(self.frames) <= frames:
             raise InputError(
-                f"The scene {self.name} has {len(self.frames)} frames, too few to chop at {frames}. Chop earlier."
+                f"The scene {self.name} has {len(self.frames)} frames, too few to chop at {frames}. "
+                "Chop earlier, or in training leave out --val."
             )
         return np.flatnonzero((self.frame_of == frames - 1) & (self.runs[:, 1] >= LEAST_SCORED_FUTURE))
 

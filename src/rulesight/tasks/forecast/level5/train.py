@@ -26,6 +26,7 @@ from rulesight.training import Engine, Stage
 
 _DEBUG_SCENES, _VALIDATION_SCENES = 4, 64
 _SAVE_EVERY = 100
+_SCENES_IN_A_BATCH = 4
 _HELD_OUT_EVERY = 6  # tracks
 
 
@@ -46,7 +47,7 @@ def train_on_stores(config: ForecastConfig, paths: Sequence[Path], val: Sequence
     samples = _find(stores, choose, _DEBUG_SCENES if config.debug else None, engine)
     choose = partial(Scene.scored_rows, frames=CHOP) if val else partial(split_rows, held_out=True)
     spared = _find(val_stores or stores, choose, _DEBUG_SCENES if config.debug else _VALIDATION_SCENES, engine)
-    numbers = spread_indices(len(spared), settings.val_samples)
+    numbers = spread_indices(len(spared), settings.validation_samples)
     engine.note(f"{counted(len(samples), 'sample')} to learn from, and {len(numbers):,} to validate on.")
 
     torch.manual_seed(engine.seed_for("model"))
@@ -65,9 +66,10 @@ def train_on_stores(config: ForecastConfig, paths: Sequence[Path], val: Sequence
     def in_order() -> Iterator[Sample]:
         """Begin where the stage stands at its first batch, so that a resumed run sees the same samples."""
         for position in count(learner.runtime.step * per_step + processes.rank, processes.count):
-            yield samples[shuffled(position, len(samples), config.seed)]
+            yield samples[shuffled(position, len(samples), config.seed, run)]
 
     learner, per_step = Likelihood(model, settings, held_out), settings.batch * processes.count
+    run = max(settings.batch // _SCENES_IN_A_BATCH, 1) * processes.count
     epoch = -(-len(samples) // per_step)
     stage = Stage(
         "raster", *((DEBUG_STEPS, 10) if config.debug else (settings.epochs * epoch, min(epoch, _SAVE_EVERY)))

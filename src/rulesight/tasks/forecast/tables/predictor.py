@@ -31,9 +31,11 @@ class TablePredictor:
 
         Args:
             rows: Numbers (N, 4): frame, track, x and y, in any order of rows.
-            frame_step: The frames of one step. Left out, it is inferred from the rows.
+            frame_step: The frames of one step. Left out, it is the run's, or else inferred.
         """
-        timeline = Timeline(tracks_from_array(rows, Reading(frame_step=frame_step).frame_step))
+        timeline = Timeline(
+            tracks_from_array(rows, Reading(frame_step=frame_step).frame_step or self.config.frame_step)
+        )
         return self._forecast(timeline, timeline.last_rows).forecasts
 
     def cases(
@@ -44,7 +46,7 @@ class TablePredictor:
             raise InputError(f"{path} is a Level 5 store, but {self.folder.path} learned from tables. Give a table.")
         if options.map or getattr(options, "mask", None):
             raise ConfigError(f"{self.folder.path} learned from tables, which have no --map or --mask. Leave it out.")
-        (history, future, _), timeline = self.config.sizes, Timeline(read_tracks(path, options, warn))
+        (history, future, _), timeline = self.config.sizes, Timeline(read_tracks(path, options, warn, self.config))
         rows = timeline.last_rows if isinstance(options, PredictOptions) else timeline.rows_with(history - 1, future)
         if not len(rows):
             raise InputError(f"{path} has no track of {history + future} steps to score. Give longer tracks.")

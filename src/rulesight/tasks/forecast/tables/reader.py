@@ -38,15 +38,17 @@ class Tracks:
     frame_step: float
 
 
-def read_tracks(path: Path, reading: Reading, warn: Callable[[str], None]) -> Tracks:
+def read_tracks(path: Path, reading: Reading, warn: Callable[[str], None], run: Reading | None = None) -> Tracks:
+    """A `run` fills in the step, and the columns if the file has them."""
+    run = run or Reading()
     try:
         with path.open(encoding="utf-8-sig", errors="backslashreplace") as file:
-            ids, numbers, lines = _parse(_lines(file, path), path, reading.columns, warn)
+            ids, numbers, lines = _parse(_lines(file, path), path, reading.columns, run.columns, warn)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except csv.Error as error:
         raise InputError(f"{path} is not a valid table ({error}). Export it again.") from None
-    return _ordered(str(path), ids, numbers, lambda row: f"line {lines[row]}", reading.frame_step)
+    return _ordered(str(path), ids, numbers, lambda row: f"line {lines[row]}", reading.frame_step or run.frame_step)
 
 
 def tracks_from_array(rows: NDArray[Any], frame_step: float | None) -> Tracks:
@@ -71,10 +73,18 @@ def _lines(file: IO[str], path: Path) -> Iterator[str]:
 
 
 def _parse(
-    text: Iterator[str], path: Path, names: Sequence[str] | None, warn: Callable[[str], None]
+    text: Iterator[str],
+    path: Path,
+    names: Sequence[str] | None,
+    usual: Sequence[str] | None,
+    warn: Callable[[str], None],
 ) -> tuple[list[int | str], Floats, Sequence[int]]:
     """Give the ids, the rows (N, 4) with indices of ids in place of tracks, and each row's line."""
-    layout = find_layout(head := list(islice(text, _HEAD_LINES)), path, names)
+    head = list(islice(text, _HEAD_LINES))
+    try:
+        layout = find_layout(head, path, names or usual)
+    except InputError:
+        layout = find_layout(head, path, names)
     indices, numbers, lines, untracked = dict[int | str, int](), array("d"), array("q"), 0
 
     def number(cell: str, role: str) -> float:
@@ -92,6 +102,8 @@ def _parse(
             continue
         if len(cells) <= max(layout.columns):
             raise InputError(f"{path}, line {line}, lacks some of {', '.join(ROLES)}. Complete or delete the row.")
+        if layout.header and any(cells[len(layout.header) :]):
+            raise InputError(f"{path}, line {line}, has more cells than the header. Name every column, row names too.")
         frame, track, x, y = (cells[column] for column in layout.columns)
         if track.casefold() in _NO_TRACK:
             untracked += 1

@@ -38,17 +38,12 @@ class QLearning(MadeOfParts):
     def __init__(self, agent: QNetwork, config: LocateConfig, examples: Examples, held_out: Examples) -> None:
         self.agent, self.settings, self.levels = agent, config.q, config.levels
         self.examples, self.held_out, self.imitates = examples, held_out, config.imitation.steps > 0
-        self.target, self.replay, self.collector = (
-            frozen_copy(agent),
-            UniformReplay(config.q.replay),
-            Collector(self.play),
-        )
+        self.target, self.replay = frozen_copy(agent), UniformReplay(config.q.replay)
+        self.collector = Collector(self.play)
 
     def setup(self, runtime: Runtime) -> None:
-        self.runtime, optimiser = (
-            runtime,
-            torch.optim.Adam(self.agent.parameters(), self.settings.rate, weight_decay=1e-4),
-        )
+        self.runtime = runtime
+        optimiser = torch.optim.Adam(self.agent.parameters(), self.settings.rate, weight_decay=1e-4)
         self.trained, self.optimiser = runtime.prepare(self.agent, optimiser)
         self.target.to(runtime.device)
 

@@ -24,10 +24,3 @@ def affinity(distances: Tensor) -> Tensor:
 def normalised(vectors: Tensor, kind: Distance) -> Tensor:
     """Make vectors fit for `distance`."""
     return functional.normalize(vectors, dim=-1) if kind == "cosine" else vectors
-
-
-def group_means(values: Tensor, groups: Tensor, count: int) -> Tensor:
-    """Average the rows (P, ...) of each of `count` groups (P,). An empty group gets zeros."""
-    sums = values.new_zeros(count, *values.shape[1:]).index_add(0, groups, values)
-    sizes = torch.bincount(groups, minlength=count).clamp(min=1)
-    return sums / sizes.reshape(-1, *[1] * (values.ndim - 1))

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from rulesight.tasks.segment.embeddings.distances import APART, distance, group_means, normalised
+from rulesight.nn.graph import group_mean
+from rulesight.tasks.segment.embeddings.distances import APART, distance, normalised
 from rulesight.tasks.segment.embeddings.pairs import along_axes, paired
 from rulesight.tasks.segment.embeddings.settings import Distance
 
@@ -23,7 +24,7 @@ def _segments(ids: Tensor) -> tuple[Tensor, Tensor]:
 def _spread(vectors: Tensor, segments: Tensor, count: int, kind: Distance) -> tuple[Tensor, Tensor]:
     """Give each segment's mean (K, D), and by how much each pixel (P,) is too far from its own."""
     pixels, owners = vectors.flatten(0, -2), segments.flatten()
-    means = normalised(group_means(pixels, owners, count), kind)
+    means = normalised(group_mean(pixels, owners, count), kind)
     return means, (distance(pixels, means.index_select(0, owners), kind) - _TOGETHER).relu()
 
 
@@ -43,7 +44,7 @@ def contrast_loss(vectors: Tensor, superpixels: Tensor, kind: Distance) -> Tenso
         keys.append(torch.minimum(one, other) * count + torch.maximum(one, other))
     edges = torch.cat(keys).unique()
     between = distance(means.index_select(0, edges // count), means.index_select(0, edges % count), kind)
-    return group_means(excess, segments.flatten(), count).mean() + _mean((_NEIGHBOURS_APART - between).relu())
+    return group_mean(excess, segments.flatten(), count).mean() + _mean((_NEIGHBOURS_APART - between).relu())
 
 
 def affinity_loss(vectors: Tensor, intensity: Tensor, kind: Distance) -> Tensor:
@@ -68,7 +69,7 @@ def label_loss(vectors: Tensor, labels: Tensor, kind: Distance) -> Tensor:
     means, excess = _spread(vectors, segments, len(patch), kind)
     one, other = (patch[:, None] == patch).triu(1).nonzero().T
     between = distance(means.index_select(0, one), means.index_select(0, other), kind)
-    pull = group_means(excess**2, segments.flatten(), len(patch)).mean()
+    pull = group_mean(excess**2, segments.flatten(), len(patch)).mean()
     return pull + _mean((APART - between).relu() ** 2) + 0.001 * torch.linalg.vector_norm(means, dim=-1).mean()
 
 

@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rulesight.tasks.segment.embeddings.distances import affinity, distance, group_means
+from rulesight.nn.graph import group_mean
+from rulesight.tasks.segment.embeddings.distances import affinity, distance
 from rulesight.tasks.segment.embeddings.network import Embedder
 from rulesight.tasks.segment.embeddings.pairs import along_axes, paired
 from rulesight.tasks.segment.embeddings.settings import Distance
@@ -51,8 +52,8 @@ def pool(vectors: Tensor, superpixels: NDArray[np.int32], graph: RegionGraph, ki
         affinities.append(affinity(distance(one, other, kind)))
         edges.append(edge[edge >= 0])
     return EmbeddingFeatures(
-        group_means(pixels, on_device(superpixels.ravel()), graph.n_nodes),
-        1 - group_means(torch.cat(affinities), on_device(np.concatenate(edges)), graph.n_edges)[:, None],
+        group_mean(pixels, on_device(superpixels.ravel()), graph.n_nodes),
+        1 - group_mean(torch.cat(affinities), on_device(np.concatenate(edges)), graph.n_edges)[:, None],
     )
 
 

@@ -16,6 +16,7 @@ from rulesight.io.tables import write_table
 from rulesight.metrics.instances import Matches
 from rulesight.parallel import Cluster, Died, Processes, Workers
 from rulesight.runs.folder import REPORT
+from rulesight.tasks.batch import Progress, counted
 from rulesight.tasks.segment.exposure import Exposure
 from rulesight.tasks.segment.inputs import Entry, Inputs, failure_of, list_inputs
 from rulesight.tasks.segment.options import PredictOptions
@@ -32,8 +33,6 @@ from rulesight.tiling import Tile
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.predictor import SegmentPredictor
-
-Progress = Callable[[int, int], None]
 
 _WORTH_A_POOL = 6e6  # working pixels; fewer are done before the processes are up
 
@@ -54,13 +53,10 @@ class BatchResult:
         return self.n_images
 
     def to_text(self) -> str:
-        def count(number: int, noun: str) -> str:
-            return f"{number} {noun}{'' if number == 1 else 's'}"
-
         removed = f", and removed {self.n_removed} more" if self.n_removed else ""
         return "\n".join(
-            [f"Found {count(self.n_objects, 'object')} in {count(self.n_images, 'image')}{removed}."]
-            + [f"Skipped {count(self.n_skipped, 'other file')}; --dry-run lists why."] * (self.n_skipped > 0)
+            [f"Found {counted(self.n_objects, 'object')} in {counted(self.n_images, 'image')}{removed}."]
+            + [f"Skipped {counted(self.n_skipped, 'other file')}; --dry-run lists why."] * (self.n_skipped > 0)
             + [
                 f"At IoU {iou}: precision {each.precision:.3f}, recall {each.recall:.3f}, F1 {each.f1:.3f}"
                 for iou, each in self.matches.items()

@@ -1,7 +1,7 @@
 """Score a predictor against a folder of images with reference labels."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -35,6 +35,7 @@ class Evaluation:
     variations: list[VariationOfInformation] = field(default_factory=list)
     rands: list[AdaptedRand] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     comparison: Comparison | None = None
 
     def add(self, overlap: Overlap) -> None:
@@ -104,15 +105,19 @@ def evaluate(
             raise InputError(f"{folder} is not a folder. Name a folder that holds images/ and labels/.")
     options = options or EvaluateOptions()
     inputs = list_inputs([data], options, predictor.config, labels=data / "labels")
-    evaluation = Evaluation(failures=inputs.failures, comparison=Comparison() if options.compare else None)
+    evaluation = Evaluation(
+        failures=inputs.failures, warnings=inputs.warnings, comparison=Comparison() if options.compare else None
+    )
     frames = [(entry, t) for entry in inputs.entries for t in range(entry.source.n_frames)]
     for done, (entry, t) in enumerate(frames, start=1):
         try:
+            truth = entry.maps["labels"].labels(t, None)
+            if "region" in entry.maps:
+                truth = truth * (entry.maps["region"].labels(t, None, split=False) > 0)
             if evaluation.comparison is None:
-                truth = entry.maps["labels"].labels(t, None)
                 evaluation.add(Overlap.between(_segment_frame(predictor, entry, t), truth))
             else:
-                source = entry.read(t, with_labels=True)
+                source = replace(entry.read(t), labels=truth)
                 with naming(entry):
                     overlaps = overlaps_of_every_method(predictor.model, source)
                 evaluation.add(overlaps["policy"])

@@ -1,0 +1,128 @@
+"""What a release promises: programs keep working, and stored runs keep opening. See CONTRIBUTING.md."""
+
+import argparse
+import csv
+import dataclasses
+import inspect
+import json
+import re
+import shutil
+from pathlib import Path
+from pkgutil import resolve_name
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import rulesight
+from rulesight.cli.parser import build_parser
+from rulesight.config import Settings
+from rulesight.runs.folder import FORMAT_VERSION, RunFolder
+from rulesight.tasks import TASKS
+
+SURFACE = Path(__file__).with_name("surface.txt")
+STORED = sorted(Path(__file__).parent.glob("stored/*/*/"))
+PREDICTORS = {
+    "segment.predictor:SegmentPredictor": "segment.predictor:Segmentation",
+    "fewshot.predictor:FewshotPredictor": "fewshot.predictor:ClassMap",
+    "enhance.predictor:EnhancePredictor": "enhance.predictor:Enhancement",
+    "locate.predictor:LocatePredictor": "locate.predictor:Boxes",
+    "forecast.tables.predictor:TablePredictor": "forecast.cases:Forecasts",
+    "forecast.level5.predictor:RasterPredictor": "forecast.cases:Forecasts",
+}
+
+
+def describe(name, value):
+    """Yield a line for each thing that a program may rely on, so that an addition changes no line."""
+    yield name
+    if isinstance(value, type) and issubclass(value, Settings):
+        for key, field in value.model_fields.items():
+            if isinstance(field.default, Settings):
+                yield from describe(f"{name}.{key}", type(field.default))
+            else:
+                yield f"{name}.{key}" + " required" * field.is_required()
+        if name.count(".") == 1:
+            for method in "from_toml", "to_toml", "replace":
+                yield from describe(f"{name}.{method}", getattr(value, method))
+    elif isinstance(value, type) and issubclass(value, Exception):
+        yield from (f"{name} is a {base.__name__}" for base in value.__mro__[1:-2])
+    elif isinstance(value, type):
+        fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+        yield from (f"{name}.{key}" for key in [*fields, *vars(value)] if not key.startswith("_"))
+    elif inspect.isroutine(value):
+        for place, each in enumerate(inspect.signature(value).parameters.values()):
+            default = "" if each.default is each.empty else f"={each.default!r}"
+            yield f"{name}({each.name}{default}) {each.kind.description}" + f" {place}" * (
+                each.kind < each.KEYWORD_ONLY
+            )
+
+
+def flags_of(parser):
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                yield from flags_of(command)
+        elif action.dest != "help":
+            shown = action.metavar if isinstance(action.metavar, str) else ""
+            choices = shown.strip("{}").split(",") if shown.startswith("{") else action.choices or ()
+            for flag in action.option_strings or [action.metavar or action.dest]:
+                yield f"{parser.prog} {flag} takes {1 if action.nargs is None else action.nargs}"
+                yield from (f"{parser.prog} {flag} {choice}" for choice in choices if isinstance(choice, str))
+
+
+def surface():
+    lines = set(flags_of(build_parser()))
+    for module in rulesight, rulesight.rules:
+        for name in module.__all__:
+            lines.update(describe(f"{module.__name__}.{name}", getattr(module, name)))
+    for places in PREDICTORS.items():
+        predictor, result = (resolve_name(f"rulesight.tasks.{place}") for place in places)
+        lines.update(describe(f"{predictor.__name__}.predict", predictor.predict), describe(result.__name__, result))
+    manual = (Path(__file__).parents[2] / "docs/rules.md").read_text(encoding="utf-8")
+    # Of `Objects`, only what the manual describes is public.
+    return {line for line in lines if ".Objects." not in line or re.search(rf"[`.]{line.split('.')[-1]}[`(]", manual)}
+
+
+def test_no_public_name_argument_or_flag_is_lost_and_each_new_one_is_listed():
+    released, current = set(SURFACE.read_text().splitlines()), surface()
+    assert sorted(released - current) == [], "A program may rely on these. Restore them."
+    assert sorted(current - released) == [], f"If these are meant to be public for good, add them to {SURFACE.name}."
+
+
+def test_every_task_has_a_stored_run():
+    assert {RunFolder(case / "run").info.task for case in STORED} == set(TASKS)
+
+
+def assert_same_table(found, expected):
+    rows, wanted = (list(csv.DictReader(path.read_text("utf-8").splitlines())) for path in (found, expected))
+    assert len(rows) == len(wanted) > 0
+    for row, old in zip(rows, wanted, strict=True):
+        for key in old.keys() - {"source", "file"}:  # these hold paths
+            # Other processors round differently, which may move a box by a pixel.
+            slack = 1 if key in ("x1", "y1", "x2", "y2") else 1e-3
+            assert row[key] == old[key] or float(row[key]) == pytest.approx(float(old[key]), rel=0.01, abs=slack), key
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_stored_run_predicts_as_it_did(stored, cli, tmp_path):
+    flags = [word for path in stored.glob("flags.txt") for word in path.read_text().split()]
+    task = RunFolder(stored / "run").info.task
+    cli(task, "predict", stored / "run", *(stored / "input").iterdir(), "--out", tmp_path, *flags)
+    expected = [path for path in (stored / "expected").rglob("*") if path.is_file()]
+    assert expected
+    for path in expected:
+        found = tmp_path / path.relative_to(stored / "expected")
+        if path.suffix == ".csv":
+            assert_same_table(found, path)
+        else:
+            new, old = (np.array(Image.open(each)).astype(int) for each in (found, path))
+            assert old.min() < old.max()
+            assert np.mean(abs(new - old) > (old.ndim == 3)) < 0.005
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
+def test_a_run_of_a_newer_format_is_refused(stored, tmp_path):
+    info = shutil.copytree(stored / "run", tmp_path / "run") / "run.json"
+    info.write_text(json.dumps(json.loads(info.read_text()) | {"format_version": FORMAT_VERSION + 1}))
+    with pytest.raises(rulesight.RunError, match="Upgrade rulesight"):
+        rulesight.load(tmp_path / "run")
