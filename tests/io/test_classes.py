@@ -17,6 +17,8 @@ INDICES = np.array([[0, 1, 1], [1, 0, 0]], np.uint8)
         "\ufeff\r\ndry land\t#8429f6 \r\n\r\nwater\t#0000ff\r\n",
         "My classes\nName;R;G;B\ndry land;132;41;246\n;;;\nwater;0;0;255;",
         '0,"dry land",(132, 41, 246)\n1,"water",(0, 0, 255)',
+        '"dry land","132","41","246"\n"water",0.0,0.0,255.0',
+        "b,g,r,Remarks,name\n246,41,132,seen,dry land\n255,0,0,,water",
         "# legend\ndry land 132 41 246\nwater: rgb(0,0,255)",
     ],
 )
@@ -33,10 +35,11 @@ def test_spellings_of_a_classes_file_agree(tmp_path, text):
         ("Title\na #000000\nb #FFFFFF", "none for 'Title'"),
         ("1 a\n2 b", "from 0"),
         ("a 0 0 300\nb 0 0 0", "above 255"),
+        ("a,1E+00,2,3\nb,2E+00,2,3", "no clear colour"),
         ("a", "lists 1 classes"),
         ("a\n" * 40_000, "64 KiB"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_an_unclear_classes_file_is_named_with_the_cause(tmp_path, text, cause):
     (tmp_path / "c.txt").write_text(text)

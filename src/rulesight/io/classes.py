@@ -1,10 +1,12 @@
 """The classes file: one class on each line, with an optional colour."""
 
 import colorsys
+import csv
 import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,8 +24,9 @@ _GAP = " \t,;:|=\"'"
 _HEX = re.compile(rf"[{_GAP}](?:#|0x)([0-9a-f]{{6}})$", re.IGNORECASE)
 _TRIPLE = re.compile(rf"[{_GAP}(\[](?:rgb\()?(\d{{1,3}})[ \t,;|]+(\d{{1,3}})[ \t,;|]+(\d{{1,3}})[)\]]?$", re.IGNORECASE)
 _INDEX = re.compile(rf"(\d{{1,9}})\.?[{_GAP}]+(.+)")
-_HEADER_WORDS = {"id", "index", "class", "name", "label", "color", "colour", "hex", "rgb", "r", "g", "b"}
-_HEADER_WORDS |= {"red", "green", "blue"}
+_COLUMNS = ("index", "id"), ("name", "class", "label"), ("color", "colour", "hex", "rgb")
+_CHANNELS = ("r", "red"), ("g", "green"), ("b", "blue")
+_HEADER_WORDS = {word for words in (*_COLUMNS, *_CHANNELS) for word in words}
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,12 @@ def read_classes(path: Path) -> Classes:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise InputError(f"{path} is larger than 64 KiB, the limit for a classes file.")
-        lines = [text for line in content.decode("utf-8-sig").splitlines() if (text := line.strip().strip(_GAP))]
+        lines = _known_columns(content.decode("utf-8-sig").splitlines())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not text in UTF-8. Save it in that encoding.") from None
+    lines = [text for line in lines if (text := re.sub(r'"|(?<=\d)\.0+\b', "", line).strip().strip(_GAP))]
     lines = [line for line in lines if not re.match(r"#(\s|$)|sep=?$", line)]
     header = next((number for number, line in enumerate(lines[:8]) if _is_header(line)), -1)
     entries = [_entry(line, path) for line in lines[header + 1 :]]
@@ -83,6 +87,22 @@ def hex_of(colour: Iterable[int]) -> str:
     return "#" + bytes(map(int, colour)).hex().upper()
 
 
+def _known_columns(lines: list[str]) -> list[str]:
+    """Of a table with a header, keep the index, the name and the colour, in that order."""
+    for (number, line), separator in product(enumerate(lines[:8]), "\t;|,"):
+        header = [cell.strip(_GAP).casefold() for cell in line.split(separator)]
+        places = [
+            next((header.index(word) for word in words if word in header), None) for words in _COLUMNS + _CHANNELS
+        ]
+        # A colour such as "1, 2, 3" may spill over into further cells, so only a table of even rows is rearranged.
+        rows = [row for row in csv.reader(lines[number + 1 :], delimiter=separator) if any(row)]
+        if None not in places[3:]:
+            places[2] = None
+        if places[1] is not None and places.count(None) < 5 and all(len(row) == len(header) for row in rows):
+            return ["\t".join(row[place] for place in places if place is not None) for row in rows]
+    return lines
+
+
 def _is_header(line: str) -> bool:
     words = set(re.split(rf"[{_GAP}_]+", line.casefold()))
     return len(words) > 1 and words <= _HEADER_WORDS and not words.isdisjoint({"class", "name", "label"})
@@ -92,6 +112,8 @@ def _entry(line: str, path: Path) -> tuple[str, Colour | None]:
     if len(line) > 200 or "\0" in line:
         raise InputError(f"{path} has a line that is no class: {line!r:.40}. Put one name on each line, in UTF-8.")
     if not (match := _HEX.search(line) or _TRIPLE.search(line)):
+        if re.search(r"[\t,;|][^\t,;|]*\d[^\t,;|]*[\t,;|]\s*\d[\d.eE+]*$", line):
+            raise InputError(f"{path} has no clear colour in {line!r}. Write it as `road 110 193 228`.")
         return line, None
     red, green, blue = bytes.fromhex(match[1]) if match.re is _HEX else map(int, match.groups())
     if max(red, green, blue) > 255:

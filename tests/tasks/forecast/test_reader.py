@@ -120,3 +120,9 @@ def test_a_run_gives_its_step_and_where_they_fit_its_columns(tmp_path, text):
         tmp_path / "t.csv", Reading(), print, Reading(columns=("when", "who", "east", "north"), frame_step=5)
     )
     assert (table.ids, table.frames.tolist(), table.frame_step) == ([7], [0, 1], 5)
+
+
+@pytest.mark.parametrize("cell", ["", "n/a"])
+def test_a_bad_first_row_is_not_taken_for_a_title(read, cell):
+    with pytest.raises(InputError, match=r"line 1, has .* for x"):
+        read(f"0,7,{cell},2\n1,7,3,4")

@@ -79,6 +79,9 @@ def find_layout(head: Sequence[str], path: Path, names: Sequence[str] | None) ->
                 and max(columns) < len(rows[line])
                 and all(is_number(rows[line][columns[role]]) for role in (0, 2, 3))
             ):
+                # A first row with a bad cell is no title, and must be named like any other.
+                while line and len(rows[line - 1]) == len(rows[line]) and is_number(rows[line - 1][columns[0]]):
+                    line -= 1
                 above = next((row for row in reversed(rows[:line]) if any(row)), [])
                 is_header = sum(map(bool, above)) == len(filled) and not above[0].startswith("#")
                 if not numbered and (len(filled) > 4 or is_header):
