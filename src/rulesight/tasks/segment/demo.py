@@ -9,6 +9,7 @@ from skimage import data
 from rulesight.atomic import atomic_path
 from rulesight.tasks.segment.config import NetworkSettings, SegmentConfig
 from rulesight.tasks.segment.learners.settings import LearnerSettings
+from rulesight.tasks.segment.rules import Intensity
 
 
 def demo_config(out: Path, **overrides: Any) -> SegmentConfig:
@@ -16,4 +17,6 @@ def demo_config(out: Path, **overrides: Any) -> SegmentConfig:
     with atomic_path(out / "images" / "coins.png") as temporary:
         Image.fromarray(data.coins()).save(temporary, format="PNG")
     short = {"network": NetworkSettings(steps=2500, scenes=3000), "learner": LearnerSettings(steps=200)}
-    return SegmentConfig(images=(out / "images",), diameter=(35, 70), out=out / "run", **short | overrides)
+    # Beside the photograph's black edge, the grey ground could pass for a dim coin.
+    coins = {"diameter": (35, 70), "rules": (Intensity(range=(0.45, 2)),)}
+    return SegmentConfig(images=(out / "images",), out=out / "run", **coins | short | overrides)
