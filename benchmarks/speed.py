@@ -63,7 +63,7 @@ def batches(scratch: Path) -> None:
         further = (long[0] - short[0]) / 360
         costs = ("{:.1f} s, {:.2f} GB".format(*cost) for cost in (short, long))
         row(
-            f"`predict --no-report`, {name} of one thread",
+            f"`predict --no-report`, {name} worker{'s' * (name == 'two')}",
             *costs,
             f"{further * 1e3:.0f} ms",
             f"{further / baseline:.2f}",
