@@ -27,7 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = build_parser().parse_args(argv)
         command = arguments.command
-        can_resume = command == "train" or (command == "predict" and arguments.task.name == "segment")
+        can_resume = command == "train" or (
+            command == "predict" and "resume" in arguments.task.load("predict_options").model_fields
+        )
         from rulesight.cli import commands  # After parsing, so that `--help` does not wait for it.
 
         failures = getattr(commands, command)(arguments)

@@ -94,11 +94,13 @@ def _known_columns(lines: list[str]) -> list[str]:
         places = [
             next((header.index(word) for word in words if word in header), None) for words in _COLUMNS + _CHANNELS
         ]
-        # A colour such as "1, 2, 3" may spill over into further cells, so only a table of even rows is rearranged.
-        rows = [row for row in csv.reader(lines[number + 1 :], delimiter=separator) if any(row)]
         if None not in places[3:]:
             places[2] = None
-        if places[1] is not None and places.count(None) < 5 and all(len(row) == len(header) for row in rows):
+        if places[1] is None or places.count(None) == len(places) - 1:
+            continue
+        # A colour such as "1, 2, 3" may spill over into further cells, so only a table of even rows is rearranged.
+        rows = [row for row in csv.reader(lines[number + 1 :], delimiter=separator) if any(row)]
+        if all(len(row) == len(header) for row in rows):
             return ["\t".join(row[place] for place in places if place is not None) for row in rows]
     return lines
 

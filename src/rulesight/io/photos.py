@@ -74,7 +74,8 @@ def read_photo(path: Path, *, may_be_dark: bool = False) -> Photo:
         pixels = arrange(stored, axes="CYX" if is_bands else None).pixels
         if pixels.ndim > 3:
             raise InputError(f"is a stack of {len(pixels)} slices. Save each as a file of its own.")
-        return replace(_photo(upright(pixels, stored.orientation), may_be_dark), orientation=stored.orientation)
+        photo = _photo(upright(pixels, stored.orientation), may_be_dark)
+    return replace(photo, orientation=stored.orientation, warnings=tuple(f"{path}: {each}" for each in photo.warnings))
 
 
 def photo_from_array(array: NDArray[Any], *, may_be_dark: bool = False) -> Photo:

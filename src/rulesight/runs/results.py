@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from rulesight.errors import RunError
 from rulesight.runs.folder import INFO
 from rulesight.runs.writer import writing_to
 
-_OWN = ".rulesight"
+PARTS = ".rulesight"
 
 
 class ResultsFolder:
@@ -23,29 +23,37 @@ class ResultsFolder:
         path = self.path / name
         if path.exists():
             raise RunError(f"{path} is an input or another program's file, and is kept. Choose another --out.")
-        with writing_to(self.path), (self.path / _OWN / "files.jsonl").open("a", encoding="ascii") as record:
+        with writing_to(self.path), (self.path / PARTS / "files.jsonl").open("a", encoding="ascii") as record:
             record.write(json.dumps(name) + "\n")
         return path
+
+
+def check_results_out(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise RunError(f"{out} is a file. Give --out a folder.")
+    if (out / INFO).exists():
+        raise RunError(f"{out} is a run folder, whose own results are kept. Choose another --out.")
+
+
+def lock_results(out: Path) -> AcquireReturnProxy:
+    """Take the folder's lock, which a `with` block on the result gives back."""
+    (out / PARTS).mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(out / PARTS / "lock", blocking=False).acquire()
+    except Timeout:
+        raise RunError(f"Another prediction is using {out}. Wait for it, or give another --out.") from None
 
 
 @contextmanager
 def results_folder(out: Path, overwrite: bool, inputs: Iterable[Path]) -> Iterator[ResultsFolder]:
     """Hold `out` for one call. With `overwrite`, remove our earlier results and nothing else."""
-    record, lock = out / _OWN / "files.jsonl", FileLock(out / _OWN / "lock", blocking=False)
-    with writing_to(out):
-        if out.is_file():
-            raise RunError(f"{out} is a file. Give --out a folder.")
-        if (out / INFO).exists():
-            raise RunError(f"{out} is a run folder, whose own results are kept. Choose another --out.")
-        if not overwrite and any(path.name != _OWN for path in out.glob("*")):
-            raise RunError(f"{out} is not empty. Choose another --out, or add --overwrite.")
-        record.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise RunError(f"Another prediction is using {out}. Wait for it, or give another --out.") from None
-    try:
+    record = out / PARTS / "files.jsonl"
+    with ExitStack() as stack:
         with writing_to(out):
+            check_results_out(out)
+            if not overwrite and any(path.name != PARTS for path in out.glob("*")):
+                raise RunError(f"{out} is not empty. Choose another --out, or add --overwrite.")
+            stack.enter_context(lock_results(out))
             ours = set(record.read_text("ascii", "replace").splitlines()) if record.exists() else set()
             # Only files found in the folder are removed, so no line of the record can lead out of it.
             earlier = [path for path in out.rglob("*") if json.dumps(path.relative_to(out).as_posix()) in ours]
@@ -55,5 +63,3 @@ def results_folder(out: Path, overwrite: bool, inputs: Iterable[Path]) -> Iterat
                 path.unlink()
             record.write_bytes(b"")
         yield ResultsFolder(out)
-    finally:
-        lock.release()

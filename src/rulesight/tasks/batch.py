@@ -102,6 +102,10 @@ def spread_indices(length: int, count: int) -> list[int]:
     return [(2 * index + 1) * length // (2 * count) for index in range(count)]
 
 
+def spread(items: Sequence[Item], count: int) -> list[Item]:
+    return [items[index] for index in spread_indices(len(items), count)]
+
+
 def hold_out(items: Sequence[Item], count: int) -> tuple[list[Item], list[Item]]:
     """Give the items to learn from, and at least one to judge by. A single one has to serve for both."""
     spared = spread_indices(len(items), max(count, 1))

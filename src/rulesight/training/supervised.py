@@ -16,7 +16,7 @@ B = TypeVar("B")
 class Supervised(MadeOfParts, Generic[B]):
     """A subclass defines `loss` and `validate`. Outside `step`, the network is in eval mode."""
 
-    decay, betas = 0.02, (0.9, 0.999)
+    decay = 0.02
     clip: float | None = 2.0
 
     def __init__(self, network: nn.Module, rate: float) -> None:
@@ -25,7 +25,7 @@ class Supervised(MadeOfParts, Generic[B]):
     def setup(self, runtime: Runtime) -> None:
         self.runtime = runtime
         learned = [parameter for parameter in self.network.to(runtime.device).parameters() if parameter.requires_grad]
-        optimiser = torch.optim.AdamW(learned, self.rate, self.betas, weight_decay=self.decay, fused=True)
+        optimiser = torch.optim.AdamW(learned, self.rate, weight_decay=self.decay, fused=True)
         self.trained, self.optimiser = runtime.prepare(self.network, optimiser)
         self.network.eval()
 

@@ -10,7 +10,7 @@ from rulesight.io.photos import Photo, read_photo, write_photo
 from rulesight.io.tables import write_table
 from rulesight.runs.folder import REPORT
 from rulesight.runs.results import results_folder
-from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread_indices, text_table
+from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table
 from rulesight.tasks.enhance.config import PredictOptions
 from rulesight.tasks.enhance.predictor import EnhancePredictor
 from rulesight.tasks.enhance.scoring import TITLE
@@ -21,11 +21,11 @@ def predict_files(
     predictor: EnhancePredictor, inputs: Sequence[Path], out: Path, options: PredictOptions, on_progress: Progress
 ) -> Outcome:
     files, classes, outcome = find_images(inputs).files, predictor.model.classes, Outcome()
-    shown, pictures, tally = {files[index] for index in spread_indices(len(files), MOST_SHOWN)}, [], Counter[int]()
+    shown, pictures, tally = set(spread(files, MOST_SHOWN)), [], Counter[int]()
     with results_folder(out, options.overwrite, (file.path for file in files)) as folder:
         with write_table(folder.file("passes.csv"), ["image", "passes"]) as table:
             for file, photo in outcome.each(files, lambda file: read_photo(file.path, may_be_dark=True), on_progress):
-                outcome.warnings += [f"{file.path}: {warning}" for warning in photo.warnings]
+                outcome.warnings += photo.warnings
                 result = predictor.enhance(photo, options)
                 write_photo(folder.file(f"images/{file.id}.png"), result.image)
                 write_mask(folder.file(f"labels/{file.id}.png"), result.labels, classes)

@@ -50,7 +50,7 @@ def read_samples(pairs: Sequence[Pair], classes: Classes, side: int, seed: int, 
     """If any image has a mask, those without one are failures."""
     rng, labelled, samples = np.random.default_rng(seed), any(pair.mask for pair in pairs), []
     for pair, (photo, mask) in outcome.each(pairs, lambda pair: read_pair(pair, classes, labelled)):
-        outcome.warnings += [f"{pair.image}: {warning}" for warning in photo.warnings]
+        outcome.warnings += photo.warnings
         window = varied_crop(photo.shape, mask, side, rng)
         cut = Photo(photo.pixels[window].copy(), photo.white)
         samples.append(Sample(pair.image, cut, None if mask is None else mask[window].copy(), cut.shape != photo.shape))

@@ -20,7 +20,7 @@ from rulesight.metrics.niqe import BLOCK, is_large_enough
 from rulesight.metrics.quality import psnr, ssim
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.runs.folder import REPORT, VALIDATION
-from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread_indices, text_table
+from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table
 from rulesight.tasks.enhance.config import EvaluateOptions
 from rulesight.tasks.enhance.predictor import EnhancePredictor
 from rulesight.tasks.enhance.samples import read_pair
@@ -73,7 +73,7 @@ def score(
     references = (
         {file.id.casefold(): file.path for file in find_images([options.reference]).files} if options.reference else {}
     )
-    shown = {pairs[index] for index in spread_indices(len(pairs), _SHOWN)}
+    shown = set(spread(pairs, _SHOWN))
 
     def read(pair: Pair) -> tuple[Photo, Mask | None, NDArray[np.float32] | None]:
         photo, mask = read_pair(pair, model.classes, labelled)
@@ -85,8 +85,9 @@ def score(
                 f"{pair.image} is too small for NIQE, which needs two blocks of {BLOCK} x {BLOCK} pixels."
             )
         views: dict[str, NDArray[np.uint8]] = {}
+        original = predictor.tensor_of(photo)
         for mode, count in modes.items():
-            image, passes = model.brighten(predictor.tensor_of(photo), count, options.tile)
+            image, passes = model.brighten(original, count, options.tile)
             pixels, values = image[0].cpu().numpy(), per_image[pair.id].setdefault(mode, {"passes": passes})
             values["niqe"] = model.quality(image)
             if reference is not None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rulesight.errors import InputError
-from rulesight.io.classes import Classes
+from rulesight.io.classes import IGNORE, Classes
 from rulesight.nn.pretrained import colour_statistics, load_pretrained, normalised
 
 LOADER = "AutoModelForSemanticSegmentation"
@@ -108,5 +108,5 @@ class _Conventions(nn.Module):
 def pixel_loss(logits: Tensor, masks: Tensor, weights: Tensor | None = None) -> Tensor:
     """Give the mean cross-entropy at the logits' resolution, over the pixels of masks (B, Y, X) that have a class."""
     targets = functional.interpolate(masks[:, None].float(), logits.shape[2:], mode="nearest-exact")[:, 0].long()
-    total = functional.cross_entropy(logits.float(), targets, weights, ignore_index=255, reduction="sum")
-    return total / (targets != 255).sum().clamp(min=1)
+    total = functional.cross_entropy(logits.float(), targets, weights, ignore_index=IGNORE, reduction="sum")
+    return total / (targets != IGNORE).sum().clamp(min=1)

@@ -10,7 +10,7 @@ from rulesight.io.classes import Classes, read_classes
 from rulesight.io.pairs import Pair, digest_files, find_pairs
 from rulesight.metrics.niqe import BLOCK, NiqeModel, grey_levels, is_large_enough
 from rulesight.nn.pretrained import load_pretrained
-from rulesight.tasks.batch import Outcome, spread_indices
+from rulesight.tasks.batch import Outcome, spread
 from rulesight.tasks.enhance.config import EnhanceConfig
 from rulesight.tasks.enhance.enhancers import AttentionUNet, Curves
 from rulesight.tasks.enhance.learners.adversarial import fit_adversarially
@@ -82,7 +82,7 @@ def _listed(folder: Path, need_labels: bool, config: EnhanceConfig, engine: Engi
     pairs = find_pairs(folder, need_labels=need_labels)
     if len(pairs) > config.images:
         engine.note(f"Using {config.images:,} of the {len(pairs):,} images in {folder}. --images sets this.")
-    return [pairs[index] for index in spread_indices(len(pairs), config.images)]
+    return spread(pairs, config.images)
 
 
 def _read(pairs: list[Pair], classes: Classes, config: EnhanceConfig, engine: Engine) -> list[Sample]:
@@ -130,7 +130,7 @@ def _fit_policy(model: Model, dark: Split, bright: Split, config: EnhanceConfig,
         weight = kind.usual_niqe_weight if settings.niqe_weight is None else settings.niqe_weight
         weight = weight if labelled else weight or 1
         # With more of one kind, always making the same choice would be nearly the best policy.
-        others = [bright.train[index] for index in spread_indices(len(bright.train), len(dark.train))]
+        others = spread(bright.train, len(dark.train))
         trials, held_out = (
             run_trials(model, samples, engine, with_iou=labelled, with_niqe=weight > 0)
             for samples in (dark.train + others, dark.held_out + bright.held_out)

@@ -15,7 +15,7 @@ from rulesight.io.tables import write_table
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.runs.folder import REPORT
 from rulesight.runs.results import results_folder
-from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread_indices, text_table
+from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table
 from rulesight.tasks.fewshot.config import EvaluateOptions, PredictOptions
 from rulesight.tasks.fewshot.predictor import FewshotPredictor
 from rulesight.tasks.fewshot.supports import read_pair
@@ -29,7 +29,7 @@ def predict_files(
     predictor: FewshotPredictor, inputs: Sequence[Path], out: Path, options: PredictOptions, on_progress: Progress
 ) -> Outcome:
     files, classes, outcome = find_images(inputs).files, predictor.plan.classes, Outcome()
-    shown, pictures = {files[index] for index in spread_indices(len(files), MOST_SHOWN)}, []
+    shown, pictures = set(spread(files, MOST_SHOWN)), []
     indices = np.sort(predictor.plan.indices)
     names, totals = np.array(classes.names)[indices], np.zeros(len(indices), np.int64)
 
@@ -39,7 +39,7 @@ def predict_files(
     with results_folder(out, options.overwrite, (file.path for file in files)) as folder:
         with write_table(folder.file("areas.csv"), ["image", "index", "class", "pixels", "share", "area_m2"]) as table:
             for file, photo in outcome.each(files, read, on_progress):
-                outcome.warnings += [f"{file.path}: {warning}" for warning in photo.warnings]
+                outcome.warnings += photo.warnings
                 mask, place = predictor.classify(photo), read_georeference(file.path)
                 write_mask(folder.file(f"labels/{file.id}.png"), mask, classes)
                 if place:

@@ -82,7 +82,7 @@ def make_plan(config: FewshotConfig, old: Sequence[str] = ()) -> Plan:
 def read_pair(pair: Pair, classes: Classes, warn: Callable[[str], None]) -> tuple[Photo, Mask]:
     photo = read_photo(pair.image)
     for warning in photo.warnings:
-        warn(f"{pair.image}: {warning}")
+        warn(warning)
     return photo, pair.read_mask(photo.shape, classes, warn)
 
 

@@ -6,7 +6,7 @@ from rulesight.errors import ConfigError
 from rulesight.io.pairs import digest_files, find_pairs
 from rulesight.runs.folder import MODEL, REPORT, RunFolder
 from rulesight.runs.weights import as_tensor
-from rulesight.tasks.batch import Outcome, spread_indices
+from rulesight.tasks.batch import Outcome, spread
 from rulesight.tasks.fewshot.config import BACKBONES, FewshotConfig
 from rulesight.tasks.fewshot.dinov2.model import PromptedDino
 from rulesight.tasks.fewshot.dinov2.train import fit_prompts, usual_zoom
@@ -50,7 +50,7 @@ def train(given: FewshotConfig, engine: Engine) -> None:
     engine.save_model(model.weights() | {"plan": as_tensor(plan.to_plain())})
     if engine.processes.is_main:
         reported = val_pairs or pairs
-        shown = [reported[index] for index in spread_indices(len(reported), _MOST_REPORTED)]
+        shown = spread(reported, _MOST_REPORTED)
         with engine.bar("Mapping images for the report") as on_progress:
             predictor = FewshotPredictor(model, plan, config, engine.folder)
             write_training_report(predictor, shown, config.out / REPORT, on_progress)

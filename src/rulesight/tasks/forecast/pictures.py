@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from rulesight.io.charts import ACCENT, new_chart
 from rulesight.metrics.trajectories import Floats
-from rulesight.tasks.batch import spread_indices
+from rulesight.tasks.batch import spread
 from rulesight.tasks.forecast.cases import Cases
 from rulesight.tasks.report import MOST_SHOWN, Section
 
@@ -30,7 +30,7 @@ class Gallery:
 
     def section(self) -> Section:
         places = [(cases, index) for cases in self._kept for index in range(len(cases))]
-        drawn = [_picture(*places[number]) for number in spread_indices(len(places), MOST_SHOWN)]
+        drawn = [_picture(*place) for place in spread(places, MOST_SHOWN)]
         rows = [dict(drawn[start : start + _PER_ROW]) for start in range(0, len(drawn), _PER_ROW)]
         return Section("Forecasts", pictures=rows, legend=LEGEND)
 

@@ -14,7 +14,7 @@ from rulesight.io.photos import read_photo
 from rulesight.io.tables import write_table
 from rulesight.runs.folder import REPORT
 from rulesight.runs.results import results_folder
-from rulesight.tasks.batch import Outcome, Progress, counted, spread_indices
+from rulesight.tasks.batch import Outcome, Progress, counted, spread
 from rulesight.tasks.locate.actions import NAMES
 from rulesight.tasks.locate.annotations import list_entries, subfolder
 from rulesight.tasks.locate.config import PredictOptions
@@ -36,7 +36,7 @@ def predict_files(
     predictor: LocatePredictor, inputs: Sequence[Path], out: Path, options: PredictOptions, on_progress: Progress
 ) -> Outcome:
     files, outcome, pictures = _list(inputs, options), Outcome(), []
-    shown = {files[index] for index in spread_indices(len(files), MOST_SHOWN)}
+    shown = set(spread(files, MOST_SHOWN))
     with results_folder(out, options.overwrite, (file.path for file in files)) as folder:
         with (
             write_table(folder.file("boxes.csv"), ["image", "rank", *_CORNERS, "score"]) as table,
@@ -44,7 +44,7 @@ def predict_files(
             _json_list(folder.file("trees.json")) as add_tree,
         ):
             for file, photo in outcome.each(files, lambda file: read_photo(file.path), on_progress):
-                outcome.warnings += [f"{file.path}: {warning}" for warning in photo.warnings]
+                outcome.warnings += photo.warnings
                 found = predictor.propose(photo, options.boxes)
                 boxes, scores = in_pixels(found.boxes.numpy(), photo.shape), found.scores.double().numpy().round(6)
                 corners = dict(zip(_CORNERS, boxes.T, strict=True))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rulesight.io.charts import ACCENT, MUTED, new_chart
 from rulesight.metrics.boxes import BoxScores, all_ious
-from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread_indices, text_table
+from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table
 from rulesight.tasks.locate.annotations import Entry, list_entries
 from rulesight.tasks.locate.config import EvaluateOptions
 from rulesight.tasks.locate.pictures import LEGEND, N_DRAWN, pictures_of
@@ -56,7 +56,7 @@ def _score(
     pictures: list[Pictures] | None = None,
 ) -> tuple[Outcome, list[list[Row]]]:
     outcome, ious, pairs = Outcome(), [], Counter[tuple[str, str]]()
-    shown = {entries[index] for index in spread_indices(len(entries), MOST_SHOWN)}
+    shown = set(spread(entries, MOST_SHOWN))
     for entry, (photo, objects) in outcome.each(
         entries, lambda entry: entry.read(outcome.warnings.append), on_progress
     ):

@@ -10,7 +10,7 @@ from rulesight.errors import InputError
 from rulesight.io.pairs import digest_files
 from rulesight.nn.pretrained import DINOV2_KINDS, load_pretrained
 from rulesight.runs.folder import REPORT
-from rulesight.tasks.batch import Outcome, hold_out, spread_indices
+from rulesight.tasks.batch import Outcome, hold_out, spread
 from rulesight.tasks.locate.agent import agent_views
 from rulesight.tasks.locate.annotations import list_entries
 from rulesight.tasks.locate.config import LocateConfig, Sources
@@ -49,7 +49,7 @@ def train(config: LocateConfig, engine: Engine) -> None:
     engine.save_model(model.weights())
     if engine.processes.is_main:
         with engine.status("Writing the report"):
-            entries = [held_out[index][0] for index in spread_indices(len(held_out), _MOST_REPORTED)]
+            entries = [entry for entry, _ in spread(held_out, _MOST_REPORTED)]
             write_training_report(LocatePredictor(model, config, engine.folder), entries, config.out / REPORT)
 
 

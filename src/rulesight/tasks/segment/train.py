@@ -7,13 +7,13 @@ import torch
 from rulesight.atomic import PARTIAL_PREFIX
 from rulesight.errors import RunError
 from rulesight.io.labels import is_written_labels
+from rulesight.runs.results import PARTS
 from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.dataset import read_dataset
 from rulesight.tasks.segment.inputs import list_inputs
 from rulesight.tasks.segment.model import Model
 from rulesight.tasks.segment.predictor import SegmentPredictor
 from rulesight.tasks.segment.results.batch import write_results
-from rulesight.tasks.segment.results.outputs import PARTS
 from rulesight.tasks.segment.results.tally import range_warning
 from rulesight.tasks.segment.stages.adaptation import adapt
 from rulesight.tasks.segment.stages.embeddings import embedding_loss, fit_embeddings

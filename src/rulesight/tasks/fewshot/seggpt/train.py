@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from rulesight.tasks.batch import spread_indices
+from rulesight.tasks.batch import spread
 from rulesight.tasks.fewshot.config import Schedule, SegGptSettings
 from rulesight.tasks.fewshot.seggpt.learners import FineTuning, PromptLearning
 from rulesight.tasks.fewshot.seggpt.model import LearnedPrompt, PromptedSegGpt
@@ -43,7 +43,7 @@ def fit_seggpt(
     model.n_base = len(plan.learned)
     if settings.base.epochs:
         _fine_tune(model, plan, *_split(scenes, val, set(range(model.n_base)), engine), engine)
-    model.remember([scenes[index] for index in spread_indices(len(scenes), _MOST_PROMPTS)])
+    model.remember(spread(scenes, _MOST_PROMPTS))
 
 
 def epoch_stage(name: str, schedule: Schedule, samples: int, processes: int) -> Stage:
@@ -92,7 +92,7 @@ def _learn_prompt(
     torch.manual_seed(engine.seed_for(f"prompt-{number}"))
     prompt = LearnedPrompt(side, torch.stack(examples or [model.embeddings[0]]).mean(0)).to(engine.device)
     crops, held_out = (sliding_crops(each, number) for each in _split(scenes, val, {number}, engine))
-    held_out = [held_out[index] for index in spread_indices(len(held_out), model.settings.validation_samples)]
+    held_out = spread(held_out, model.settings.validation_samples)
     showing = [crop for crop in crops if (crop.targets == 1).any()] or crops
     # The first phase finds the class. The second also sees crops without it, which cuts false alarms.
     for phase, pool, rate in (1, showing, schedule.rate), (2, crops, schedule.rate * _SECOND_PHASE_SHARE):

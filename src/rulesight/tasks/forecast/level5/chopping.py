@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rulesight.atomic import PARTIAL_PREFIX
 from rulesight.errors import RunError
 from rulesight.runs.writer import writing_to
 from rulesight.tasks.batch import Outcome, counted
@@ -24,7 +25,7 @@ def chop(options: ChopOptions) -> Outcome:
         if out.is_file() or any(out.glob("*")):
             raise RunError(f"{out} is not empty. Choose another --out.")
         out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as name:
+        with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=out) as name:
             count = _write_truth(store, Path(name), options)
             _write_store(store, Path(name) / "chopped.zarr", options.frames)
             for path in list(Path(name).iterdir()):

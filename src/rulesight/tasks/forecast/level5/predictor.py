@@ -4,7 +4,6 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -70,9 +69,8 @@ class RasterPredictor:
         futures = (
             turned(local.futures, np.array([scene.yaws[row] for scene, row in samples])) + paths[:, history, None, None]
         )
-        tracks, frames = (
-            [int(each(scene)[row]) for scene, row in samples] for each in (_track_ids, lambda scene: scene.frame_of)
-        )
+        tracks = [int(scene.agents["track_id"][row]) for scene, row in samples]
+        frames = [int(scene.frame_of[row]) for scene, row in samples]
         return Cases(
             Forecasts(futures, local.confidences, tracks, frames),
             past=paths[:, : history + 1],
@@ -92,10 +90,6 @@ class RasterPredictor:
             else self._roads(config.map, options.meta or config.meta)
         )
         return Rasteriser(config.raster.size, config.raster.pixel, config.sizes[0], roads)
-
-
-def _track_ids(scene: Scene) -> NDArray[Any]:
-    return scene.agents["track_id"]
 
 
 def _read_mask(path: Path, store: Store) -> NDArray[np.bool_]:

@@ -11,7 +11,7 @@ import torch
 
 from rulesight.errors import InputError
 from rulesight.io.pairs import digest_files
-from rulesight.tasks.batch import counted, spread_indices
+from rulesight.tasks.batch import counted, spread, spread_indices
 from rulesight.tasks.forecast.config import CHOP, DEBUG_STEPS, ForecastConfig
 from rulesight.tasks.forecast.level5.learner import Likelihood
 from rulesight.tasks.forecast.level5.loader import Batch, Choice, Sample, Samples, draw_batches, shuffled
@@ -87,9 +87,7 @@ def train_on_stores(config: ForecastConfig, paths: Sequence[Path], val: Sequence
 def _find(stores: Sequence[Store], choose: Choice, most_scenes: int | None, engine: Engine) -> Samples:
     scenes = [(store, index) for store in stores for index in range(len(store))]
     with engine.bar("Finding samples") as on_progress:
-        samples = Samples(
-            [scenes[index] for index in spread_indices(len(scenes), most_scenes or len(scenes))], choose, on_progress
-        )
+        samples = Samples(spread(scenes, most_scenes or len(scenes)), choose, on_progress)
     if not len(samples):
         raise InputError(f"{stores[0].path} has too few agents that are seen steadily for 12 frames. Give more scenes.")
     return samples

@@ -4,22 +4,21 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from rulesight.atomic import PARTIAL_PREFIX, atomic_path
 from rulesight.errors import RunError
 from rulesight.io.labels import is_written_labels
-from rulesight.runs.folder import INFO, PREVIEW, REPORT
+from rulesight.runs.folder import PREVIEW, REPORT
+from rulesight.runs.results import PARTS, check_results_out, lock_results
 from rulesight.tasks.segment.inputs import Entry, Inputs
 from rulesight.tasks.segment.options import PredictOptions
 from rulesight.tasks.segment.results.rows import OBJECTS_HEADER
 from rulesight.tasks.segment.results.summary import IMAGES_HEADER, Summary
 
-OBJECTS, IMAGES, PARTS = "objects.csv", "images.csv", ".rulesight"
+OBJECTS, IMAGES = "objects.csv", "images.csv"
 # Text near the start of each file, by which we know it for ours.
 _SIGNATURES = {OBJECTS: OBJECTS_HEADER, IMAGES: IMAGES_HEADER, REPORT: '<meta name="generator" content="rulesight">'}
 _SUFFIXES = {"labels": ".tif", "rois": ".zip", "geojson": ".geojson"}
@@ -108,36 +107,30 @@ def count_finished(out: Path) -> int:
 @contextmanager
 def claim(out: Path, inputs: Inputs, options: PredictOptions) -> Iterator[None]:
     """Hold `out` for one batch. With `overwrite`, remove our earlier results and nothing else."""
-    lock = FileLock(out / PARTS / "lock", blocking=False)
-    try:
-        earlier = _replaceable(out, inputs, options) if out.exists() else set()
-        (out / PARTS).mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-        leftovers = [path for place in (PARTS, *_SUFFIXES) for path in (out / place).rglob(f"{PARTIAL_PREFIX}*")]
-        # Even a resumed batch writes these anew, and old ones must not outlive its failure.
-        stale = earlier if options.overwrite else earlier & {out / name for name in _SIGNATURES}
-        for path in *stale, *leftovers, *out.glob(f"{PARTIAL_PREFIX}*"):
-            path.unlink()
-        for path in set((out / PARTS).iterdir()) - {out / PARTS / "lock"} if options.overwrite else ():
-            remove: Callable[[Path], None] = shutil.rmtree if path.is_dir() else Path.unlink
-            remove(path)
-    except Timeout:
-        raise RunError(f"Another prediction is using {out}. Wait for it, or give another --out.") from None
-    except OSError as error:
-        lock.release()
-        raise RunError(f"Cannot use {error.filename}: {error.strerror}. Choose another --out.") from error
-    try:
+    with ExitStack() as stack:
+        try:
+            earlier = _replaceable(out, inputs, options) if out.exists() else set()
+            stack.enter_context(lock_results(out))
+            _remove_stale(out, earlier, options.overwrite)
+        except OSError as error:
+            raise RunError(f"Cannot use {error.filename}: {error.strerror}. Choose another --out.") from error
         yield
-    finally:
-        lock.release()
+
+
+def _remove_stale(out: Path, earlier: set[Path], overwrite: bool) -> None:
+    leftovers = [path for place in (PARTS, *_SUFFIXES) for path in (out / place).rglob(f"{PARTIAL_PREFIX}*")]
+    # Even a resumed batch writes these anew, and old ones must not outlive its failure.
+    stale = earlier if overwrite else earlier & {out / name for name in _SIGNATURES}
+    for path in *stale, *leftovers, *out.glob(f"{PARTIAL_PREFIX}*"):
+        path.unlink()
+    for path in set((out / PARTS).iterdir()) - {out / PARTS / "lock"} if overwrite else ():
+        remove: Callable[[Path], None] = shutil.rmtree if path.is_dir() else Path.unlink
+        remove(path)
 
 
 def _replaceable(out: Path, inputs: Inputs, options: PredictOptions) -> set[Path]:
     """List our earlier results, or raise a RunError if anything else is in the way."""
-    if not out.is_dir():
-        raise RunError(f"{out} is a file. Give --out a folder.")
-    if (out / INFO).exists():
-        raise RunError(f"{out} is a run folder, whose own results are kept. Choose another --out.")
+    check_results_out(out)
     # A batch in which every image failed left nothing that its corrected call should have to overwrite.
     all_failed = (out / PARTS).is_dir() and {path.name for path in (out / PARTS).iterdir()} <= {"lock"}
     harmless = {PREVIEW, PARTS, *_SIGNATURES} if all_failed else {PREVIEW}

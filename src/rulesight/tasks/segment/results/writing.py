@@ -13,6 +13,7 @@ from rulesight.io.labels import write_labels
 from rulesight.io.tables import write_table
 from rulesight.metrics.instances import match_objects
 from rulesight.metrics.overlap import Overlap
+from rulesight.runs.results import PARTS
 from rulesight.runs.writer import writing_to
 from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.inputs import Entry, Input, Window
@@ -20,7 +21,7 @@ from rulesight.tasks.segment.options import PredictOptions
 from rulesight.tasks.segment.pieces import Piece, owned_by
 from rulesight.tasks.segment.results.canvas import Canvas
 from rulesight.tasks.segment.results.measure import saturated_pixels
-from rulesight.tasks.segment.results.outputs import PARTS, Outputs
+from rulesight.tasks.segment.results.outputs import Outputs
 from rulesight.tasks.segment.results.rows import OBJECTS_HEADER, Measured, identity
 from rulesight.tasks.segment.results.summary import FrameTotals, Summary
 from rulesight.tasks.segment.results.tally import TRUTH_THRESHOLDS
