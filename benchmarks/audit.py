@@ -31,7 +31,7 @@ def audit(model: Model, sources: list[Input]) -> tuple[np.ndarray, np.ndarray]:
     for source in sources:
         image = to_working(source, model.config)
         halves = _halves(spread_labels(image.labels) if model.config.objects == "tiled" else image.labels)
-        graph = build_graph(halves, image.pixels, model.evidence.read(image.pixels), image.frame)
+        graph = build_graph(halves, image.pixels, model.evidence.read(image.channels), image.frame)
 
         def scores(members: np.ndarray, graph=graph) -> np.ndarray:
             owners = np.arange(len(members)).repeat(members.shape[1])

@@ -1,5 +1,6 @@
 """The public data sets of `segment`, how a user would describe each, and the training runs made on them."""
 
+import csv
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,13 +10,19 @@ from rulesight.tasks.segment.inputs import Input, list_inputs
 from rulesight.tasks.segment.options import Reading
 
 STACK = Reading(axes="ZYX", pixel_size=(0.284, 0.127, 0.127))
+with (DATA / "descriptions.tsv").open(encoding="utf-8", newline="") as table:
+    KINDS = {
+        each["kind"]: {
+            "diameter": (float(each["diameter_lo"]), float(each["diameter_hi"])),
+            "shape": each["shape"],
+            "objects": each["objects"],
+        }
+        for each in csv.DictReader(table, delimiter="\t")
+    }
 SETS = {
-    "nuclei_u2os": "--diameter 15 45",
-    "nuclei_dsb": "--diameter 8 35",
-    "worms_bbbc010": "--diameter 28 44 --shape rod --objects dark",
-    "nuclei3d_ovule": "--diameter 12 28 --pixel-size 0.284 0.127 0.127 --axes ZYX",
-    "em_isbi2012": "--diameter 8 140 --shape any --objects tiled",
-}
+    kind: "--diameter {diameter[0]:g} {diameter[1]:g} --shape {shape} --objects {objects}".format(**said)
+    for kind, said in KINDS.items()
+} | {"nuclei3d_ovule": "--diameter 12 28 --objects bright --pixel-size 0.284 0.127 0.127 --axes ZYX"}
 
 
 def labelled(name: str, split: str) -> list[Input]:

@@ -53,9 +53,13 @@ def reference() -> str:
             shared = [action for action in actions if action.dest in SHARED]
             actions = [action for action in actions if action.dest not in SHARED]
             extra = file_only_rows(TASKS[words[0]].load("config"))
+        elif words[-1] == "pretrain":
+            actions = [action for action in actions if action.dest not in SHARED - {"setting.init"}]
         sections.append(section(" ".join(words), command.description, [*map(flag_row, actions), *extra]))
     common = section(
-        "Every `train`", "A switch that is on by default is turned off by `--no-NAME`.", list(map(flag_row, shared))
+        "Every `train` and `pretrain`",
+        "A switch that is on by default is turned off by `--no-NAME`.",
+        list(map(flag_row, shared)),
     )
     return "\n".join([INTRODUCTION, common, *sections])
 

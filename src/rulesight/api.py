@@ -1,14 +1,23 @@
-"""Training and loading from Python. The command line goes through the same two functions."""
+"""Finding objects, training and loading from Python."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rulesight.config import TrainConfig
 from rulesight.errors import RunError
 from rulesight.runs.folder import INFO, REPORT, RunFolder
 from rulesight.runs.writer import check_out
 from rulesight.tasks import TASKS
+from rulesight.threads import using_threads, wait_passively
+from rulesight.training.progress import Display
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+    from rulesight.tasks.segment.predictor import Segmentation
+    from rulesight.tasks.segment.rules import Rule
 
 
 @dataclass(frozen=True)
@@ -33,10 +42,15 @@ def train(config: TrainConfig) -> Run:
         RulesightError: The settings, the inputs or the run folder cannot be used.
     """
     check_out(config)  # Before the imports below, which take seconds.
-    from rulesight.training import Engine
+    wait_passively()
+    name, _, pretraining = config.task.partition(" ")
+    task = TASKS[name]
+    with Display().status("Loading torch", announce=False):
+        from rulesight.training import Engine
 
+        work = task.resolve(task.ready.pretrain if pretraining and task.ready else task.train)
     with Engine(config) as engine:
-        TASKS[config.task].load("train")(config, engine)
+        work(config, engine)
     return Run(config.out, config.out / REPORT, engine.failures)
 
 
@@ -51,6 +65,71 @@ def load(path: str | Path, device: str = "auto") -> Any:
     """
     folder = RunFolder(path)
     task = folder.info.task
+    if task.endswith(" pretrain"):
+        raise RunError(f"{path} is a ready model, which needs a description. Give it to `find` as its model.")
     if task not in TASKS:
         raise RunError(f"{folder.path / INFO} names the task {task!r}, which this rulesight lacks. Upgrade rulesight.")
+    wait_passively()
     return TASKS[task].load("predictor").load(folder, device)
+
+
+def find(
+    image: "ArrayLike",
+    diameter: tuple[float, float] | tuple[str, str] | None = None,
+    *,
+    shape: str = "round",
+    objects: str | None = None,
+    walls: str | None = None,
+    rules: "Sequence[Rule]" = (),
+    axes: str | None = None,
+    channel: int | None = None,
+    pixel_size: float | Sequence[float] | None = None,
+    boundaries: "NDArray[Any] | None" = None,
+    superpixels: "NDArray[Any] | None" = None,
+    model: str | Path | None = None,
+    threads: int | None = None,
+) -> "Segmentation":
+    """Outline the objects of one image or stack with the ready model. What it infers is said on standard error.
+
+    Args:
+        image: (Y, X) or (Z, Y, X) of any number type. A last axis of length 3 or 4 holds colours.
+        diameter: Of the smallest and the largest object, as of a circle or ball of equal size: in pixels along x,
+            or as text with a unit, such as ("8um", "20um"). Left out, it is estimated.
+        shape: "round", "rod", "convex" or "any".
+        objects: "bright", "dark", "tiled" (parted by walls, with no background) or "any". Left out, it is inferred.
+        walls: "bright" or "dark", for tiled objects. Left out, it is inferred.
+        rules: Rules from `rulesight.rules` that add to or replace the defaults.
+        axes: A letter for each axis, for any other layout: Z, Y, X, C for channels, S for colours.
+        channel: The channel to segment, counted from 1.
+        pixel_size: Micrometres along both y and x, or (y, x) or (z, y, x).
+        boundaries: Your own boundary map, of the image's spatial shape.
+        superpixels: Your own superpixels, of the image's spatial shape.
+        model: A run of `segment pretrain`, in place of the model that is shipped.
+        threads: The cores to compute on. Left out, all of them, but at most 8.
+
+    Raises:
+        RulesightError: The image or the description cannot be used.
+
+    Examples:
+        >>> from skimage import data
+        >>> find(data.coins(), diameter=(35, 70), objects="bright").count
+        24
+    """
+    import numpy as np
+
+    from rulesight.tasks.segment.ready.finding import find_in_array
+    from rulesight.tasks.segment.ready.settings import FindSettings
+
+    sizes = None if pixel_size is None else np.ravel(pixel_size).tolist()
+    described: dict[str, Any] = {
+        "diameter": diameter,
+        "shape": shape,
+        "objects": objects,
+        "walls": walls,
+        "rules": rules,
+    }
+    read: dict[str, Any] = {"axes": axes, "channel": channel, "pixel_size": sizes, "model": model}
+    with using_threads(threads):
+        return find_in_array(
+            np.asarray(image), FindSettings(**described, **read), Display().note, boundaries, superpixels
+        )

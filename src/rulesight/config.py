@@ -4,7 +4,7 @@ import difflib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar, get_args, get_origin
 
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -16,6 +16,7 @@ from rulesight.errors import ConfigError
 MAX_BYTES = 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
+THREADS_HELP = "The cores to compute on. Left out, all of them, but at most 8 for one network."
 
 T = TypeVar("T")
 POSITIONAL = "positional"
@@ -24,6 +25,13 @@ Positional = Annotated[T, POSITIONAL]
 """Marks a field that the command line takes without a flag: `images: Positional[tuple[Path, ...]]`."""
 FileOnly = Annotated[T, FILE_ONLY]
 """Marks a field that has no flag, and is given in a config file or in Python."""
+
+
+class Bare(NamedTuple):
+    """Marks a field whose flag may come without a value, and then stands for this one."""
+
+    value: Any
+
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
 
@@ -105,6 +113,7 @@ class TrainConfig(Settings):
     resume: bool = Field(default=False, exclude=True, description="Continue the run in the run folder.")
     overwrite: bool = Field(default=False, exclude=True, description="Replace the run in the run folder.")
     device: Device = Field(default="auto", description="Where to compute; auto takes a GPU if there is one.")
+    threads: int | None = Field(default=None, ge=1, le=1024, description=THREADS_HELP)
     bf16: bool = Field(default=False, description="Train in bfloat16 mixed precision.")
     tensorboard: bool = Field(default=True, description="Write curves and pictures for TensorBoard.")
     wandb: str | None = Field(default=None, min_length=1, description="A Weights & Biases project to log to as well.")

@@ -1,3 +1,4 @@
+import queue
 from types import SimpleNamespace
 
 import pytest
@@ -6,16 +7,29 @@ from rulesight.training import progress
 from rulesight.training.progress import Display
 
 
-def test_a_log_gets_sparse_lines_with_the_time_left(
+def test_the_time_left_follows_from_the_steps_since_a_resume(monkeypatch: pytest.MonkeyPatch) -> None:
+    seconds = iter(range(100))
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
+    count = progress._Count("fit")
+    for done in range(50, 71):
+        count.update(done, 100)
+    assert count.line() == "fit: 70/100, 0:00:30 left"
+
+
+def test_a_log_hears_of_slow_work_but_not_of_quick_work(
     monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
 ) -> None:
     monkeypatch.setenv("TTY_INTERACTIVE", "0")
-    seconds = iter(range(100))
-    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
-    with Display().bar("fit") as show:
-        for done in range(50, 101):
-            show(done, 100)
-    assert capsys.readouterr() == ("", "fit: 70/100, 0:00:30 left\nfit: 90/100, 0:00:10 left\n")
+    assert progress.SECONDS_BETWEEN_LINES * 9 / 8 < 5
+    display = Display()
+    with display.bar("quick") as show:
+        show(1, 2)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0.01)
+    heard, note = queue.Queue(), display.note
+    monkeypatch.setattr(display, "note", lambda text: (note(text), heard.put(text)))
+    with display.status("reading", announce=False):
+        assert heard.get(timeout=60).startswith("reading: ")
 
 
 def test_a_terminal_gets_a_bar_and_no_text_is_read_as_markup(

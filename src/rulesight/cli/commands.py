@@ -12,26 +12,57 @@ from rulesight import api
 from rulesight.atomic import write_atomically
 from rulesight.cli.flags import PREFIX, config_from_flags, given_flags, settings_from_flags
 from rulesight.errors import ConfigError, InputError, RunError
-from rulesight.runs.folder import RunFolder
-from rulesight.tasks import TASKS
+from rulesight.io.tables import TEXT_OPTIONS
+from rulesight.runs.folder import REPORT, RunFolder
+from rulesight.tasks import TASKS, Task
+from rulesight.threads import using_threads
 from rulesight.training.progress import Display
 
 _MOST_FAILURES_SHOWN = 5  # when all fail, they mostly share one cause
 
 
 def demo(arguments: Namespace) -> int:
-    overrides = {name: value for name, value in vars(arguments).items() if name in ("steps", "seed")}
+    overrides = {name: value for name, value in vars(arguments).items() if name in ("steps", "seed", "threads")}
     out = arguments.out or Path("rulesight-demo" + f"-{arguments.task}" * (arguments.task != "segment"))
     mark = out / f".{arguments.task}-demo"
     if not mark.exists() and any(out.glob("*")):
         raise RunError(f"{out} is not empty, and the demo would write over its files. Give another --out.")
     write_atomically(mark, b"")
-    run = api.train(TASKS[arguments.task].load("demo")(out, overwrite=True, **overrides))
-    if arguments.task == "segment":
-        with (run.path / "objects.csv").open(encoding="utf-8", newline="") as table:
-            print(f"Objects found: {len(list(csv.DictReader(table)))}")
+    task = TASKS[arguments.task]
+    config = task.load("demo")(out, overwrite=True, **overrides)
+    if task.ready:
+        return _demo_with_ready_model(task, config, out)
+    run = api.train(config)
     print(f"Report: {run.report}")
     return len(run.failures)
+
+
+def _demo_with_ready_model(task: Task, config: Any, out: Path) -> int:
+    """Show outlines at once, and then what training makes of the same description."""
+    assert task.ready
+    settings_class = task.resolve(task.ready.find_settings)
+    shared = config.model_fields_set & settings_class.model_fields.keys()
+    settings = settings_class(**{name: getattr(config, name) for name in shared})
+    with using_threads(config.threads):
+        predictor = task.resolve(task.ready.predictor)(settings, config.images, "cpu", Display().note)
+        task.load("predict_files")(predictor, config.images, out / "found", settings.prediction())
+    print(f"With no training: {_count_and_fit(out / 'found')}\nReport: {out / 'found' / REPORT}", flush=True)
+    run = api.train(config)
+    print(f"After training: {_count_and_fit(run.path)}\nReport: {run.report}")
+    return len(run.failures)
+
+
+def _count_and_fit(results: Path) -> str:
+    with (results / "images.csv").open(**TEXT_OPTIONS) as table:
+        (row,) = csv.DictReader(table)
+    return f"{row['n_objects']} objects, with a rule fit of {float(row['rule_fit'] or 0):.3f}"
+
+
+def pretrain(arguments: Namespace) -> int:
+    run = api.train(config_from_flags(arguments, arguments.task.resolve(arguments.task.ready.pretrain_config)))
+    if os.environ.get("RANK", "0") == "0":
+        print(f"Ready model: {run.path}")
+    return 0
 
 
 def train(arguments: Namespace) -> int:
@@ -50,9 +81,28 @@ def train(arguments: Namespace) -> int:
 
 def predict(arguments: Namespace) -> int:
     options = arguments.task.load("predict_options")(**given_flags(arguments))
+    _require_out(arguments)
+    predictor = _load_predictor(arguments)
+    with using_threads(arguments.threads):
+        return _predict(arguments, predictor, options)
+
+
+def find(arguments: Namespace) -> int:
+    task, display = arguments.task, Display()
+    settings = config_from_flags(arguments, task.resolve(task.ready.find_settings))
+    _require_out(arguments)
+    with using_threads(arguments.threads):
+        with display.status("Looking at the images", announce=False):
+            predictor = task.resolve(task.ready.predictor)(settings, arguments.inputs, arguments.device, display.note)
+        return _predict(arguments, predictor, settings.prediction())
+
+
+def _require_out(arguments: Namespace) -> None:
     if arguments.out is None and (arguments.preview or not arguments.dry_run):
         raise ConfigError("Give --out, the folder for the results.")
-    predictor = _load_predictor(arguments)
+
+
+def _predict(arguments: Namespace, predictor: Any, options: Any) -> int:
     if arguments.dry_run or arguments.preview:
         inspection = arguments.task.load("inspection")(predictor.config, arguments.inputs, options)
         return _inspect(arguments, inspection, arguments.out)
@@ -75,7 +125,7 @@ def predict(arguments: Namespace) -> int:
 def evaluate(arguments: Namespace) -> int:
     options = arguments.task.load("evaluate_options")(**given_flags(arguments))
     predictor = _load_predictor(arguments)
-    with Display().bar("Evaluating") as on_progress:
+    with using_threads(arguments.threads), Display().bar("Evaluating") as on_progress:
         evaluation = arguments.task.load("evaluate")(predictor, arguments.data, options, on_progress)
     _tell("Warning", evaluation.warnings)
     _tell("Skipped", evaluation.failures)
@@ -100,9 +150,10 @@ def _inspect(arguments: Namespace, inspection: Any, out: Path) -> int:
 
 def _load_predictor(arguments: Namespace) -> Any:
     task = RunFolder(arguments.run).info.task
-    if task != arguments.task.name:
+    if task.partition(" ")[0] != arguments.task.name:
         raise RunError(f"{arguments.run} is a run of {task!r}, not of {arguments.task.name!r}.")
-    return api.load(arguments.run, arguments.device)
+    with Display().status("Loading the run", announce=False):
+        return api.load(arguments.run, arguments.device)
 
 
 def _tell(kind: str, messages: Iterable[str]) -> None:

@@ -1,5 +1,6 @@
 """Flags made from the fields of a config. They collect text, and the config itself converts and checks it."""
 
+import inspect
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace, _ActionsContainer
 from pathlib import Path
 from types import NoneType, UnionType
@@ -7,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from rulesight.config import FILE_ONLY, POSITIONAL, Settings, TrainConfig, overlay
+from rulesight.config import FILE_ONLY, POSITIONAL, Bare, Settings, overlay
 from rulesight.errors import ConfigError
 
 PREFIX = "setting."
@@ -16,7 +17,7 @@ METAVARS = {int: "N", float: "X", Path: "PATH"}
 S = TypeVar("S", bound=Settings)
 
 
-def add_config_flags(parser: ArgumentParser, config_class: type[TrainConfig]) -> None:
+def add_config_flags(parser: ArgumentParser, config_class: type[Settings]) -> None:
     """Add `--config` and a flag for each field. A nested group gets flags such as `--learner.steps`."""
     parser.add_argument("--config", type=Path, metavar="FILE", help="A TOML file of settings. Flags override it.")
     add_flags(parser, config_class)
@@ -24,9 +25,9 @@ def add_config_flags(parser: ArgumentParser, config_class: type[TrainConfig]) ->
 
 def add_flags(parser: ArgumentParser, settings_class: type[Settings]) -> None:
     """Add a flag for each field. What must be given comes first in the help, and then the class's own fields."""
-    own = settings_class.__annotations__
+    own = [name for base in settings_class.__mro__ for name in inspect.get_annotations(base)]
     for name, field in sorted(
-        settings_class.model_fields.items(), key=lambda item: (not item[1].is_required(), item[0] not in own)
+        settings_class.model_fields.items(), key=lambda item: (not item[1].is_required(), own.index(item[0]))
     ):
         _add_field(parser, parser, name, field, field.get_default(call_default_factory=True))
 
@@ -42,7 +43,7 @@ def given_flags(arguments: Namespace) -> dict[str, Any]:
     return given
 
 
-def config_from_flags(arguments: Namespace, config_class: type[TrainConfig]) -> TrainConfig:
+def config_from_flags(arguments: Namespace, config_class: type[S]) -> S:
     """Lay the given flags over the config file, if there is one."""
     if arguments.config is not None:
         return config_class.from_toml(arguments.config, **given_flags(arguments))
@@ -97,6 +98,8 @@ def _add_field(parser: ArgumentParser, section: _ActionsContainer, key: str, fie
         options |= {"nargs": len(names), "metavar": ("LO", "HI") if len(names) == 2 else names}
     else:
         options["metavar"] = _metavar(kind)
+    for mark in field.metadata:
+        options |= {"nargs": "?", "const": mark.value} if isinstance(mark, Bare) else {}
     section.add_argument(_flag(key), dest=PREFIX + key, **options)
 
 

@@ -9,6 +9,7 @@ from enum import IntEnum
 
 from rulesight.cli.parser import build_parser
 from rulesight.errors import RulesightError
+from rulesight.threads import wait_passively
 
 
 class ExitCode(IntEnum):
@@ -27,11 +28,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = build_parser().parse_args(argv)
         command = arguments.command
-        can_resume = command == "train" or (
+        can_resume = command in ("train", "pretrain", "find") or (
             command == "predict" and "resume" in arguments.task.load("predict_options").model_fields
         )
         from rulesight.cli import commands  # After parsing, so that `--help` does not wait for it.
 
+        wait_passively()
         failures = getattr(commands, command)(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `| head`

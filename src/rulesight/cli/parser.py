@@ -7,7 +7,7 @@ from typing import Any, NoReturn, get_args
 
 from rulesight import __version__
 from rulesight.cli.flags import add_config_flags, add_flags
-from rulesight.config import Device
+from rulesight.config import THREADS_HELP, Device
 from rulesight.errors import ConfigError
 from rulesight.tasks import TASKS, Task
 
@@ -37,13 +37,16 @@ def build_parser() -> Parser:
     parser.add_argument("--version", action="version", version=f"rulesight {__version__}")
     commands = parser.add_subparsers(required=True, title="commands", metavar="COMMAND")
 
-    demo = _add_command(commands, "demo", "Train on a small example that needs no data of yours, and write a report.")
+    demo = _add_command(
+        commands, "demo", "Show a task on a small example that needs no data of yours, and write a report."
+    )
     demo.set_defaults(command="demo")
     demo.add_argument(
         "task", nargs="?", choices=list(TASKS), default="segment", help="The task to show. (default: %(default)s)"
     )
     demo.add_argument("--out", type=Path, metavar="DIR", help="The folder to write. (default: rulesight-demo[-TASK])")
     demo.add_argument("--steps", default=SUPPRESS, metavar="N", help="Steps of every stage, for a quick trial.")
+    demo.add_argument("--threads", type=int, metavar="N", help=THREADS_HELP)
     demo.add_argument("--seed", default=SUPPRESS, metavar="N", help="The seed of all random draws.")
 
     for task in TASKS.values():
@@ -55,6 +58,14 @@ def _add_task(parser: Parser, task: Task) -> None:
     parser.set_defaults(task=task, dry_run=False, preview=None)
     commands = parser.add_subparsers(required=True, dest="command", title="commands", metavar="COMMAND")
 
+    if task.ready:
+        find = _add_command(commands, "find", (settings := task.resolve(task.ready.find_settings)).__doc__)
+        find.usage = "%(prog)s INPUT... --diameter LO HI --out DIR [options]"
+        _add_inputs(find)
+        add_config_flags(find, settings)
+        _add_computing(find)
+        _add_checks(find)
+
     train = _add_command(commands, "train", "Train a model and write its run folder.")
     add_config_flags(train, task.load("config"))
     # With a flag for every setting, argparse's own usage line would fill the screen.
@@ -65,30 +76,47 @@ def _add_task(parser: Parser, task: Task) -> None:
     evaluate = _add_command(commands, "evaluate", "Score a trained run against labelled data.")
     for command in (predict, evaluate):
         command.add_argument("run", type=Path, metavar="RUN", help="The run folder that `train` wrote.")
-        command.add_argument(
-            "--device", choices=get_args(Device), default="auto", help="Where to compute. (default: %(default)s)"
-        )
-    predict.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="Files or folders.")
-    predict.add_argument("--out", type=Path, metavar="DIR", help="The folder for the results. (required)")
+        _add_computing(command)
+    _add_inputs(predict)
     add_flags(predict, task.load("predict_options"))
     for command in (train, predict) if task.inspection else ():
-        checks = command.add_argument_group("checks", "Look at the inputs, and stop.")
-        checks.add_argument("--dry-run", action="store_true", help="List the images as they would be read.")
-        checks.add_argument(
-            "--preview",
-            type=int,
-            choices=range(1, 37),
-            metavar="N",
-            help="Draw the diameters on N fields, in OUT/preview.png.",
-        )
+        _add_checks(command)
     evaluate.add_argument("data", type=Path, metavar="DATA", help=task.labelled_data)
     evaluate.add_argument("--json", action="store_true", help="Print the scores as JSON.")
     add_flags(evaluate, task.load("evaluate_options"))
+    if task.ready:
+        pretrain = _add_command(commands, "pretrain", (settings := task.resolve(task.ready.pretrain_config)).__doc__)
+        pretrain.usage = "%(prog)s --out PATH [options]"
+        add_config_flags(pretrain, settings)
     for name, (options, function) in task.tools.items():
         tool = _add_command(commands, name, (settings := task.resolve(options)).__doc__)
         tool.set_defaults(command="tool", options=settings, function=function)
         tool.add_argument("--json", action="store_true", help="Print the figures as JSON.")
         add_flags(tool, settings)
+
+
+def _add_inputs(command: Parser) -> None:
+    command.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="Files or folders.")
+    command.add_argument("--out", type=Path, metavar="DIR", help="The folder for the results. (required)")
+
+
+def _add_computing(command: Parser) -> None:
+    command.add_argument(
+        "--device", choices=get_args(Device), default="auto", help="Where to compute. (default: %(default)s)"
+    )
+    command.add_argument("--threads", type=int, metavar="N", help=THREADS_HELP)
+
+
+def _add_checks(command: Parser) -> None:
+    checks = command.add_argument_group("checks", "Look at the inputs, and stop.")
+    checks.add_argument("--dry-run", action="store_true", help="List the images as they would be read.")
+    checks.add_argument(
+        "--preview",
+        type=int,
+        choices=range(1, 37),
+        metavar="N",
+        help="Draw the diameters on N fields, in OUT/preview.png.",
+    )
 
 
 def _add_command(commands: "_SubParsersAction[Parser]", name: str, summary: str) -> Parser:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rulesight.config import Settings
 
-FREE_KEYS = frozenset({"device", "tensorboard", "wandb", "histograms", "steps"})
+FREE_KEYS = frozenset({"device", "threads", "tensorboard", "wandb", "histograms", "steps"})
 
 
 def changed_settings(stored: Settings, current: Settings) -> list[str]:

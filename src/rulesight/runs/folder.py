@@ -88,10 +88,14 @@ class RunFolder:
         """Read the trained model onto the CPU, and verify its checksum."""
         from rulesight.runs.weights import read_weights  # It imports torch, which takes seconds.
 
+        return read_weights(self.finished_model())
+
+    def finished_model(self) -> Path:
+        """Give the path of the weights, which only a finished run has."""
         task, path = self.info.task, self.path / MODEL
         if not path.exists():
-            raise RunError(f"{path} is missing. If the run is unfinished, repeat its `{task} train` with --resume.")
-        return read_weights(path)
+            raise RunError(f"{path} is missing. If the run of `{task}` is unfinished, repeat it with --resume.")
+        return path
 
     def read_curves(self) -> Curves:
         """Read `curves[stage][name]`, a list of (step, value). Names of validation scalars begin with `val/`."""

@@ -1,6 +1,5 @@
-"""Weights in a safetensors file. The format itself does not notice changed bytes, so we add a checksum."""
+"""A network's weights in a safetensors file, with a checksum."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,11 +8,11 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from rulesight.atomic import write_atomically
 from rulesight.errors import RunError
+from rulesight.runs.checksums import checksum, opened, verify
 
 
 def snapshot(weights: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -31,17 +30,9 @@ def write_weights(path: Path, weights: dict[str, Tensor]) -> None:
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    damaged = f"{path} is damaged. Copy it again, or repeat the training command with --resume to rewrite it."
-    try:
-        with safe_open(path, framework="pt") as file:
-            stored = (file.metadata() or {}).get("sha256")
-            weights = snapshot({name: file.get_tensor(name) for name in file.offset_keys()})
-    except OSError as error:
-        raise RunError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except SafetensorError:
-        raise RunError(damaged) from None
-    if stored != _checksum(weights):
-        raise RunError(damaged)
+    with opened(path, "pt") as file:
+        weights = snapshot({name: file.get_tensor(name) for name in file.offset_keys()})
+        verify(file, path, _checksum(weights))
     return weights
 
 
@@ -74,8 +65,12 @@ def restoring(folder: Path) -> Iterator[None]:
 
 
 def _checksum(weights: dict[str, Tensor]) -> str:
-    digest = hashlib.sha256()
-    for name, tensor in sorted(weights.items()):
-        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}\n".encode())
-        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+    return checksum(
+        (name, str(tensor.dtype), tensor.shape, tensor.reshape(-1).view(torch.uint8).numpy().data)
+        for name, tensor in sorted(weights.items())
+    )
+
+
+def load_arrays(network: torch.nn.Module, arrays: Mapping[str, Any]) -> None:
+    """Give a network weights that were read without torch."""
+    network.load_state_dict({name: torch.from_numpy(values) for name, values in arrays.items()})

@@ -19,6 +19,23 @@ Part = Literal[
 
 
 @dataclass(frozen=True)
+class Ready:
+    """Where a task keeps the parts of its ready model.
+
+    Attributes:
+        find_settings: The Settings that give `find` its flags. Their `prediction()` gives the options of `predict`.
+        predictor: `predictor(settings, inputs, device, note)`.
+        pretrain_config: The TrainConfig of `pretrain`, whose `task` is the task's name and " pretrain".
+        pretrain: `pretrain(config, engine)`.
+    """
+
+    find_settings: str
+    predictor: str
+    pretrain_config: str
+    pretrain: str
+
+
+@dataclass(frozen=True)
 class Task:
     """Where a task keeps its parts, each as `module:name` below the task's package.
 
@@ -32,6 +49,7 @@ class Task:
         predict_options: The Settings that give `predict` its flags, as `evaluate_options` does for `evaluate`.
         demo: `demo_config(out, **settings)`, which writes a small example to `out` and gives its config.
         inspection: A class for `--dry-run` and `--preview`, made from a config, and for `predict` inputs and options.
+        ready: The parts of a task that ships a model, and so has the commands `find` and `pretrain`.
         tools: Further commands, each with its Settings and a function from those to an Outcome.
     """
 
@@ -47,6 +65,7 @@ class Task:
     evaluate_options: str = "config:EvaluateOptions"
     demo: str = "demo:demo_config"
     inspection: str | None = None
+    ready: Ready | None = None
     tools: Mapping[str, tuple[str, str]] = field(default_factory=dict)
 
     def load(self, part: Part) -> Any:
@@ -61,7 +80,7 @@ _PAIRS = "A folder with images/ and labels/, paired by name."
 TASKS = {
     "segment": Task(
         name="segment",
-        summary="Find and outline objects, learning from rules alone.",
+        summary="Find and outline objects from a description of them.",
         labelled_data=_PAIRS,
         config="config:SegmentConfig",
         predictor="predictor:SegmentPredictor",
@@ -70,6 +89,12 @@ TASKS = {
         predict_options="options:PredictOptions",
         evaluate_options="options:EvaluateOptions",
         inspection="inspection:Inspection",
+        ready=Ready(
+            find_settings="ready.settings:FindSettings",
+            predictor="ready.finding:predictor_for_files",
+            pretrain_config="ready.settings:PretrainConfig",
+            pretrain="pretrain:pretrain",
+        ),
     ),
     "fewshot": Task(
         name="fewshot",

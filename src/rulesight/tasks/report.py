@@ -39,15 +39,14 @@ def legend_of(classes: Classes) -> dict[str, str]:
     return dict(zip(classes.names, map(hex_of, classes.palette()), strict=False))
 
 
-def provenance(folder: RunFolder) -> dict[str, object]:
-    info = folder.info
-    return {
-        "Command": shlex.join([Path(sys.argv[0]).name.replace("__main__.py", "rulesight"), *sys.argv[1:]]),
-        "Run": folder.path.resolve(),
-        "Seed": info.seed,
-        "Trained with": ", ".join(f"{package} {number}" for package, number in info.versions.items()),
-        "Written": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z} by rulesight {version('rulesight')}",
-    }
+def provenance(folder: RunFolder | None) -> dict[str, object]:
+    """Say how results were made. The ready model has no run folder."""
+    command = shlex.join([Path(sys.argv[0]).name.replace("__main__.py", "rulesight"), *sys.argv[1:]])
+    facts: dict[str, object] = {"Command": command}
+    if folder is not None:
+        versions = ", ".join(f"{package} {number}" for package, number in folder.info.versions.items())
+        facts |= {"Run": folder.path.resolve(), "Seed": folder.info.seed, "Trained with": versions}
+    return facts | {"Written": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z} by rulesight {version('rulesight')}"}
 
 
 def write_report(path: Path, title: str, folder: RunFolder, outcome: Outcome, sections: Sequence[Section]) -> Path:

@@ -18,6 +18,7 @@ from rulesight.runs.folder import METRICS, MODEL, TENSORBOARD, RunFolder
 from rulesight.runs.trackers import JsonLinesTracker, TensorBoardTracker, Tracker, WandbTracker, wandb_run
 from rulesight.runs.weights import below, write_weights
 from rulesight.runs.writer import RunWriter, writing_to
+from rulesight.threads import using_threads
 from rulesight.training.devices import pick_device
 from rulesight.training.learner import Learner
 from rulesight.training.loop import Loop, is_finished
@@ -59,6 +60,8 @@ class Engine:
         self._wandb: Any = None
 
     def __enter__(self) -> Self:
+        self._cleanup.enter_context(self._display.heartbeat("Training"))
+        self._cleanup.enter_context(using_threads(self._config.threads))
         self._cleanup.enter_context(self.processes.joined(self.device))
         if self.device.type == "cpu":
             self._cleanup.enter_context(torch.random.fork_rng(devices=[]))
@@ -130,6 +133,7 @@ class Engine:
         if first_step:
             self.note(f"{stage.name}: resuming after step {state.step} of {stage.steps}")
         with ExitStack() as stack:
+            stack.enter_context(using_threads(stage.threads))
             loop = Loop(
                 stage=stage,
                 learner=learner,

@@ -23,6 +23,11 @@ def one_cycle(step: int, steps: int) -> float:
     return (1 + math.cos(math.pi * min(1, (step + 1 - warm_up) / (steps + 1 - warm_up)))) / 2
 
 
+def trapezoid(step: int, steps: int) -> float:
+    """Return the rate's multiplier for a long training: a short rise, 1 until half way, and then a line down to 0."""
+    return min((step + 1) / max(0.02 * steps, 1), 1, 2 * (steps - step) / steps)
+
+
 def cosine_restarts(step: int, length: int, warm_up: int, growth: float, decay: float) -> float:
     """Return the rate's multiplier for `step`, counted from 0.
 

@@ -14,6 +14,7 @@ class Stage:
         validate_every: The steps between validations. Each validation also saves a checkpoint.
         patience: Stop after this many validations in a row without a better score.
         keep_start: Let the weights before the first step compete for best, so that training cannot lower the score.
+        threads: In place of the run's, for steps so small that more threads would only wait for each other.
     """
 
     name: str
@@ -21,6 +22,7 @@ class Stage:
     validate_every: int
     patience: int | None = None
     keep_start: bool = False
+    threads: int | None = None
 
 
 @dataclass(frozen=True)

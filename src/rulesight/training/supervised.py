@@ -24,10 +24,13 @@ class Supervised(MadeOfParts, Generic[B]):
 
     def setup(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        learned = [parameter for parameter in self.network.to(runtime.device).parameters() if parameter.requires_grad]
-        optimiser = torch.optim.AdamW(learned, self.rate, weight_decay=self.decay, fused=True)
-        self.trained, self.optimiser = runtime.prepare(self.network, optimiser)
+        self.network.to(runtime.device)
+        self.trained, self.optimiser = runtime.prepare(self.network, self.new_optimiser())
         self.network.eval()
+
+    def new_optimiser(self) -> torch.optim.Optimizer:
+        learned = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        return torch.optim.AdamW(learned, self.rate, weight_decay=self.decay, fused=True)
 
     def current_rate(self) -> float:
         return self.rate * one_cycle(self.runtime.step, self.runtime.steps)

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from rulesight.tasks.segment.dice import dice, mixed_reward
-from rulesight.tasks.segment.features import Observation
 from rulesight.tasks.segment.groups import ObjectGroups, Subgraphs
+from rulesight.tasks.segment.observation import Observation
 from rulesight.tasks.segment.samples import true_cuts
 from rulesight.tasks.segment.subgraphs import cover_with_subgraphs
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from rulesight.tasks.segment.features import observe
 from rulesight.tasks.segment.groups import ObjectGroups, Subgraphs
 from rulesight.tasks.segment.networks import Actor, SubgraphCritic, TwinObjectCritics
+from rulesight.tasks.segment.observation import observe
 from rulesight.tasks.segment.rewards import Judge
 from rulesight.tasks.segment.rules import Ellipse, Size
 

@@ -7,7 +7,7 @@ from skimage.measure import regionprops
 from rulesight import SegmentConfig
 from rulesight.rules import Rectangle, Rod, Template
 from rulesight.tasks.segment.scenes.collage import Guess, collages, cut_out
-from rulesight.tasks.segment.scenes.drawing import SIDE, draw_scenes
+from rulesight.tasks.segment.scenes.drawing import draw_scenes
 from rulesight.tasks.segment.scenes.recipe import Recipe
 from rulesight.tasks.segment.scenes.shapes import choose_family
 from rulesight.tasks.segment.scenes.truth import Truth
@@ -33,12 +33,13 @@ def test_drawn_objects_have_the_diameter_asked_for(shape, ndim):
 @pytest.mark.parametrize("objects", ["bright", "dark", "tiled"])
 def test_objects_or_walls_stand_out_from_the_rest(objects, ndim):
     contrasts = []
-    for scene in islice(draw_scenes(np.random.default_rng(0), Recipe(ndim, (10, 20), "any", objects), SIDE[ndim]), 16):
-        assert np.isfinite(scene.image).all()
-        assert scene.labels.all() == (objects == "tiled")
+    for scene in islice(draw_scenes(np.random.default_rng(0), Recipe(ndim, (10, 20), "any", objects)), 16):
+        image = scene.channels.mean(0)
+        assert np.isfinite(image).all()
+        assert ndim == 2 or scene.labels.all() == (objects == "tiled")  # a vessel may hide part of an image
         marked = scene.targets[1 if objects == "tiled" else 0] > 0
         if marked.any():
-            contrasts.append(scene.image[marked].mean() - scene.image[~marked].mean())
+            contrasts.append(image[marked].mean() - image[~marked].mean())
     assert np.median(contrasts) > 0.05
 
 
@@ -62,9 +63,9 @@ def test_a_template_is_copied():
 
 def test_collages_set_real_objects_against_each_other():
     labels = (np.hypot(*(np.indices((96, 96)) - 48)) < 10).astype(np.int32)
-    guess = Guess(0.2 + 0.5 * labels.astype(np.float32), labels, np.ones((96, 96), bool))
+    guess = Guess(0.2 + 0.5 * labels[None].astype(np.float32), labels, np.ones((96, 96), bool))
     scenes = list(islice(collages(np.random.default_rng(0), [guess], list(cut_out(guess, [1])), False), 10))
     assert sum(Truth.from_labels(scene.labels).contacts.any() for scene in scenes) >= 5
     for scene in scenes:
-        assert np.median(scene.image[scene.labels > 0]) == pytest.approx(0.7, abs=0.05)
-        assert np.median(scene.image[scene.labels == 0]) == pytest.approx(0.2, abs=0.05)
+        assert np.median(scene.channels[0, scene.labels > 0]) == pytest.approx(0.7, abs=0.05)
+        assert np.median(scene.channels[0, scene.labels == 0]) == pytest.approx(0.2, abs=0.05)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from rulesight.config import FileOnly, Positional, Settings, TrainConfig
 from rulesight.tasks.segment.embeddings.settings import EmbeddingSettings
@@ -14,7 +14,7 @@ from rulesight.tasks.segment.options import Reading
 from rulesight.tasks.segment.rules.selection import AnyRule, Shape, check_rules, with_defaults
 
 Polarity = Literal["bright", "dark"]
-Arrangement = Literal["bright", "dark", "tiled"]
+Arrangement = Literal["bright", "dark", "tiled", "any"]
 
 _MICROMETRES = {"nm": 1e-3, "um": 1.0, "μm": 1.0, "micron": 1.0, "microns": 1.0, "mm": 1e3}
 
@@ -34,59 +34,81 @@ def _number(length: float | str) -> float:
     return float(length.removesuffix("um")) if isinstance(length, str) else length
 
 
+def _ordered_and_positive(value: tuple[float | str, float | str]) -> tuple[float | str, float | str]:
+    if type(value[0]) is not type(value[1]):
+        raise ValueError("give both diameters in pixels or both with a unit, as in 8um 20um")
+    low, high = map(_number, value)
+    if min(low, high) <= 0:
+        raise ValueError(f"diameters must be positive, not {low:g} and {high:g}")
+    if low > high:
+        raise ValueError(f"the range is reversed; give the smaller diameter first: {high:g} {low:g}")
+    return value
+
+
 Length = Annotated[float | str, BeforeValidator(_to_length)]
+Diameters = Annotated[tuple[Length, Length], AfterValidator(_ordered_and_positive)]
+DIAMETER_HELP = (
+    "The smallest and largest diameter, that of a circle or ball of equal size: "
+    "in pixels along x, or with a unit, as in 8um 20um."
+)
 
 
 class NetworkSettings(Settings):
-    """The network that finds foreground and boundaries, and the drawn scenes that teach it."""
+    """The network that finds foreground and boundaries. The ready one takes a tenth of the steps and of the rate."""
 
     steps: int = Field(default=3000, ge=1, description="Training steps.")
-    scenes: int = Field(default=4000, ge=8, le=50_000, description="Scenes to draw. Stacks take a third as many.")
-    batch: int = Field(default=8, ge=4, le=256, description="Scenes per step. Stacks take half as many.")
+    scenes: int = Field(default=4000, ge=8, le=50_000, description="The most synthetic images to make.")
+    batch: int = Field(default=8, ge=4, le=256, description="Images per step. Stacks take half as many.")
     rate: float = Field(default=6e-3, gt=0, description="The highest learning rate.")
     widths: tuple[Annotated[int, Field(ge=1, le=1024)], ...] = Field(
-        default=(16, 32, 64, 64), min_length=1, max_length=5, description="Channels at each level of the U-Net."
+        default=(16, 32, 64, 64),
+        min_length=1,
+        max_length=5,
+        description="Channels at each level of the U-Net. Others than the ready model's need random weights.",
     )
 
 
 class PolicySettings(Settings):
-    """The graph network that decides which superpixels belong together, and its warm start on drawn scenes."""
+    """The graph network that decides which superpixels belong together, and its warm start on synthetic images."""
 
     width: int = Field(default=48, ge=4, le=2048, description="The width of the graph networks.")
     depth: int = Field(default=1, ge=1, le=3, description="Rounds of messages between superpixels.")
     steps: int = Field(default=600, ge=1, description="Steps of the warm start.")
-    scenes: int = Field(default=240, ge=8, le=50_000, description="Scenes to draw for the warm start.")
+    scenes: int = Field(default=240, ge=8, le=50_000, description="The most synthetic images for the warm start.")
     rate: float = Field(default=3e-3, gt=0, description="The highest learning rate of the warm start.")
 
 
 class AdaptationSettings(Settings):
-    """Fitting the evidence network to the user's images, without labels."""
+    """Fitting the network to the user's images, without labels. The ready one takes a sixth of the steps and rate."""
 
     rounds: int = Field(default=1, ge=0, le=10, description="The most rounds; they end with the first one refused.")
     steps: int = Field(default=600, ge=1, description="Steps per round.")
     rate: float = Field(default=1.5e-3, gt=0, description="The highest learning rate.")
 
 
-class SegmentConfig(Reading, TrainConfig):
+class Appearance(Settings):
+    """What the user says of the objects, beside their size."""
+
+    shape: Shape = Field(default="round", description="What the objects' outlines are like.")
+    objects: Arrangement | None = Field(
+        default=None,
+        description="Brighter or darker than the background; tiled: parted by walls, with no background; "
+        "or of any brightness. Left out, it is inferred.",
+    )
+    walls: Polarity | None = Field(default=None, description="How the walls of tiled objects look; else inferred.")
+    colour: FileOnly[tuple[float, float, float] | None] = Field(
+        default=None, description="Weights that turn red, green and blue into grey, which is then all that is read."
+    )
+    rules: FileOnly[tuple[AnyRule, ...]] = Field(default=(), description="Rules that add to or replace the defaults.")
+
+
+class SegmentConfig(Appearance, Reading, TrainConfig):
     """Learn to outline objects from a description of them, without labels."""
 
     task = "segment"
 
     images: Positional[tuple[Path, ...]] = Field(min_length=1, description="Image files, or folders of them.")
-    diameter: tuple[Length, Length] = Field(
-        description="The smallest and largest diameter, that of a circle or ball of equal size: "
-        "in pixels along x, or with a unit, as in 8um 20um."
-    )
-    shape: Shape = Field(default="round", description="What the objects' outlines are like.")
-    objects: Arrangement | None = Field(
-        default=None,
-        description="Brighter or darker than the background, or tiled: parted by walls, with no background. "
-        "Left out, it is inferred.",
-    )
-    walls: Polarity | None = Field(default=None, description="How the walls of tiled objects look; else inferred.")
-    colour: FileOnly[tuple[float, float, float] | None] = Field(
-        default=None, description="The weights that turn red, green and blue into grey; else inferred."
-    )
+    diameter: Diameters = Field(description=DIAMETER_HELP)
     ndim: FileOnly[Literal[2, 3] | None] = Field(default=None, description="3 for stacks; taken from the images.")
     pixel_um: FileOnly[float | None] = Field(
         default=None, gt=0, description="The side along x of the run's pixels; taken from the images."
@@ -95,9 +117,8 @@ class SegmentConfig(Reading, TrainConfig):
         default=None, gt=0, description="The usual distance between slices; taken from the images."
     )
     labels: Path | None = Field(default=None, description="A folder of label files, for all images or for a few.")
-    rules: FileOnly[tuple[AnyRule, ...]] = Field(default=(), description="Rules that add to or replace the defaults.")
-    evidence: Literal["network", "filters"] = Field(
-        default="network", description="A network taught on drawn scenes, or plain filters, which need no scenes."
+    evidence: Literal["ready", "network", "filters"] = Field(
+        default="ready", description="The ready model, a small network taught from random weights, or plain filters."
     )
     algorithm: Algorithm = Field(default="sac", description="How the policy learns from rewards.")
     network: NetworkSettings = NetworkSettings()
@@ -111,21 +132,14 @@ class SegmentConfig(Reading, TrainConfig):
     def _one_path_is_enough(cls, value: Any) -> Any:
         return (value,) if isinstance(value, str | Path) else value
 
-    @field_validator("diameter")
-    @classmethod
-    def _ordered_and_positive(cls, value: tuple[float | str, float | str]) -> tuple[float | str, float | str]:
-        if type(value[0]) is not type(value[1]):
-            raise ValueError("give both diameters in pixels or both with a unit, as in 8um 20um")
-        low, high = map(_number, value)
-        if min(low, high) <= 0:
-            raise ValueError(f"diameters must be positive, not {low:g} and {high:g}")
-        if low > high:
-            raise ValueError(f"the range is reversed; give the smaller diameter first: {high:g} {low:g}")
-        return value
-
     @property
     def in_micrometres(self) -> bool:
         return isinstance(self.diameter[0], str)
+
+    @property
+    def is_inverted(self) -> bool:
+        """Whether working images are negatives, so that objects or walls are bright in them."""
+        return "dark" in (self.objects, self.walls)
 
     @property
     def diameter_px(self) -> tuple[float, float]:
@@ -139,6 +153,8 @@ class SegmentConfig(Reading, TrainConfig):
             raise ValueError("walls describes tiled objects; add --objects tiled")
         if self.colour is not None and not any(self.colour):
             raise ValueError("colour needs a weight that is not 0")
+        if self.objects == "any" and self.evidence == "filters":
+            raise ValueError("filters need objects that are bright, dark or tiled; give another --objects")
         if self.embeddings.use == "critic" and (self.algorithm == "actor" or self.learner.explorers):
             raise ValueError("embeddings.use 'critic' needs an algorithm with a critic, and no explorer threads")
         if self.pixel_um is not None or not self.in_micrometres:
@@ -150,7 +166,7 @@ class SegmentConfig(Reading, TrainConfig):
     @property
     def tuning(self) -> Tuning:
         """The learner's settings whose defaults depend on other settings."""
-        warm = self.evidence == "network" or self.labels is not None or self.init is not None
+        warm = self.evidence != "filters" or self.labels is not None or self.init is not None
         return self.learner.tuning(self.algorithm, warm=warm)
 
     @classmethod
@@ -165,6 +181,8 @@ class SegmentConfig(Reading, TrainConfig):
             usual = with_defaults((), shape, tiled=values.get("objects") == "tiled")
             dumped = [rule.model_dump(mode="json", exclude_none=True) for rule in usual]
             values = values | {"rules": [rule for rule in rules if rule not in dumped]}
+        if changes("evidence") and values.get("evidence") == "ready" and isinstance(values.get("network"), dict):
+            values = values | {"network": {key: value for key, value in values["network"].items() if key != "widths"}}
         if changes("algorithm", "evidence") and algorithm in get_args(Algorithm) and isinstance(learner, dict):
             warm = values.get("evidence") != "filters" or "labels" in values or "init" in values
             tuning = LearnerSettings().tuning(algorithm, warm=warm)._asdict()

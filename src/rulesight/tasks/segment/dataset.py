@@ -10,15 +10,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rulesight.errors import InputError
+from rulesight.io.images import Image
 from rulesight.io.sources import pick_channel
 from rulesight.parallel import Workers
 from rulesight.tasks.segment import survey
 from rulesight.tasks.segment.config import SegmentConfig
-from rulesight.tasks.segment.exposure import to_grey
 from rulesight.tasks.segment.inputs import Entry, Input, Inputs, list_inputs
 from rulesight.tasks.segment.pieces import expose, naming, typical_diameter
+from rulesight.tasks.segment.ready.inference import MOST_IMAGES, with_ready_look
+from rulesight.tasks.segment.ready.weights import read_ready
 from rulesight.tasks.segment.tiles import plan_tiles
-from rulesight.tasks.segment.working import WorkingImage, check_fits, spacing_of, to_working, working_pixel
+from rulesight.tasks.segment.working import WorkingImage, check_fits, spacing_of, to_working
 from rulesight.tiling import Tile
 
 _SURVEYED_TILES, _TILES_OF_A_SLIDE = 16, 4
@@ -58,7 +60,7 @@ def shuffled_frames(entries: Sequence[Entry], seed: int) -> list[tuple[Entry, in
     return [frames[index] for *_, index in sorted(ranked)]
 
 
-def with_geometry(config: SegmentConfig, inputs: Inputs) -> SegmentConfig:
+def with_geometry(config: SegmentConfig, inputs: Inputs, *, check_diameter: bool = True) -> SegmentConfig:
     """Fill in what the headers say: whether most images are stacks, and their usual pixel size."""
     if not inputs.entries:
         raise _nothing_usable(inputs.failures)
@@ -75,7 +77,7 @@ def with_geometry(config: SegmentConfig, inputs: Inputs) -> SegmentConfig:
         pixel_um=config.pixel_um or (statistics.median_low(sizes) if sizes else None),
     )
     longest = max((spacing_of(source, config) * source.shape).max() for source in sources)
-    if config.diameter_px[0] > longest:
+    if check_diameter and config.diameter_px[0] > longest:
         raise InputError(
             f"The smallest --diameter exceeds the longest image side, {longest:,.0f} pixels. Check its unit."
         )
@@ -117,16 +119,9 @@ def _some_tiles(
     return [entry.read(t, looked_at[index].core, exposure, with_labels=True) for index in chosen]
 
 
-def _survey(config: SegmentConfig, inputs: Inputs) -> SegmentConfig:
-    """Fill in what a few images say: their colours, and what stands out from what."""
-    surveyed = itertools.islice(_readable(inputs, config, {}), _SURVEYED_IMAGES)
-    views = [survey.view_of(parts[0].image, config) for _, parts in surveyed]
-    low, high = (diameter / working_pixel(config) for diameter in config.diameter_px)
-    colour = config.colour or survey.infer_colour(views, np.sqrt(low * high))
-    planes = [to_grey(np.moveaxis(view, 0, -1), colour) for view in views]
-    objects = config.objects or survey.infer_objects(planes, (low, high))
-    walls = config.walls or (survey.infer_walls(planes) if objects == "tiled" else None)
-    return config.replace(colour=colour, objects=objects, walls=walls).completed()
+def some_images(inputs: Inputs, config: SegmentConfig) -> Iterator[Image]:
+    """Give the chosen channel of the readable frames in a random order or, of a large frame, one tile."""
+    return (parts[0].image for _, parts in _readable(inputs, config, {}))
 
 
 def _sample(
@@ -170,7 +165,12 @@ def _check_own_maps(val: Inputs, training: Inputs) -> None:
 def read_dataset(config: SegmentConfig, on_failure: Callable[[str], None]) -> Dataset:
     """Read a sample of the images. Without `val`, every fourth is held out; with too few, all serve both ends."""
     inputs = list_inputs(config.images, config, labels=config.labels, some_labels=True)
-    config = _survey(with_geometry(config, inputs), inputs)
+    config = with_geometry(config, inputs)
+    surveyed = some_images(inputs, config)
+    if config.evidence == "ready":
+        config = with_ready_look(config, list(itertools.islice(surveyed, MOST_IMAGES)), read_ready()).completed()
+    else:
+        config = survey.with_look(config, itertools.islice(surveyed, _SURVEYED_IMAGES)).completed()
     images, typical_diameters = _sample(inputs, config, on_failure)
     if config.val is not None:
         val = list_inputs([config.val], config)
@@ -182,7 +182,7 @@ def read_dataset(config: SegmentConfig, on_failure: Callable[[str], None]) -> Da
         del images[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY]
     digest = hashlib.sha256(repr([entry.source.id for entry in inputs.entries]).encode())
     for tile in itertools.chain(*images, *held_out):
-        for values in tile.pixels, tile.boundaries, tile.superpixels, tile.labels, tile.region:
+        for values in tile.pixels, tile.boundaries, tile.superpixels, tile.labels, tile.region, tile.colours:
             digest.update(b"" if values is None else values.tobytes())
     tiles, held_out_tiles = (list(itertools.chain(*group)) for group in (images, held_out))
     return Dataset(config, tiles, held_out_tiles, digest.hexdigest(), typical_diameters)

@@ -12,11 +12,11 @@ from rulesight.rl.replay import Experience
 from rulesight.tasks.segment.dice import dice, mixed_reward
 from rulesight.tasks.segment.embeddings.network import Embedder
 from rulesight.tasks.segment.embeddings.pooling import embedding_features
-from rulesight.tasks.segment.features import Observation
 from rulesight.tasks.segment.graph import RegionGraph
 from rulesight.tasks.segment.groups import ObjectGroups, Subgraphs
 from rulesight.tasks.segment.learners.settings import LearnerSettings
 from rulesight.tasks.segment.networks import Actor
+from rulesight.tasks.segment.observation import Observation
 from rulesight.tasks.segment.regions import Regions
 from rulesight.tasks.segment.rewards import Judge, partition
 from rulesight.tasks.segment.samples import Sample, true_cuts

@@ -2,17 +2,24 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rulesight.tasks.segment.working import WorkingImage
+from rulesight.tiling import Window
+
+
+def busiest_window(pixels: NDArray[Any], sides: Sequence[int]) -> Window:
+    """Choose at most `sides`: of up to three places along each axis, the one with the most contrast."""
+    spans = [
+        [slice(start, start + side) for start in np.unique(np.linspace(0, max(length - side, 0), 3).astype(int))]
+        for length, side in zip(pixels.shape, sides, strict=True)
+    ]
+    return max(itertools.product(*spans), key=lambda window: float(pixels[window].std()))
 
 
 def excerpt(image: WorkingImage, sides: Sequence[int]) -> WorkingImage:
-    """Crop to at most `sides`: of up to three places along each axis, the one with the most contrast."""
-    spans = [
-        [slice(start, start + side) for start in np.unique(np.linspace(0, max(length - side, 0), 3).astype(int))]
-        for length, side in zip(image.pixels.shape, sides, strict=True)
-    ]
     # Clipping keeps one bright speck from outweighing a field of objects.
-    return image.crop(max(itertools.product(*spans), key=lambda window: float(image.pixels[window].clip(0, 1).std())))
+    return image.crop(busiest_window(image.pixels.clip(0, 1), sides))

@@ -14,6 +14,8 @@ _BLANK_SPREADS = 7.0  # the largest of a billion values of noise lies about 6 sp
 _JPEG_STEP = 0.5  # grey levels; JPEG smooths noise away within its blocks, and leaves steps between them
 _FEWEST_PEAKS = 8
 
+Levels = tuple[float, float]  # the values that become 0 and 1
+
 
 class Light(NamedTuple):
     """What an image, or one tile of it, says about its scale. Its size is bounded."""
@@ -31,7 +33,8 @@ class Exposure(NamedTuple):
     """The scale of a whole image, for its tiles."""
 
     pedestal: float  # as `to_grey` takes it
-    levels: tuple[float, float] | None  # the greys that become 0 and 1; None for a blank image
+    levels: Levels | None  # of the grey; None for a blank image
+    colour_levels: Levels | None  # of red, green and blue together, where those are read
     highest: tuple[float, ...]  # the highest raw value in each channel
     boundary_range: tuple[float, float] | None = None  # the least and the most in the user's boundary map
 
@@ -92,8 +95,8 @@ def _peaks(patches: NDArray[np.float32], diameter: NDArray, inside: NDArray[np.b
     return peaks[1:]
 
 
-def choose_levels(lights: Sequence[Light | None]) -> tuple[float, float] | None:
-    """Give the greys of the ground and of bright objects, or None for a blank image.
+def choose_levels(lights: Sequence[Light | None], *, dark_too: bool = False) -> Levels | None:
+    """Give the greys of the ground and of bright objects, or None for a blank image. Objects may be `dark_too`.
 
     An image is blank when averaging over patches smaller than an object leaves no more than pixel noise would.
     """
@@ -115,12 +118,14 @@ def choose_levels(lights: Sequence[Light | None]) -> tuple[float, float] | None:
     # A few objects in a wide field do not reach the percentile, which would then stretch the ground's noise.
     if high - middle < max(6 * noise, 0.1 * (top - middle)):
         high = max(high, top)
+    if dark_too and middle - low < max(6 * noise, 0.1 * (middle - min(darkest))):
+        low = min(low, *darkest)
     # A bright speck of dirt must not dim a whole field of objects.
     if len(peak) >= _FEWEST_PEAKS and _BLANK_SPREADS * patch_noise < (usual := np.median(peak)) < (high - middle) / 3:
         high = middle + 1.5 * float(usual)
     return (low, high) if high > low else None
 
 
-def apply_levels(image: NDArray[np.float32], levels: tuple[float, float]) -> NDArray[np.float32]:
+def apply_levels(image: NDArray[np.float32], levels: Levels) -> NDArray[np.float32]:
     """Map the ground to about 0 and bright objects to about 1."""
     return np.maximum((image - np.float32(levels[0])) / np.float32(levels[1] - levels[0]), np.float32(-0.5))

@@ -1,11 +1,6 @@
 """What the policy and the critics see of a region graph."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import numpy as np
-import torch
-from torch import Tensor
 
 from rulesight.tasks.segment.graph import Floats, RegionGraph
 from rulesight.tasks.segment.objects import Objects
@@ -15,32 +10,6 @@ from rulesight.tasks.segment.rules.base import combine
 _OBJECT_FEATURES = 11
 NODE_FEATURES = _OBJECT_FEATURES + 5
 EDGE_FEATURES = _OBJECT_FEATURES + 13
-
-
-class Observation(NamedTuple):
-    """A graph as tensors. Features have a spread of about 1 and depend on no unit of length or intensity."""
-
-    nodes: Tensor  # (N, NODE_FEATURES)
-    edges: Tensor  # (E, EDGE_FEATURES)
-    ends: Tensor  # (E, 2)
-    is_background: Tensor  # (N,)
-
-    def to(self, device: torch.device) -> "Observation":
-        return Observation(*(part.to(device) for part in self))
-
-    def with_embeddings(self, nodes: Tensor, edges: Tensor) -> "Observation":
-        """Add what embeddings say of nodes (N, D) and edges (E, 1), in place of what they said before."""
-        here = self.to(nodes.device)
-        return here._replace(
-            nodes=torch.cat([here.nodes[:, :NODE_FEATURES], nodes], dim=1),
-            edges=torch.cat([here.edges[:, :EDGE_FEATURES], 4 * edges - 1], dim=1),
-        )
-
-    @staticmethod
-    def join(parts: Sequence["Observation"]) -> "Observation":
-        starts = np.cumsum([0] + [len(part.nodes) for part in parts]).tolist()
-        shifted = [part._replace(ends=part.ends + start) for part, start in zip(parts, starts, strict=False)]
-        return Observation(*(torch.cat(column) for column in zip(*shifted, strict=True)))
 
 
 def _log_intensity(values: Floats) -> Floats:
@@ -68,7 +37,7 @@ def _describe(objects: Objects, judge: Judge) -> Floats:
     return np.stack(columns, axis=1)
 
 
-def observe(graph: RegionGraph, judge: Judge) -> Observation:
+def graph_features(graph: RegionGraph, judge: Judge) -> tuple[Floats, Floats]:
     """Describe each superpixel, each contact, and the object that merging across the contact would make."""
     nodes, edges = graph.nodes, graph.edges
     real, inner = np.flatnonzero(~nodes.is_background), np.flatnonzero(~graph.to_background)
@@ -105,9 +74,5 @@ def observe(graph: RegionGraph, judge: Judge) -> Observation:
     ]
     merged = np.zeros((graph.n_edges, _OBJECT_FEATURES))
     merged[inner] = described[len(real) :]
-    return Observation(
-        torch.from_numpy(np.clip(node_features, -5, 5)).float(),
-        torch.from_numpy(np.clip(np.column_stack([merged, *contact]), -5, 5)).float(),
-        torch.from_numpy(edges.ends),
-        torch.from_numpy(nodes.is_background),
-    )
+    edge_features = np.column_stack([merged, *contact])
+    return np.clip(node_features, -5, 5).astype(np.float32), np.clip(edge_features, -5, 5).astype(np.float32)

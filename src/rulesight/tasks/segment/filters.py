@@ -82,8 +82,9 @@ class FilterEvidence(nn.Module):
         self.diameters, self.objects = diameters, objects
         self.typical = float(np.sqrt(diameters[0] * diameters[1]))
 
-    def read(self, image: NDArray[np.float32]) -> Evidence:
-        """Give the evidence of one working image, in which objects, or else the walls between them, are bright."""
+    def read(self, channels: Map) -> Evidence:
+        """Give the evidence of one working image (1, *sides), in which objects, or else their walls, are bright."""
+        (image,) = channels
         foreground, boundary = self._walls(image) if self.objects == "tiled" else self._objects(image)
         depth = _depth((foreground > 0.5) & (boundary < 0.5), *self.diameters)
         return Evidence(foreground, boundary, np.minimum(depth, 1))

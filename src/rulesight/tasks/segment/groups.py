@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rulesight.tasks.segment.features import Observation
+from rulesight.tasks.segment.observation import Observation
 
 
 class Subgraphs:

@@ -1,5 +1,6 @@
 """The networks of a run, and the way from a working image to its objects."""
 
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,17 +8,32 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from rulesight.tasks.segment.config import SegmentConfig
+from rulesight.runs.folder import RunFolder
+from rulesight.runs.weights import load_arrays, restoring
+from rulesight.tasks.segment.config import PolicySettings, SegmentConfig
 from rulesight.tasks.segment.embeddings.network import Embedder
 from rulesight.tasks.segment.embeddings.pooling import embedding_features
-from rulesight.tasks.segment.evidence import EvidenceNetwork
-from rulesight.tasks.segment.features import Observation, observe
+from rulesight.tasks.segment.evidence_networks import EvidenceNetwork, GreyEvidence, ReadyEvidence
 from rulesight.tasks.segment.filters import FilterEvidence
 from rulesight.tasks.segment.graph import Indices, RegionGraph
-from rulesight.tasks.segment.networks import Actor
+from rulesight.tasks.segment.networks import Actor, Rater
+from rulesight.tasks.segment.observation import Observation, observe
+from rulesight.tasks.segment.ready.description import Description
+from rulesight.tasks.segment.ready.rating import Candidates, choose_objects
+from rulesight.tasks.segment.ready.weights import ReadyWeights
 from rulesight.tasks.segment.regions import Regions
 from rulesight.tasks.segment.rewards import Judge
+from rulesight.tasks.segment.scenes.recipe import Recipe
 from rulesight.tasks.segment.working import WorkingImage, working_pixel
+
+
+def _evidence(config: SegmentConfig) -> EvidenceNetwork | FilterEvidence:
+    objects, (low, high), pixel = config.objects or "bright", config.diameter_px, working_pixel(config)
+    if config.evidence == "ready":
+        return ReadyEvidence(config.network.widths, objects, inverted=config.is_inverted)
+    if config.evidence == "network":
+        return GreyEvidence(config.ndim or 2, config.network.widths, objects)
+    return FilterEvidence((low / pixel, high / pixel), objects)
 
 
 class Model(nn.Module):
@@ -27,19 +43,37 @@ class Model(nn.Module):
         super().__init__()
         self.config = config
         self.judge = Judge(config.rules, config.diameter_px)
-        objects, (low, high), pixel = config.objects or "bright", config.diameter_px, working_pixel(config)
-        self.evidence = (
-            EvidenceNetwork(config.ndim or 2, config.network.widths, objects)
-            if config.evidence == "network"
-            else FilterEvidence((low / pixel, high / pixel), objects)
-        )
+        self.evidence = _evidence(config)
         embedding = 0 if config.embeddings.use == "none" else config.embeddings.size
         self.actor = Actor(config.policy.width, config.policy.depth, embedding)
         self.embedder = Embedder(config.ndim or 2, config.embeddings)
+        self.rater = Rater() if config.evidence == "ready" else None
+        self.description = Description.of(Recipe.of(config))
         self.eval()
 
+    @property
+    def device(self) -> str:
+        return self.actor.head.weight.device.type
+
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(each.cpu().numpy().tobytes() for each in self.state_dict().values())).hexdigest()
+
+    @property
+    def fits_ready_policy(self) -> bool:
+        usual = PolicySettings()
+        return (self.actor.width, self.actor.depth, self.actor.embedding) == (usual.width, usual.depth, 0)
+
+    def start_from(self, ready: ReadyWeights) -> None:
+        """Take the ready network for this description and, where its sizes fit, the ready policy."""
+        assert isinstance(self.evidence, ReadyEvidence)
+        assert self.rater is not None
+        load_arrays(self.evidence.unet, ready.specialised(self.description))
+        load_arrays(self.rater, ready.rater)
+        if self.fits_ready_policy:
+            load_arrays(self.actor, ready.policy)
+
     def regions(self, image: WorkingImage) -> Regions:
-        return Regions.of(image, self.evidence.read(image.pixels))
+        return Regions.of(image, self.evidence.read(image.channels))
 
     @torch.no_grad()
     def observe(self, graph: RegionGraph, images: Sequence[Regions]) -> Observation:
@@ -51,6 +85,20 @@ class Model(nn.Module):
         """Give each edge (E,) the policy's chance of being cut."""
         return self.actor.distribution(self.observe(regions.graph, [regions])).mode().cpu().numpy()
 
-    def decide(self, regions: Regions) -> Indices:
-        """Give each superpixel (N,) its object, with 0 for the background."""
-        return self.judge.final_objects(regions.graph, self.actions(regions))
+    def candidates(self, regions: Regions) -> Candidates:
+        return Candidates.of(regions.graph, self.actions(regions), self.judge.diameters)
+
+    def decide(self, regions: Regions, judge: Judge | None = None) -> Indices:
+        """Give each superpixel (N,) its object, with 0 for the background, by the run's rules or those of `judge`."""
+        if self.rater is None:
+            return (judge or self.judge).final_objects(regions.graph, self.actions(regions))
+        rater = {name: weights.cpu().numpy() for name, weights in self.rater.state_dict().items()}
+        return choose_objects(self.candidates(regions), rater, self.description, judge or self.judge)[0]
+
+
+def read_model(folder: RunFolder) -> Model:
+    """Build a run's networks from its settings, and fill in its weights."""
+    with restoring(folder.path):
+        model = Model(folder.read_config(SegmentConfig))
+        model.load_state_dict(folder.read_weights())
+    return model

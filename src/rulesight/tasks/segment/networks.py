@@ -1,4 +1,4 @@
-"""The graph networks: the actor, which gives each edge an action, and the critics, which foresee rewards."""
+"""The actor, which gives each edge an action, the critics, which foresee rewards, and the rater of whole objects."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,10 @@ from torch import Tensor, nn
 
 from rulesight.nn.graph import EdgeStep, NodeStep, mlp
 from rulesight.rl.distributions import SigmoidNormal
-from rulesight.tasks.segment.features import EDGE_FEATURES, NODE_FEATURES, Observation
+from rulesight.tasks.segment.features import EDGE_FEATURES, NODE_FEATURES
 from rulesight.tasks.segment.groups import ObjectGroups, Subgraphs
+from rulesight.tasks.segment.observation import Observation
+from rulesight.tasks.segment.ready.rating import N_FEATURES
 
 _EFFECTS = 16
 
@@ -53,6 +55,15 @@ class Actor(nn.Module):
     def distribution(self, seen: Observation) -> SigmoidNormal:
         """Give the policy for acting, without gradients."""
         return SigmoidNormal(*self(seen.to(self.head.weight.device))[:2])
+
+
+class Rater(nn.Sequential):
+    """Maps the features (K, N_FEATURES) of candidate objects to the logits (K, 1) of their ratings."""
+
+    def __init__(self, width: int = 96) -> None:
+        super().__init__(
+            nn.Linear(N_FEATURES, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)
+        )
 
 
 def _value(effects: Tensor, groups: Subgraphs | ObjectGroups, head: nn.Module) -> Tensor:

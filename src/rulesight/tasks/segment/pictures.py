@@ -85,7 +85,7 @@ class Illustrator:
         regions, model = self._regions, self.model
         actions = model.actions(regions)
         objects = partition(regions.graph, actions)
-        predicted = model.judge.final_objects(regions.graph, actions)[regions.superpixels]
+        predicted = model.decide(regions)[regions.superpixels]
         pictures = self._unchanging | {
             "actions": self._on_edges(actions, "coolwarm"),
             "rewards": self._on_edges(model.judge.edge_rewards(regions.graph, objects), "viridis"),

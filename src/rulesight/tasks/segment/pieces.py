@@ -15,12 +15,12 @@ from rulesight.atomic import atomic_path
 from rulesight.errors import InputError
 from rulesight.parallel import Died, Workers
 from rulesight.tasks.segment.config import SegmentConfig
-from rulesight.tasks.segment.exposure import Exposure, Light, choose_levels
+from rulesight.tasks.segment.exposure import Exposure, Light
 from rulesight.tasks.segment.inputs import Entry, Input, Window
 from rulesight.tasks.segment.results.measure import highest_values
 from rulesight.tasks.segment.results.spans import Spans
 from rulesight.tasks.segment.sizing import estimate_diameter
-from rulesight.tasks.segment.working import light_of, signal_of, spacing_of
+from rulesight.tasks.segment.working import levels_of, lights_of, signal_of, signals_of, spacing_of
 from rulesight.tiling import Tile, size_of
 
 if TYPE_CHECKING:
@@ -92,11 +92,11 @@ def survived(result: T | Died, entry: Entry) -> T:
 
 def _look(
     config: SegmentConfig, entry: Entry, t: int, pedestal: float, total: int, core: Window
-) -> tuple[Light | None, tuple[float, ...]]:
+) -> tuple[list[Light | None], tuple[float, ...]]:
     source = entry.read(t, core)
     with naming(entry):
-        light = light_of(signal_of(source, config, pedestal), source, config, size_of(core) / total)
-    return light, highest_values(source.image.pixels)
+        lights = lights_of(signals_of(source, config, pedestal), source, config, size_of(core) / total)
+    return lights, highest_values(source.image.pixels)
 
 
 def expose(config: SegmentConfig, entry: Entry, t: int, tiles: Sequence[Tile], workers: Workers) -> Exposure | None:
@@ -110,7 +110,7 @@ def expose(config: SegmentConfig, entry: Entry, t: int, tiles: Sequence[Tile], w
     maps = (entry.maps["boundaries"].values(t, core) for core in cores if "boundaries" in entry.maps)
     ends = [float(end) for each in maps for end in (each.min(), each.max())]
     boundary_range = (min(ends), max(ends)) if ends else None
-    return Exposure(pedestal, choose_levels(lights), tuple(np.max(highest, axis=0).tolist()), boundary_range)
+    return Exposure(pedestal, *levels_of(lights, config), tuple(np.max(highest, axis=0).tolist()), boundary_range)
 
 
 def owned_by(tile: Tile, labels: NDArray[np.integer], slack: float | NDArray = 0.0) -> NDArray[np.bool_]:
@@ -134,6 +134,8 @@ def _cut_by_window(tile: Tile, labels: NDArray[np.int32]) -> NDArray[np.bool_]:
 
 def typical_diameter(source: Input, config: SegmentConfig) -> float:
     """Estimate the objects' size in the run's pixels from the image alone. Give NaN where that is unclear."""
+    if config.objects == "any":  # Rays could not tell the inside of an edge from its outside.
+        return math.nan
     spacing = spacing_of(source.image, config)
     estimate = estimate_diameter(
         signal_of(source, config), spacing / spacing[-1], config.objects or "bright", config.shape

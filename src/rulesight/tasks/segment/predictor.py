@@ -1,28 +1,30 @@
 """A trained run, ready to segment."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.errors import InputError, RunError
-from rulesight.io.images import errors_naming, image_from_array
+from rulesight.io.images import Image, errors_naming, image_from_array
 from rulesight.runs.folder import RunFolder
-from rulesight.runs.weights import restoring
 from rulesight.tasks.segment.config import SegmentConfig
+from rulesight.tasks.segment.graph import Indices
 from rulesight.tasks.segment.inputs import Input
-from rulesight.tasks.segment.model import Model
 from rulesight.tasks.segment.options import Reading
 from rulesight.tasks.segment.painting import paint, paint_superpixels
+from rulesight.tasks.segment.ready.weights import read_ready
+from rulesight.tasks.segment.regions import Regions
+from rulesight.tasks.segment.rewards import Judge
 from rulesight.tasks.segment.rules.base import combine
-from rulesight.tasks.segment.working import to_working
-from rulesight.training.devices import pick_device
+from rulesight.tasks.segment.working import WorkingImage, to_working
+from rulesight.threads import using_threads
 
 
 @dataclass(frozen=True)
@@ -47,47 +49,76 @@ class Segmentation:
         return len(self.rule_fit)
 
 
-def read_model(folder: RunFolder) -> Model:
-    """Build a run's networks from its settings, and fill in its weights."""
-    with restoring(folder.path):
-        model = Model(folder.read_config(SegmentConfig))
-        model.load_state_dict(folder.read_weights())
-    return model
+class Segmenter(Protocol):
+    """The way from a working image to its objects: a run's `Model`, or the `ReadyModel`."""
+
+    config: SegmentConfig
+    judge: Judge
+
+    @property
+    def device(self) -> str: ...
+
+    def digest(self) -> str: ...
+
+    def regions(self, image: WorkingImage) -> Regions: ...
+
+    def decide(self, regions: Regions) -> Indices: ...
 
 
-@lru_cache(maxsize=1)
-def _load_on_worker(path: Path, device: str, stamp: str) -> "SegmentPredictor":
-    predictor = SegmentPredictor.load(RunFolder(path), device)
-    if predictor.stamp != stamp:
-        raise RunError(f"{path} has changed since this prediction began, or a worker has other files or versions.")
+_on_worker: dict[str, "SegmentPredictor"] = {}  # the latest one, by its stamp
+
+
+def _load_on_worker(load: Callable[[], "SegmentPredictor"], stamp: str) -> "SegmentPredictor":
+    if (predictor := _on_worker.get(stamp)) is None:
+        if (predictor := load()).stamp != stamp:
+            raise RunError(
+                "The model has changed since this prediction began, or a worker has other files or versions."
+            )
+        _on_worker.clear()
+        _on_worker[stamp] = predictor
     return predictor
 
 
 class SegmentPredictor:
-    """Outlines objects with the networks and rules of a run. Get one from `rulesight.load`."""
+    """Outlines objects with the networks and rules of a run, or with the ready model. `rulesight.load` gives one."""
 
-    def __init__(self, model: Model, folder: RunFolder, asked_device: str = "auto") -> None:
-        self._asked_device = asked_device  # A cluster's workers may have other devices than we do.
-        self.model = model
-        self.config = model.config
-        self.folder = folder
-        self.device = next(model.parameters()).device.type
+    def __init__(self, model: Segmenter, folder: RunFolder | None, load: Callable[[], Self] | None = None) -> None:
+        """Take the run's `folder`, if there is one, and how a worker can `load` the same predictor."""
+        self.model, self.config, self.device, self.folder, self._load = model, model.config, model.device, folder, load
 
     @cached_property
     def stamp(self) -> str:
         """A digest of the weights, the settings and our version."""
-        digest = hashlib.sha256((version("rulesight") + self.config.model_dump_json()).encode())
-        for weights in self.model.state_dict().values():
-            digest.update(weights.cpu().numpy().tobytes())
-        return digest.hexdigest()
+        causes = version("rulesight"), self.config.model_dump_json(), self.model.digest()
+        return hashlib.sha256("".join(causes).encode()).hexdigest()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A worker gets a predictor with every task, and reads the run only once.
-        return _load_on_worker, (self.folder.path.absolute(), self._asked_device, self.stamp)
+        # A worker gets a predictor with every task, and reads the weights only once.
+        return _load_on_worker, (self._load, self.stamp)
 
     @classmethod
     def load(cls, folder: RunFolder, device: str = "auto") -> Self:
-        return cls(read_model(folder).to(pick_device(device)), folder, device)
+        from rulesight.tasks.segment.model import read_model  # torch takes seconds to import, and `ready` needs none
+        from rulesight.training.devices import pick_device
+
+        # A cluster's workers may have other devices than we do, so they choose their own.
+        load = partial(cls.load, RunFolder(folder.path.absolute()), device)
+        return cls(read_model(folder).to(pick_device(device)), folder, load)
+
+    @classmethod
+    def ready(cls, config: SegmentConfig, path: Path | None = None, device: str = "auto") -> Self:
+        """Give the ready model at `path`, or the shipped one, for a completed config. "auto" stays on the CPU."""
+        weights, load = read_ready(path), partial(cls.ready, config, path and path.absolute(), device)
+        if device in ("auto", "cpu"):
+            from rulesight.tasks.segment.ready.model import ReadyModel
+
+            return cls(ReadyModel(config, weights), None, load)
+        from rulesight.tasks.segment.model import Model
+        from rulesight.training.devices import pick_device
+
+        model = Model(config.replace(network=config.network.replace(widths=weights.widths)))
+        model.start_from(weights)
+        return cls(model.to(pick_device(device)), None, load)
 
     def predict(
         self,
@@ -115,16 +146,23 @@ class SegmentPredictor:
             raise InputError(f"The array has shape {image.shape}, but the run is for {spatial} images. Give `axes`.")
         given = None if pixel_size is None else Reading(pixel_size=np.ravel(pixel_size).tolist()).pixel_size
         arranged = image_from_array(image, axes or spatial + "S" * is_colour, given or self._usual_pixel_size)
+        picked = self.config.channel if channel is None and arranged.pixels.shape[-1] > 1 else channel
+        return self.segment_array(arranged, boundaries, superpixels, None if picked is None else str(picked))
+
+    def segment_array(
+        self,
+        arranged: Image,
+        boundaries: NDArray[Any] | None,
+        superpixels: NDArray[np.integer] | None,
+        channel: str | None = None,
+    ) -> Segmentation:
         for name, values in ("boundaries", boundaries), ("superpixels", superpixels):
             if values is None and getattr(self.config, name) is not None:
                 raise InputError(f"The run was trained with your own {name}. Give them here too.")
             if values is not None and values.shape != (shape := arranged.pixels.shape[:-1]):
                 raise InputError(f"The {name} have shape {values.shape}, but the image has shape {shape}.")
-        picked = self.config.channel if channel is None and arranged.pixels.shape[-1] > 1 else channel
-        with errors_naming("The array"):
-            return self.segment(
-                Input(arranged, boundaries, superpixels, channel=None if picked is None else str(picked))
-            )
+        with errors_naming("The array"), using_threads(None):
+            return self.segment(Input(arranged, boundaries, superpixels, channel=channel))
 
     @property
     def _usual_pixel_size(self) -> tuple[float, ...] | None:

@@ -51,8 +51,11 @@ class Judge:
             joined = sides[edge[order][np.unique(sides[edge, end][order], return_index=True)[1]]]
             links = sparse.coo_array((np.ones(len(joined)), tuple(joined.T)), shape=(len(is_speck),) * 2)
             node_objects = connected_components(links, directed=False)[1].astype(np.int64)[node_objects]
-            objects = self.objects(graph, node_objects)
-        kept = np.append(False, ~self._unwanted(objects))
+        return self.wanted_only(graph, node_objects)
+
+    def wanted_only(self, graph: RegionGraph, node_objects: Indices) -> Indices:
+        """Drop the objects that a rule leaves out."""
+        kept = np.append(False, ~self._unwanted(self.objects(graph, node_objects)))
         return (np.cumsum(kept) * kept)[node_objects]
 
     def node_rewards(self, graph: RegionGraph, node_objects: Indices) -> Floats:

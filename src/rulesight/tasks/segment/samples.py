@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rulesight.tasks.segment.features import Observation
 from rulesight.tasks.segment.graph import Indices, RegionGraph
 from rulesight.tasks.segment.model import Model
+from rulesight.tasks.segment.observation import Observation
 from rulesight.tasks.segment.regions import Regions
 from rulesight.tasks.segment.rewards import Judge
 

@@ -1,6 +1,6 @@
 """Settings that are inferred from a few images: which colours count, and what stands out from what."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from skimage.filters import threshold_otsu
 from rulesight.io.images import Image
 from rulesight.tasks.segment import native
 from rulesight.tasks.segment.config import Arrangement, Polarity, SegmentConfig
+from rulesight.tasks.segment.exposure import to_grey
 from rulesight.tasks.segment.objects import UNIT_BALL
 from rulesight.tasks.segment.resampling import resize
 from rulesight.tasks.segment.working import spacing_of, working_pixel
@@ -99,3 +100,22 @@ def infer_objects(planes: Sequence[View], diameters: tuple[float, float]) -> Arr
     if np.mean([_is_tiled(plane, walls, diameter) for plane in planes]) > 0.5:
         return "tiled"
     return "bright" if sum(_brightness_vote(plane, diameters) for plane in planes) >= 0 else "dark"
+
+
+def with_look(config: SegmentConfig, images: Iterable[Image]) -> SegmentConfig:
+    """Fill in what the images say: what stands out from what and, unless the network reads colour, their best grey."""
+    views = [view_of(image, config) for image in images]
+    low, high = (diameter / working_pixel(config) for diameter in config.diameter_px)
+    colour = config.colour or (None if config.evidence == "ready" else infer_colour(views, np.sqrt(low * high)))
+    planes = [to_grey(np.moveaxis(view, 0, -1), colour) for view in views]
+    objects = config.objects or infer_objects(planes, (low, high))
+    walls = config.walls or (infer_walls(planes) if objects == "tiled" else None)
+    return config.replace(colour=colour, objects=objects, walls=walls)
+
+
+def inferences(given: SegmentConfig, inferred: SegmentConfig) -> Iterator[str]:
+    """Tell the user what `with_look` decided."""
+    if given.objects is None:
+        yield f"The objects look {inferred.objects}. If they do not, give --objects."
+    if given.walls is None and inferred.walls is not None:
+        yield f"The walls look {inferred.walls}. If they do not, give --objects tiled and --walls."

@@ -7,6 +7,7 @@ import numpy as np
 
 from rulesight.io.sources import Source
 from rulesight.tasks.segment.config import SegmentConfig
+from rulesight.tasks.segment.ready.views import STRIDE
 from rulesight.tasks.segment.rules import Rod
 from rulesight.tasks.segment.working import spacing_of, working_pixel
 from rulesight.tiling import Tile, size_of, tiles_with_margins
@@ -15,7 +16,7 @@ _MOST_WORKING_PIXELS = 4_500_000  # in one pass; this takes a camera's 2048 x 20
 _MOST_INPUT_PIXELS = 2**25
 _CORE = {2: 1280, 3: 128}  # working pixels
 _LONGEST_CORE = {2: 3072, 3: 256}  # input pixels, unless objects are larger
-_STRIDE = 16  # of the U-Net: tiles that start on its multiples get the same evidence where they overlap
+_STRIDE = 16  # of the small U-Net: tiles that start on its multiples get the same evidence where they overlap
 _BYTES_PER_WORKING_PIXEL, _BYTES_PER_INPUT_PIXEL, _BYTES_OF_PROCESS = 110, 30, 400e6
 
 
@@ -34,8 +35,9 @@ def plan_tiles(source: Source, config: SegmentConfig, side: int | None = None) -
     margin = (4 if is_long else 1.5) * high + math.sqrt(low * high)
     longest = max(_LONGEST_CORE[len(shape)] * spacing[-1], 2 * margin)
     core = side * spacing[-1] if side else min(_CORE[len(shape)] * working_pixel(config), longest)
-    margins = tuple(_STRIDE * math.ceil(margin / step / _STRIDE) for step in spacing)
-    return tiles_with_margins(shape, core / spacing, margins, _STRIDE)
+    stride = STRIDE if config.evidence == "ready" else _STRIDE
+    margins = tuple(stride * math.ceil(margin / step / stride) for step in spacing)
+    return tiles_with_margins(shape, core / spacing, margins, stride)
 
 
 def memory_need(source: Source, config: SegmentConfig, tiles: Sequence[Tile]) -> float:

@@ -1,4 +1,4 @@
-"""Training: evidence from drawn scenes, embeddings, a warm start of the policy, then learning on the user's images."""
+"""Training: from the ready model, or from synthetic images, to a model that has learned from the user's own."""
 
 import shutil
 
@@ -20,6 +20,8 @@ from rulesight.tasks.segment.stages.embeddings import embedding_loss, fit_embedd
 from rulesight.tasks.segment.stages.evidence import fit_evidence
 from rulesight.tasks.segment.stages.rewards import learn_from_rewards
 from rulesight.tasks.segment.stages.warm_start import warm_start
+from rulesight.tasks.segment.starting import choose_start
+from rulesight.tasks.segment.survey import inferences
 from rulesight.training import Engine
 
 
@@ -28,27 +30,28 @@ def train(given: SegmentConfig, engine: Engine) -> None:
     for path in given.out.glob("labels/**/*.tif"):
         if not path.name.startswith(PARTIAL_PREFIX) and not is_written_labels(path):
             raise RunError(f"{path} was edited or is another program's, and is kept. Move it, or give another --out.")
+    given, ready = choose_start(given, engine.note)
     with engine.status("Reading images"):
         dataset = read_dataset(given, engine.fail)
     config = dataset.config
     embedding_loss(dataset)  # A loss that needs labels is refused now, before anything is trained or written.
-    if given.objects is None:
-        engine.note(f"The objects look {config.objects}. If they do not, stop and give --objects.")
-    if given.walls is None and config.walls is not None:
-        engine.note(f"The walls look {config.walls}. If they do not, stop and give --objects tiled and --walls.")
+    for line in inferences(given, config):
+        engine.note(line)
     if wrong_range := range_warning(dataset.typical_diameters, config):
         engine.note(f"Warning: {wrong_range}")
     torch.manual_seed(engine.seed_for("model"))
     model = Model(config)
-    engine.load_init(model)
+    if ready is None:
+        engine.load_init(model)
+    else:
+        model.start_from(ready)
     engine.start(config, dataset.fingerprint)
     model.to(engine.device)
 
-    if config.evidence == "network":
-        fit_evidence(model, dataset, engine)
+    fit_evidence(model, dataset, engine)
     fit_embeddings(model, dataset, engine)
     warm_start(model, dataset, engine)
-    if config.evidence == "network":
+    if config.evidence != "filters":
         adapt(model, dataset, engine)
     learn_from_rewards(model, dataset, engine)
 

@@ -9,9 +9,9 @@ import torch
 
 from rulesight import SegmentConfig
 from rulesight.tasks.segment.environment import Environment, Tries
-from rulesight.tasks.segment.features import observe
 from rulesight.tasks.segment.learners.settings import LearnerSettings
 from rulesight.tasks.segment.networks import Actor
+from rulesight.tasks.segment.observation import observe
 from rulesight.tasks.segment.rewards import Judge, partition
 from rulesight.tasks.segment.rules import Ellipse, Size, Support
 from rulesight.tasks.segment.samples import Sample, true_cuts

@@ -20,10 +20,10 @@ from rulesight.rl.replay import Replay
 from rulesight.rl.targets import follow, frozen_copy
 from rulesight.tasks.segment.embeddings.pooling import embedding_features
 from rulesight.tasks.segment.environment import Environment, Tries
-from rulesight.tasks.segment.features import Observation
 from rulesight.tasks.segment.groups import Subgraphs
 from rulesight.tasks.segment.learners.settings import Tuning
 from rulesight.tasks.segment.networks import Actor
+from rulesight.tasks.segment.observation import Observation
 from rulesight.training import Runtime, Validation
 from rulesight.training.learner import MadeOfParts
 from rulesight.training.schedules import Plateau, set_rate

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
-from rulesight.tasks.segment.features import Observation
 from rulesight.tasks.segment.networks import Actor
+from rulesight.tasks.segment.observation import Observation
 from rulesight.tasks.segment.samples import Sample
 from rulesight.training import Validation
 from rulesight.training.supervised import Supervised

@@ -8,8 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import torch
-
 from rulesight.errors import InputError, RunError
 from rulesight.io.sources import Failure
 from rulesight.io.tables import write_table
@@ -29,6 +27,7 @@ from rulesight.tasks.segment.results.tally import Tally
 from rulesight.tasks.segment.results.writing import Segmented, write_image
 from rulesight.tasks.segment.tiles import plan_tiles, working_size
 from rulesight.tasks.segment.working import check_fits
+from rulesight.threads import keep_to_one_thread, usable_cores
 from rulesight.tiling import Tile
 
 if TYPE_CHECKING:
@@ -106,18 +105,14 @@ def predict_files(
             raise RunError(f"{error} The finished images are kept; mend that, and add --resume.") from error
 
 
-def _one_thread() -> None:
-    torch.set_num_threads(1)
-
-
 def _choose_workers(predictor: "SegmentPredictor", inputs: Inputs, options: PredictOptions) -> Workers:
     if options.scheduler:
         return Cluster(options.scheduler)
     sources = [entry.source for entry in inputs.entries if len(entry.source.shape) == predictor.config.ndim]
     work = sum(working_size(source, predictor.config, source.n_frames * math.prod(source.shape)) for source in sources)
-    count = options.workers or (torch.get_num_threads() if work > _WORTH_A_POOL else 1)
+    count = options.workers or (usable_cores() if work > _WORTH_A_POOL else 1)
     # One process fills a GPU, and a copy of it could not use the GPU at all.
-    return Processes(count, _one_thread) if count > 1 and predictor.device == "cpu" else Workers()
+    return Processes(count, keep_to_one_thread) if count > 1 and predictor.device == "cpu" else Workers()
 
 
 def _plan(predictor: "SegmentPredictor", entry: Entry, out: Path, options: PredictOptions) -> _Job | Failure:

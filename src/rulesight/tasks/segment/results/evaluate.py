@@ -15,6 +15,7 @@ from rulesight.metrics.instances import InstanceScores
 from rulesight.metrics.overlap import Overlap
 from rulesight.parallel import Workers
 from rulesight.tasks.segment.inputs import Entry, list_inputs
+from rulesight.tasks.segment.model import Model
 from rulesight.tasks.segment.options import EvaluateOptions
 from rulesight.tasks.segment.pieces import expose, naming, segment_tile
 from rulesight.tasks.segment.results.compare import Comparison, overlaps_of_every_method
@@ -118,6 +119,7 @@ def evaluate(
                 evaluation.add(Overlap.between(_segment_frame(predictor, entry, t), truth))
             else:
                 source = replace(entry.read(t), labels=truth)
+                assert isinstance(predictor.model, Model)
                 with naming(entry):
                     overlaps = overlaps_of_every_method(predictor.model, source)
                 evaluation.add(overlaps["policy"])

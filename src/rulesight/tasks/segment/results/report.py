@@ -29,7 +29,7 @@ def write_report(
     dropped: Sequence[str],
 ) -> None:
     low, high = tally.diameter
-    pixel = predictor.config.pixel_um
+    config, pixel = predictor.config, predictor.config.pixel_um
     write_html(
         path,
         Path(__file__).with_name("templates") / "report.html",
@@ -37,9 +37,14 @@ def write_report(
         failures=tally.failures,
         warnings=tally.warnings(),
         skipped=skipped,
-        curves=learning_curves(predictor.folder.read_curves()),
+        curves=learning_curves(predictor.folder.read_curves() if predictor.folder else {}),
         provenance=provenance(predictor.folder)
-        | {"Stated diameters": f"{low:.3g} to {high:.3g} pixels" + (f" of {pixel:.4g} µm" if pixel else "")},
+        | {"Stated diameters": f"{low:.3g} to {high:.3g} pixels" + (f" of {pixel:.4g} µm" if pixel else "")}
+        | (
+            {}
+            if predictor.folder
+            else {"Model": f"the ready one, for {config.objects} objects of {config.shape} shape"}
+        ),
         tally=tally,
         random=gallery.random(),
         worst=gallery.worst(),

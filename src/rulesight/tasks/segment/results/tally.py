@@ -23,7 +23,7 @@ def range_warning(estimates: list[float], config: SegmentConfig) -> str | None:
     in_micrometres = f" ({typical * config.pixel_um:.3g} µm)" if config.pixel_um else ""
     return (
         f"The objects look about {typical:.0f} pixels{in_micrometres} across, but the stated diameters are {low:.3g} "
-        f"to {high:.3g} pixels. Check with --preview 4, and train with the right --diameter."
+        f"to {high:.3g} pixels. Check with --preview 4, and give the right --diameter."
     )
 
 
@@ -85,7 +85,7 @@ class Tally:
         elif n_whole >= FEWEST_OBJECTS_TO_JUDGE_RANGE and n_outside > n_whole / 2:
             lines.append(
                 f"Most whole objects lie outside the stated diameters of {low:.3g} to {high:.3g} pixels. "
-                "Check with --preview 4, and train with the right --diameter."
+                "Check with --preview 4, and give the right --diameter."
             )
         elif self._at_odds:
             by_warning["Its objects look far larger or smaller than the stated diameters."] = self._at_odds

@@ -1,4 +1,4 @@
-"""From a clean painting to what the network reads: light, noise, and the scaling that real images get."""
+"""From a clean stack to what the network reads: light, noise, and the scaling that real images get."""
 
 import numpy as np
 
@@ -7,14 +7,13 @@ from rulesight.tasks.segment.scenes.fields import Field, direction, log_uniform,
 
 
 def _photograph(rng: np.random.Generator, clean: Field, noisiness: float = 1) -> Field:
-    """Add dust, shot noise and read noise. A stack is also blurred along z, as by any microscope."""
+    """Add dust, shot noise and read noise. It is also blurred along z, as by any microscope."""
     shape = clean.shape
-    image = smooth(clean, (log_uniform(rng, 0.3, 1.3), 0.1, 0.1)) if clean.ndim == 3 else clean.copy()
+    image = smooth(clean, (log_uniform(rng, 0.3, 1.3), 0.1, 0.1))
     if rng.random() < 0.15:
         dust = (rng.random(shape, np.float32) < log_uniform(rng, 1e-4, 1e-3)) * rng.uniform(0.5, 3)
         image += smooth(dust, rng.uniform(0.4, 0.8))
-    noisy_share = 0.12 if clean.ndim == 2 else 0.3
-    level = log_uniform(rng, 0.1, 0.5) if rng.random() < noisy_share else log_uniform(rng, 0.008, 0.12)
+    level = log_uniform(rng, 0.1, 0.5) if rng.random() < 0.3 else log_uniform(rng, 0.008, 0.12)
     noise = rng.standard_normal(shape, np.float32) if rng.random() < 0.6 else texture(rng, shape, rng.uniform(0.5, 0.9))
     floor = log_uniform(rng, 0.03, 1)
     return (image + noisiness * level * np.sqrt(floor + (1 - floor) * np.maximum(clean, 0)) * noise).astype(np.float32)
@@ -26,8 +25,8 @@ def _stretch(rng: np.random.Generator, image: Field, empty: bool) -> Field:
     if empty and rng.random() < 0.5:
         high = low + 1
     gain = log_uniform(rng, 0.5, 1.4) if rng.random() < 0.85 else log_uniform(rng, 0.25, 0.5)
-    # Noise lifts the ground of a stack more than that of a scene, because it is scaled before it is shrunk.
-    offset = rng.uniform(0, max(1 - gain, 0)) * (1 if rng.random() < (0.25 if image.ndim == 2 else 0.6) else 0.02)
+    # Noise lifts the ground of a real stack, because it is scaled before it is shrunk.
+    offset = rng.uniform(0, max(1 - gain, 0)) * (1 if rng.random() < 0.6 else 0.02)
     return (image - low) / max(high - low, 1e-3) * gain + offset
 
 

@@ -20,7 +20,7 @@ _TRIES = 8
 class Guess:
     """A real tile, labelled by the model."""
 
-    image: Field
+    channels: Field  # (1 or 3, *sides)
     labels: NDArray[np.int32]
     known: NDArray[np.bool_]  # false on and round the objects that are not trusted
 
@@ -30,8 +30,12 @@ class Cutout:
     """One trusted object with a margin."""
 
     rise: Field  # above its ground, fading to 0 in the margin
-    ground: float
+    ground: Field  # of each channel
     mask: NDArray[np.bool_]
+
+
+def _median(channels: Field, where: NDArray[np.bool_]) -> Field:
+    return np.median(channels[:, where], axis=1).reshape(-1, *[1] * where.ndim)
 
 
 def cut_out(guess: Guess, wanted: Sequence[int]) -> Iterator[Cutout]:
@@ -39,24 +43,24 @@ def cut_out(guess: Guess, wanted: Sequence[int]) -> Iterator[Cutout]:
     boxes = ndimage.find_objects(guess.labels)
     for label in wanted:
         window = tuple(slice(max(part.start - _MARGIN, 0), part.stop + _MARGIN) for part in boxes[label - 1])
-        labels, image = guess.labels[window], guess.image[window]
+        labels, image = guess.labels[window], guess.channels[:, *window]
         away = distance_to_zero(labels != label)
         rim = (away > _MARGIN - 1.5) & (away <= _MARGIN)
         if rim.any() and not labels[(away > 0) & (away <= _MARGIN)].any():
-            ground = float(np.median(image[rim]))
+            ground = _median(image, rim)
             yield Cutout((image - ground) * np.clip((_MARGIN - away) / 2, 0, 1), ground, labels == label)
 
 
 def _paste(rng: np.random.Generator, image: Field, labels: NDArray[np.int32], cutout: Cutout, dark: bool) -> None:
     """Lay a cutout, mirrored and turned, against an object of the scene if there is one."""
-    mirrored = tuple(axis for axis in range(image.ndim) if rng.random() < 0.5)
+    mirrored = tuple(axis for axis in range(-labels.ndim, 0) if rng.random() < 0.5)
     rise, mask = np.flip(cutout.rise, mirrored), np.flip(cutout.mask, mirrored)
     if rng.random() < 0.5:
         rise, mask = rise.swapaxes(-1, -2), mask.swapaxes(-1, -2)
     taken, sizes = np.argwhere(labels), np.bincount(labels.ravel())
     for _ in range(_TRIES):
         start = taken[rng.integers(len(taken))] if len(taken) else rng.integers(0, labels.shape)
-        step = 1.5 * direction(rng, image.ndim)
+        step = 1.5 * direction(rng, labels.ndim)
         most = rng.uniform(0.01, 0.15)
         # It slides outwards until it barely overlaps.
         for distance in range(max(mask.shape)):
@@ -67,13 +71,15 @@ def _paste(rng: np.random.Generator, image: Field, labels: NDArray[np.int32], cu
         free = labels[window] == 0
         if covered[0] < 0.3 * mask.sum():
             continue
-        ground = float(np.median(image[window][free & mask[own]]))
+        ground = _median(image[:, *window], free & mask[own])
         # A dark object takes a share of the light that reaches it.
-        gain = max(1 - ground, 0) / max(1 - cutout.ground, 0.05) if dark else 1
+        gain = max(1 - ground.mean(), 0) / max(1 - cutout.ground.mean(), 0.05) if dark else 1
         if not 0.4 < gain < 2.5:
             continue
-        before, added = np.maximum(image[window] - ground, 0), gain * rise[own]
-        image[window] += added - rng.uniform(0.6, 1) * np.clip(added, 0, before * (smooth(~free, 1.0) > 0.05))
+        before, added = (image[:, *window] - ground) * (smooth(~free, 1.0) > 0.05), gain * rise[:, *own]
+        if len(added) > len(before):  # A cutout in colour may fall on a grey image.
+            added = added.mean(0, keepdims=True)
+        image[:, *window] += added - rng.uniform(0.6, 1) * np.clip(added, 0, np.maximum(before, 0))
         nearer = distance_to_zero(mask[own]) > distance_to_zero(~free) * (rng.random() < 0.7)
         labels[window][mask[own] & (free | nearer)] = len(sizes)
         return
@@ -85,16 +91,17 @@ def collages(
     """Give pieces of the tiles without end, more crowded and a little worse than they are."""
     while True:
         guess = guesses[int(rng.integers(len(guesses)))]
-        side = SIDE[guess.image.ndim]
+        side = SIDE[guess.labels.ndim]
         starts = np.clip(
-            rng.integers(0, guess.image.shape) - side // 2, 0, np.maximum(np.subtract(guess.image.shape, side), 0)
+            rng.integers(0, guess.labels.shape) - side // 2, 0, np.maximum(np.subtract(guess.labels.shape, side), 0)
         )
         window = tuple(slice(start, start + side) for start in starts)
-        image, labels = guess.image[window].copy(), guess.labels[window].copy()
+        image, labels = guess.channels[:, *window].copy(), guess.labels[window].copy()
         for _ in range(rng.integers(0, 6) if cutouts else 0):
             _paste(rng, image, labels, cutouts[int(rng.integers(len(cutouts)))], dark)
         # What the model got right on the clean image, it must learn to get right on a worse one.
         if rng.random() < 0.3:
-            image = smooth(image, rng.uniform(0.4, 1))
-        image += log_uniform(rng, 0.003, 0.04) * texture(rng, image.shape, log_uniform(rng, 0.5, 2))
+            blur = rng.uniform(0.4, 1)
+            image = np.stack([smooth(channel, blur) for channel in image])
+        image += log_uniform(rng, 0.003, 0.04) * texture(rng, labels.shape, log_uniform(rng, 0.5, 2))
         yield Scene.of(image, labels, guess.known[window])

@@ -1,4 +1,4 @@
-"""How drawn objects and their ground look. Objects are about 1 brighter than the ground."""
+"""How the objects of a synthetic stack and their ground look. Objects are about 1 brighter than the ground."""
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def glowing(rng: np.random.Generator, truth: Truth, diameter: float) -> Field:
     dome = 1 - rng.uniform(-0.1, 0.6) * (1 - truth.depth) ** rng.uniform(1, 4)
     objects = _per_object(brightness, truth) * dome * _grain(rng, truth, diameter, rng.uniform(0.25, 1.3))
     objects *= _seams(rng, truth, 0.5)
-    if rng.random() < (0.15 if len(shape) == 2 else 0.45):  # a dark core, which a stack shows and a projection hides
+    if rng.random() < 0.45:  # a dark core, which a stack shows and a projection hides
         core = np.roll(truth.depth, rng.integers(-1, 2, len(shape)), range(len(shape))) - rng.uniform(0.5, 0.8)
         objects *= 1 - rng.uniform(0.2, 0.9) * np.clip(6 * core, 0, 1) * _per_object(rng.random(n) < 0.8, truth)
     blur = log_uniform(rng, 0.5, 0.9 + 0.05 * diameter)
@@ -51,7 +51,7 @@ def glowing(rng: np.random.Generator, truth: Truth, diameter: float) -> Field:
     ground = log_uniform(rng, 0.002, 0.2) * (texture(rng, shape, 20) + 2 * ramp(rng, shape))
     if rng.random() < 0.3:
         ground += log_uniform(rng, 0.005, 0.05) * texture(rng, shape, log_uniform(rng, 1, 8))
-    if len(shape) == 3 and rng.random() < 0.6:  # the tissue round the objects glows too
+    if rng.random() < 0.6:  # the tissue round the objects glows too
         ground += rng.uniform(0.03, 0.15) * (texture(rng, shape, rng.uniform(1, 3)) + texture(rng, shape, 6))
     if truth.count and rng.random() < 0.6:  # faint stain that is no object: cytoplasm, debris, deeper layers
         near = smooth(objects, 0.4 * diameter) * rng.uniform(0, 6)

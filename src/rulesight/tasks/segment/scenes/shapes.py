@@ -153,6 +153,25 @@ def _copies(outlines: Sequence[NDArray[np.complexfloating]]) -> DrawObject:
     return draw
 
 
+def adherent_cells(rng: np.random.Generator) -> DrawObject:
+    """Choose a family of 2D cells that hang between a few points of adhesion: spindles, fans and stars."""
+    elongation, slack = rng.uniform(0.15, 0.7), rng.uniform(-0.1, 0.1)
+    along = np.linspace(0, 1, 4, endpoint=False)
+
+    def draw(rng: np.random.Generator, diameter: float) -> Reach:
+        count = int(rng.integers(3, 9))
+        angles = 2 * np.pi * (np.arange(count) + rng.uniform(-0.3, 0.3, count)) / count
+        corners = np.exp(1j * angles + rng.normal(0, 0.2, count))
+        corners = corners.real * np.exp(abs(rng.normal(elongation, 0.45))) + 1j * corners.imag
+        chords = np.roll(corners, -1) - corners
+        sags = 1j * rng.normal(slack, 0.1, count) * np.minimum(abs(chords), 1.5) * chords / abs(chords)
+        outline = (corners[:, None] + chords[:, None] * along + sags[:, None] * 4 * along * (1 - along)).ravel()
+        area = max(abs((outline.conj() * np.roll(outline, -1)).imag.sum()) / 2, 1.0)
+        return _copies([outline * np.sqrt(np.pi / area)])(rng, diameter)
+
+    return draw
+
+
 def choose_family(rng: np.random.Generator, recipe: Recipe) -> DrawObject:
     """Choose how the objects of one scene are shaped."""
     luck = rng.random()

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from rulesight.tasks.segment.calibration import best_shift
 from rulesight.tasks.segment.dataset import Dataset
-from rulesight.tasks.segment.evidence import Evidence, EvidenceNetwork
+from rulesight.tasks.segment.evidence import Evidence
+from rulesight.tasks.segment.evidence_networks import EvidenceNetwork
 from rulesight.tasks.segment.graph import build_graph
 from rulesight.tasks.segment.learners.adaptation import Adaptation
 from rulesight.tasks.segment.learners.evidence import varied_batch
@@ -19,9 +20,9 @@ from rulesight.tasks.segment.regions import Regions
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.rod import rod_sides
 from rulesight.tasks.segment.scenes.collage import Cutout, Guess, collages, cut_out
-from rulesight.tasks.segment.scenes.drawing import SIDE, draw_scenes
+from rulesight.tasks.segment.scenes.drawing import draw_scenes
 from rulesight.tasks.segment.scenes.recipe import Recipe
-from rulesight.tasks.segment.stages.evidence import scene_count, stack_share
+from rulesight.tasks.segment.stages.evidence import fine_tuning, scene_count, stack_share
 from rulesight.tasks.segment.working import WorkingImage, renumbered, working_pixel
 from rulesight.training import Engine, Stage
 
@@ -38,7 +39,9 @@ def _first_pixels(tiles: Sequence[WorkingImage], count: int) -> list[WorkingImag
 
 def _steady_regions(model: Model, tile: WorkingImage) -> Regions:
     """Average the evidence over the tile and its mirror image, which makes the teacher better than its pupil."""
-    plain, mirrored = model.evidence.read(tile.pixels), model.evidence.read(np.flip(tile.pixels).copy())
+    plain, mirrored = map(
+        model.evidence.read, (tile.channels, np.flip(tile.channels, tuple(range(-tile.pixels.ndim, 0))))
+    )
     maps = {name: (values + np.flip(getattr(mirrored, name))) / 2 for name, values in vars(plain).items()}
     return Regions.of(tile, Evidence(**maps))
 
@@ -54,13 +57,13 @@ def _guesses(model: Model, tiles: Sequence[WorkingImage]) -> Iterator[tuple[Gues
             graph = build_graph(labels, tile.pixels, regions.evidence, tile.frame)
             objects = judge.objects(graph, np.arange(graph.n_nodes))
         else:
-            node_objects = judge.final_objects(regions.graph, model.actions(regions))
+            node_objects = model.decide(regions, judge)
             objects, labels = (
                 judge.objects(regions.graph, node_objects),
                 node_objects.astype(np.int32)[regions.superpixels],
             )
         trusted = (combine(judge.rules, objects) > _TRUSTED_FIT) | (tile.labels is not None)
-        guess = Guess(tile.pixels, labels, distance_to_zero(np.append(True, trusted)[labels]) > 2)
+        guess = Guess(tile.channels, labels, distance_to_zero(np.append(True, trusted)[labels]) > 2)
         whole = np.flatnonzero(trusted & (objects.cut_off == 0))
         aspect = np.divide(*rod_sides(objects)[::-1]) if model.config.shape == "rod" else objects.aspect
         yield guess, list(cut_out(guess, (whole + 1).tolist())), np.column_stack([objects.diameter, aspect])[whole]
@@ -78,19 +81,20 @@ def adapt(model: Model, dataset: Dataset, engine: Engine) -> None:
 
 
 def _calibrate(model: Model, dataset: Dataset, engine: Engine) -> None:
-    """Labels say better where outlines belong, and tiled objects have no outline against a ground."""
+    """Labels say better where outlines belong, and only bright or dark objects drop to a ground."""
     config, network = model.config, model.evidence
-    if config.labels is not None or config.objects == "tiled" or not isinstance(network, EvidenceNetwork):
+    if config.labels is not None or config.objects in ("tiled", "any") or not isinstance(network, EvidenceNetwork):
         return
-    images = [tile.pixels for tile in _first_pixels(dataset.tiles, _PIXELS // 2)]
-    if shift := best_shift(images, [network.read(image).foreground for image in images]):
+    tiles = _first_pixels(dataset.tiles, _PIXELS // 2)
+    if shift := best_shift([tile.pixels for tile in tiles], [network.read(tile.channels).foreground for tile in tiles]):
         network.shift_foreground(shift)
         engine.note("Outlines moved outwards, to follow the edges in the images")
 
 
 def _round(model: Model, dataset: Dataset, engine: Engine, name: str) -> bool:
     config, settings = model.config, model.config.adaptation
-    stage = Stage(name, settings.steps, validate_every=settings.steps, keep_start=True)
+    steps, rate = fine_tuning(config, settings.steps, settings.rate, 6)
+    stage = Stage(name, steps, validate_every=steps, keep_start=True)
     if (result := engine.finished(stage)) is None:
         rng = np.random.default_rng(engine.seed_for(name))
         with engine.status("Making scenes from the images"):
@@ -101,15 +105,16 @@ def _round(model: Model, dataset: Dataset, engine: Engine, name: str) -> bool:
                 return False
             diameters, aspects = np.percentile(trusted / (working_pixel(config), 1), [10, 90], axis=0).T.tolist()
             recipe = replace(Recipe.of(config), diameters=tuple(diameters), aspects=tuple(aspects))
-            count = scene_count(config, 3 * settings.steps // 2, settings.steps)
+            count = scene_count(config, 3 * settings.steps // 2, steps)
             # Without scenes of the whole range, the network forgets objects that only later images will show.
             recipes = recipe, Recipe.of(config)
-            drawn = [scene for each in recipes for scene in islice(draw_scenes(rng, each, SIDE[each.ndim]), count // 2)]
-            pasted = [cutout for group in cutouts for cutout in group]
-            real = list(islice(collages(rng, guesses, pasted, config.objects == "dark"), count))
+            drawn = [scene for each in recipes for scene in islice(draw_scenes(rng, each), count // 2)]
+            # Pasting adds to the ground, which suits only objects that stand out from it one way.
+            pasted = [cutout for group in cutouts for cutout in group if config.objects != "any"]
+            real = list(islice(collages(rng, guesses, pasted, config.objects == "dark"), 3 * count))
         batch = stack_share(config, config.network.batch)
         n_real = round(_REAL_SHARE * batch)
-        learner = Adaptation(model, settings.rate, _first_pixels(dataset.held_out, _PIXELS // 2))
+        learner = Adaptation(model, rate, _first_pixels(dataset.held_out, _PIXELS // 2))
         result = engine.fit(stage, learner, lambda rng: varied_batch([(drawn, batch - n_real), (real, n_real)], rng))
         verdict = "kept, as the objects found fit the rules better" if result.step else "refused, as it brought no gain"
         engine.note(f"{name}: {verdict}")

@@ -28,7 +28,7 @@ LEARNERS: dict[Algorithm, type[ReinforcementLearner]] = {
 def learn_from_rewards(model: Model, dataset: Dataset, engine: Engine) -> None:
     config = model.config
     tuning, through_critic = config.tuning, config.embeddings.use == "critic"
-    stage = Stage("rewards", tuning.steps, validate_every=40, keep_start=True)
+    stage = Stage("rewards", tuning.steps, validate_every=40, keep_start=True, threads=1)
     if (result := engine.finished(stage)) is None:
         with engine.status("Building graphs of the images"):
             samples, held_out = (

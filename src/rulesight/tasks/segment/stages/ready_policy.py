@@ -1,0 +1,87 @@
+"""The stages that teach the ready policy and rater, on the ready network's graphs of synthetic images."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from rulesight.tasks.segment.evidence import Evidence
+from rulesight.tasks.segment.graph import Frame
+from rulesight.tasks.segment.learners.warm_start import WarmStart
+from rulesight.tasks.segment.networks import Actor, Rater
+from rulesight.tasks.segment.observation import observe
+from rulesight.tasks.segment.ready.description import Description
+from rulesight.tasks.segment.ready.network import ReadyNetwork
+from rulesight.tasks.segment.ready.rating import Candidates, RatedCandidates, shared_pixels
+from rulesight.tasks.segment.ready.settings import PretrainConfig
+from rulesight.tasks.segment.regions import Regions
+from rulesight.tasks.segment.rewards import Judge
+from rulesight.tasks.segment.rules.selection import with_defaults
+from rulesight.tasks.segment.samples import Sample, known_cuts
+from rulesight.tasks.segment.stages.rating import fit_rater
+from rulesight.tasks.segment.synthetic.painter import paintings
+from rulesight.tasks.segment.working import WorkingImage
+from rulesight.training import Engine, Stage
+
+_GRAPHS_PER_STEP = 6
+
+
+class _Example(NamedTuple):
+    sample: Sample
+    description: Description
+    shared: sparse.csr_array  # see `shared_pixels`
+
+    def rated(self, actor: Actor) -> RatedCandidates:
+        cut_chances = actor.distribution(self.sample.seen).mode().cpu().numpy()
+        return Candidates.of(self.sample.graph, cut_chances, self.description.diameters).rated(
+            self.description, self.shared
+        )
+
+
+@torch.no_grad()
+def _examples(network: ReadyNetwork, rng: np.random.Generator, device: torch.device) -> Iterator[_Example]:
+    for painting in paintings(rng, device=device):
+        said = painting.description
+        maps = network(painting.colours[None].float(), torch.from_numpy(said.encoded()[None]).to(device))[
+            0
+        ].contiguous()
+        maps[:2].sigmoid_()
+        if said.objects == "tiled":
+            maps[0] = 1
+        grey, labels = painting.channels().mean(0), painting.labels.int().cpu().numpy()
+        regions = Regions.of(WorkingImage(grey, Frame(1.0, grey.shape), labels=labels), Evidence(*maps.cpu().numpy()))
+        judge = Judge(with_defaults((), said.shape, tiled=said.objects == "tiled"), said.diameters)
+        if regions.graph.n_edges:
+            sample = Sample(regions.graph, observe(regions.graph, judge), known_cuts(regions, judge))
+            yield _Example(sample, said, shared_pixels(regions.superpixels, labels))
+
+
+def pretrain_decisions(
+    network: ReadyNetwork, actor: Actor, rater: Rater, config: PretrainConfig, engine: Engine
+) -> None:
+    settings = config.policy
+
+    @cache
+    def examples() -> list[_Example]:
+        rng, made = np.random.default_rng(engine.seed_for("policy images")), []
+        count = min(settings.images, 8 + 4 * (config.steps or settings.steps))
+        with engine.bar("Building graphs") as show:
+            for example in islice(_examples(network, rng, engine.device), count):
+                made.append(example)
+                show(len(made), count)
+        return made
+
+    stage = Stage("policy", settings.steps, validate_every=500, threads=1)
+    if (result := engine.finished(stage)) is None:
+        samples = [example.sample for example in examples()]
+        held_out, learned = samples[: len(samples) // 20 + 1], samples[len(samples) // 20 + 1 :]
+        learner = WarmStart(actor, settings.rate, held_out)
+        result = engine.fit(
+            stage, learner, lambda rng: [learned[index] for index in rng.integers(len(learned), size=_GRAPHS_PER_STEP)]
+        )
+    actor.load_state_dict(result.weights)
+    fit_rater(rater, lambda: [[example.rated(actor) for example in examples()]], settings.steps, settings.rate, engine)

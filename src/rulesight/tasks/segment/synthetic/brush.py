@@ -1,0 +1,168 @@
+"""Random numbers, textures and blurs for a batch of layouts at once, on any device. Each image gets its own values."""
+
+import itertools
+import math
+
+import torch
+from torch import Tensor
+from torch.fft import irfft2, rfft2
+from torch.nn import functional
+
+_COLOURS = 512  # objects with values of their own; more share them
+
+
+class Brush:
+    """Maps are (B, 1, side, side), and random numbers (B, 1, 1, 1). Lengths are in pixels. Blurs wrap round the sides.
+
+    Attributes:
+        inside: 1 in an object and 0 on the ground.
+        inner: The distance to the outline, from inside.
+        outer: The same from outside.
+        depth: 0 on an outline and 1 in the object's middle.
+        contacts: 1 where two objects meet.
+        smallest: The least diameter that is stated; `largest` is the greatest.
+    """
+
+    def __init__(self, maps: Tensor, diameters: Tensor, seed: int) -> None:
+        """Take the stacked maps (B, 5, side, side) and diameters (B, 2) of layouts."""
+        nearest, inner, depth, outer, contacts = maps.unsqueeze(2).unbind(1)
+        self.count, self.side, self.device = len(maps), maps.shape[-1], maps.device
+        self.nearest, self.inner, self.depth, self.outer = nearest.long(), inner / 4, depth / 255, outer / 4
+        self.inside, self.contacts = (inner > 0).float(), contacts.float()
+        self.smallest, self.largest = diameters[..., None, None].split(1, 1)
+        self.x = torch.linspace(-0.5, 0.5, self.side, device=self.device)
+        self.y = self.x[:, None]
+        self._generator = torch.Generator(self.device).manual_seed(seed)
+        self._fy = torch.fft.fftfreq(self.side, device=self.device)[:, None]
+        self._fx = torch.fft.rfftfreq(self.side, device=self.device)
+        self._frequency = 2 * math.pi**2 * (self._fy**2 + self._fx**2)  # squared, as a Gaussian's transform has it
+
+    def _rand(self, *shape: int) -> Tensor:
+        return torch.rand(self.count, *shape, device=self.device, generator=self._generator)
+
+    def _randn(self, *shape: int) -> Tensor:
+        return torch.randn(self.count, *shape, device=self.device, generator=self._generator)
+
+    def uniform(self, low: float, high: float, channels: int = 1) -> Tensor:
+        return low + (high - low) * self._rand(channels, 1, 1)
+
+    def log_uniform(self, low: float, high: float) -> Tensor:
+        return self.uniform(math.log(low), math.log(high)).exp()
+
+    def normal(self, channels: int = 1) -> Tensor:
+        return self._randn(channels, 1, 1)
+
+    def chance(self, share: float) -> Tensor:
+        """Give 1 for that share of the images, and 0 for the others."""
+        return (self.uniform(0, 1) < share).float()
+
+    def sign(self) -> Tensor:
+        return 2 * self.chance(0.5) - 1
+
+    def colour(self, red: float, green: float, blue: float) -> Tensor:
+        return torch.tensor([red, green, blue], device=self.device).view(1, 3, 1, 1)
+
+    def _spread(self, values: Tensor, owners: Tensor) -> Tensor:
+        return values.gather(1, owners.flatten(1) % values.shape[1]).view_as(owners)
+
+    def each(self, channels: int = 1) -> Tensor:
+        """Give each object, and the ground nearest to it, a normal number of its own."""
+        return torch.cat([self._spread(self._randn(_COLOURS), self.nearest) for _ in range(channels)], 1)
+
+    def each_uniform(self) -> Tensor:
+        return self._spread(self._rand(_COLOURS), self.nearest)
+
+    def some(self, share: float | Tensor) -> Tensor:
+        """Give 1 for that share of the objects, and 0 for the others."""
+        return (self.each_uniform() < share).float()
+
+    def _gaussian(self, sigma: float | Tensor) -> Tensor:
+        # Without the limit, the far tail is subnormal, which a CPU computes a hundred times as slowly.
+        return torch.exp((-self._frequency * sigma**2).clamp(min=-30))
+
+    def blur(self, image: Tensor, sigma: float | Tensor) -> Tensor:
+        return irfft2(rfft2(image) * self._gaussian(sigma), s=image.shape[-2:])
+
+    def white_noise(self, channels: int = 1) -> Tensor:
+        return self._randn(channels, self.side, self.side)
+
+    def _noise(self, gains: Tensor) -> Tensor:
+        # Each pixel sums many frequencies, and so is normal although these draws are not.
+        spectrum = torch.view_as_complex(self._rand(1, self.side, self.side // 2 + 1, 2) - 0.5)
+        gains = gains * (self._frequency > 0)
+        spread = (gains.square().sum((2, 3), keepdim=True) / 3).sqrt() / self.side**2
+        return irfft2(spectrum * (gains / (spread + 1e-20)), s=(self.side, self.side))
+
+    def texture(self, finest: float, coarsest: float) -> Tensor:
+        """Give noise with a spread of about 1, whose blobs have a radius in that range."""
+        return self._noise(self._gaussian(self.log_uniform(finest, coarsest)))
+
+    def fractal(self) -> Tensor:
+        """Give noise with detail of all sizes."""
+        falling = (self._frequency + self.log_uniform(0.002, 0.2)) ** -self.uniform(0.4, 1)
+        return self._noise(falling * self._gaussian(0.55))
+
+    def fibres(self) -> Tensor:
+        """Give noise in long, wavy streaks."""
+        angle = self.uniform(0, math.pi)
+        along = 2 * math.pi**2 * (self._fy * angle.cos() + self._fx * angle.sin()) ** 2
+        lengthwise = torch.exp((-along * self.log_uniform(3, 20) ** 2).clamp(min=-30))
+        streaks, reach = self._noise(self._gaussian(self.log_uniform(0.6, 3)) * lengthwise), self.uniform(0.01, 0.08)
+        grid = torch.cat([2 * axis + reach * self.texture(12, 25) for axis in (self.x, self.y)], 1)
+        return functional.grid_sample(streaks, grid.movedim(1, -1), padding_mode="reflection", align_corners=True)
+
+    def blobs(self, finest: float, coarsest: float, lowest: float, highest: float) -> Tensor:
+        """Give patches from 0 to 1, where a texture passes a level between `lowest` and `highest`."""
+        return ((self.texture(finest, coarsest) - self.uniform(lowest, highest)) * self.log_uniform(1, 6)).clamp(0, 1)
+
+    def dots(self, fewest: float, most: float, smallest: float, largest: float) -> Tensor:
+        """Give round spots of height about 1, with a number per pixel and a radius in these ranges."""
+        draws = self._rand(1, self.side, self.side) / self.log_uniform(fewest, most)
+        radius = self.log_uniform(smallest, largest)
+        return (self.blur((draws < 1) * (0.4 + draws), radius) * 2 * math.pi * radius**2).clamp(0, 1.3)
+
+    def grit(self, pitch: Tensor) -> tuple[Tensor, Tensor]:
+        """Strew grains about `pitch` apart. Give their height from 0 to 1, and a normal number for each."""
+        y, x = ((axis + 0.5) * self.side / pitch + 0.15 * self.texture(1.5, 3) + 3 for axis in (self.y, self.x))
+        offsets_y, offsets_x, radii = (self._rand(4096) for _ in range(3))
+        best, owner = torch.zeros_like(y), torch.zeros_like(self.nearest)
+        for row, column in itertools.product((y.floor(), y.floor() + 1), (x.floor(), x.floor() + 1)):
+            grain = (row * 67 + column).long()
+            down, right = (0.6 * self._spread(offsets, grain) - 0.3 for offsets in (offsets_y, offsets_x))
+            height = 1 - ((y - row - down) ** 2 + (x - column - right) ** 2) / (0.5 * self._spread(radii, grain) + 0.02)
+            best, owner = torch.maximum(best, height), torch.where(height > best, grain, owner)
+        return best.sqrt(), self._spread(self._randn(4096), owner) * (best > 0)
+
+    def ramp(self) -> Tensor:
+        """Give a plane that rises by 1 across the image, in any direction."""
+        angle = self.uniform(0, 2 * math.pi)
+        return self.y * angle.cos() + self.x * angle.sin()
+
+    def slopes(self, image: Tensor) -> list[Tensor]:
+        return [(image.roll(-1, axis) - image.roll(1, axis)) / 2 for axis in (2, 3)]
+
+    def bell(self, distance: Tensor, width: float | Tensor) -> Tensor:
+        """Give 1 at no distance, falling to about a third at `width`."""
+        return torch.exp(-((distance / width) ** 2).clamp(max=30))
+
+    def seams(self) -> Tensor:
+        """Give soft lines from 0 to 1 where objects meet."""
+        return (1.5 * self.blur(self.contacts, self.uniform(0.6, 1.4))).clamp(0, 1)
+
+    def dome(self) -> Tensor:
+        """Give the height of balls, from 0 to 1."""
+        return (self.depth * (2 - self.depth)).sqrt()
+
+    def core(self, lowest: float, highest: float) -> Tensor:
+        """Give from 0 to 1 the part of each object beyond a depth in that range, such as a cell's nucleus."""
+        return (6 * (self.depth + 0.08 * self.texture(3, 7) - self.uniform(lowest, highest))).clamp(0, 1) * self.inside
+
+    def mottling(self, strength: Tensor) -> Tensor:
+        """Give a factor of about 1: fine and coarse texture, and dark or bright spots."""
+        pattern = self.uniform(0, 0.22) * self.texture(0.6, 1.6) + self.uniform(0, 0.28) * self.texture(1.3, 4.5)
+        for sign in 1, -1:
+            pattern += sign * self.chance(0.45) * self.uniform(0.2, 0.8) * self.blobs(0.9, 2.6, 0.6, 1.8)
+        return (pattern * strength * (0.35 * self.each()).exp()).exp()
+
+    def mean(self, image: Tensor, weights: Tensor) -> Tensor:
+        return (image * weights).sum((2, 3), keepdim=True) / (weights.sum((2, 3), keepdim=True) + 1e-3)
