@@ -12,7 +12,7 @@ from rulesight.tasks.forecast import demo as forecast
 from rulesight.tasks.locate import demo as locate
 
 # Every task, and each of its other methods that has learners of its own.
-CASES = "segment", "fewshot", "seggpt", "enhance", "gan", "locate", "forecast", "raster"
+CASES = "segment", "ready", "fewshot", "seggpt", "enhance", "gan", "locate", "forecast", "raster"
 
 
 @pytest.fixture(params=CASES)
@@ -36,6 +36,9 @@ def configs(tmp_path_factory, tiny, write_store):
     raster = {"model": "resnet18_gru", "history": 2, "future": 5, "raster": {"size": 32, "hidden": 8, "batch": 4}}
     configs = {
         "segment": rulesight.SegmentConfig(images=root / "discs", diameter=(16, 28), out=root, **segment, **shared),
+        "ready": rulesight.SegmentConfig(
+            images=root / "discs", diameter=(16, 28), objects="bright", out=root, **shared
+        ),
         "fewshot": fewshot.demo_config(root / "views", 56, backbone=tiny("dinov2"), **shared),
         "seggpt": fewshot.demo_config(
             root / "tiles", 24, model="seggpt", backbone=tiny("seggpt"), seggpt=seggpt, **shared

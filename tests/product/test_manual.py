@@ -86,7 +86,7 @@ def test_a_tasks_page_can_be_followed_from_top_to_bottom(task, hurried, cli):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/segment.md", "docs/learners.md", "docs/training.md", "docs/exports.md"]
+    "page", ["README.md", "docs/find.md", "docs/segment.md", "docs/learners.md", "docs/training.md", "docs/exports.md"]
 )
 def test_the_examples_of_segment_run(page, hurried, cli):
     stored = Path(__file__).with_name("stored") / "format-1/segment"
@@ -96,4 +96,4 @@ def test_the_examples_of_segment_run(page, hurried, cli):
     shutil.copy(stored / "input/0.png", "field.png")
     if page == "docs/exports.md":
         shutil.copytree(stored / "run", "RUN")
-    follow(page, cli, ("sh", "toml") + ("python",) * (page == "README.md"))
+    follow(page, cli, ("sh", "toml") + ("python",) * (page in ("README.md", "docs/find.md")))

@@ -196,6 +196,22 @@ def test_a_few_labels_overrule_the_rules(data, tmp_path):
     assert predictor.predict(field(7)[0]).count == 8
 
 
+def test_a_few_labels_overrule_the_ready_model(data, tmp_path):
+    for seed in range(2):
+        PIL.Image.fromarray(np.where((labels := field(seed)[1]) == 2, 1, labels)).save(tmp_path / f"{seed}.png")
+    short = {"network": {"steps": 600, "scenes": 60}, "policy": {"scenes": 20}, "learner": {"steps": 2}}
+    config = rulesight.SegmentConfig(
+        images=data / "images",
+        diameter=(16, 32),
+        labels=tmp_path,
+        out=tmp_path / "run",
+        adaptation={"rounds": 0},
+        **short,
+    )
+    assert rulesight.find(field(7)[0], (16, 32)).count == 9
+    assert rulesight.load(rulesight.train(config).path).predict(field(7)[0]).count == 8
+
+
 def test_labels_of_another_shape_are_named(data, tmp_path):
     PIL.Image.fromarray(field(0)[1][:100]).save(tmp_path / "0.png")
     with pytest.raises(

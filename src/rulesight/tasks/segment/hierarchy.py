@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from rulesight.tasks.segment import native
 from rulesight.tasks.segment.graph import Floats, Indices, RegionGraph
 
-# What each level adds to the log odds of joining. At 0 it is the policy's own partition.
-_BIASES = (-3.5, -2.5, -1.6, -0.8, 0.0, 0.8, 1.6, 2.5, 3.5)
+# What each level adds to the log odds of joining. 0 gives the policy's own partition. The last joins all that touch.
+_BIASES = (-3.5, -2.5, -1.6, -0.8, 0.0, 0.8, 1.6, 2.5, 3.5, 7.0)
 
 
 def _joined(groups: Indices, ends: Indices, costs: Floats) -> Indices:

@@ -13,7 +13,7 @@ from skimage import data
 
 import rulesight
 from rulesight.cli.parser import build_parser
-from rulesight.rules import Intensity
+from rulesight.rules import Aspect, Intensity
 from rulesight.tasks.segment.ready.runtime import OnnxNetwork
 from rulesight.tasks.segment.ready.settings import SHIPPED
 
@@ -120,6 +120,13 @@ def test_a_channel_is_chosen_by_its_number():
 def test_a_rule_leaves_objects_out():
     image = photograph(discs((1, 0.4) * 4 + (1,)))
     assert [rulesight.find(image, rules=rules, **DISCS).count for rules in ([], [Intensity(range=(0.7, 2))])] == [9, 5]
+
+
+def test_a_rule_says_that_a_pair_is_one_object():
+    y, x = np.indices((120, 120))
+    pairs = np.hypot(y % 40 - 20, np.abs(x % 60 - 30) - 9) < 10
+    image, rules = photograph(ndimage.gaussian_filter(1.0 * pairs, 1)), [Aspect(range=(1.8, 2.6), weight=3)]
+    assert [rulesight.find(image, (16, 32), objects="bright", rules=each).count for each in ([], rules)] == [12, 6]
 
 
 def test_balls_in_a_stack_with_a_long_z_step_keep_their_volume():

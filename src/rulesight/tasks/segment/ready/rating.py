@@ -114,6 +114,17 @@ def rate(rater: Arrays, features: Floats) -> Floats:
     return expit(features @ rater["4.weight"][0] + rater["4.bias"][0])
 
 
+def _gains(candidates: Candidates, merits: Floats, is_tiled: bool) -> Floats:
+    objects = candidates.objects
+    relative_diameter = objects.diameter / objects.stated_diameters[0]
+    # By count alone, two doubtful halves would outweigh their whole.
+    gains = (merits - (_PRICE_OF_A_CELL if is_tiled else _WORTH_KEEPING)) * relative_diameter**1.4
+    # An odd object that is clearly there is kept and flagged, as it may be the finding.
+    is_clear = (objects.foreground > _CERTAIN) & (relative_diameter >= _SMALLEST_ODDITY) & (not is_tiled)
+    is_clear &= np.bincount(candidates.hierarchy.policy_level, minlength=len(objects)) > 0
+    return np.where(is_clear, np.maximum(gains, 1e-3), gains)
+
+
 def choose_objects(
     candidates: Candidates, rater: Arrays, description: Description, judge: Judge
 ) -> tuple[Indices, Floats]:
@@ -123,19 +134,17 @@ def choose_objects(
         return np.zeros(1, np.int64), np.zeros(0)
     ratings = rate(rater, candidates.features(description))
     # The rater has learned what the default rules say, and more, but from ranges of size that were only guessed.
-    usual = with_defaults((), description.shape, tiled=is_tiled)
     sizes = [rule for rule in judge.rules if isinstance(rule, Size)]
-    own = [rule for rule in judge.rules if rule not in (*usual, *sizes) and not rule.selects]
-    merits = ratings * combine(sizes, objects) ** _TRUST_IN_SIZE * (0.5 + 0.5 * combine(own, objects))
-    # By count alone, two doubtful halves would outweigh their whole.
-    gains = (merits - (_PRICE_OF_A_CELL if is_tiled else _WORTH_KEEPING)) * (
-        objects.diameter / judge.diameters[0]
-    ) ** 1.4
-    if not is_tiled:
-        # An odd object that is clearly there is kept and flagged, as it may be the finding.
-        is_clear = (objects.foreground > _CERTAIN) & (objects.diameter >= _SMALLEST_ODDITY * judge.diameters[0])
-        is_clear &= np.bincount(hierarchy.policy_level, minlength=len(objects)) > 0
-        gains = np.where(is_clear, np.maximum(gains, 1e-3), gains)
-    chosen = np.append(-1, hierarchy.best_partition(gains, may_drop=not is_tiled))
+    merits = ratings * combine(sizes, objects) ** _TRUST_IN_SIZE
+    chosen = hierarchy.best_partition(_gains(candidates, merits, is_tiled), may_drop=not is_tiled)
+
+    usual = (*with_defaults((), description.shape, tiled=is_tiled), *sizes)
+    scoring = [rule for rule in judge.rules if not rule.selects]
+    if own := [rule for rule in scoring if rule not in usual and rule.weight > 0]:
+        # The user's own rules may ask for objects that the rater doubts. They regroup what it kept, and drop nothing.
+        merits = np.maximum(merits * combine(own, objects), combine(scoring, objects))
+        kept = objects._members @ (candidates.graph.nodes.size * np.append(False, chosen >= 0))
+        chosen = hierarchy.best_partition(np.where(2 * kept > objects.size, (merits + 1e-6) * kept, 0))
+    chosen = np.append(-1, chosen)
     node_objects = judge.wanted_only(candidates.graph, np.unique(chosen, return_inverse=True)[1])
     return node_objects, ratings[chosen[np.unique(node_objects, return_index=True)[1][1:]]]
