@@ -85,6 +85,8 @@ def _calibrate(model: Model, dataset: Dataset, engine: Engine) -> None:
     config, network = model.config, model.evidence
     if config.labels is not None or config.objects in ("tiled", "any") or not isinstance(network, EvidenceNetwork):
         return
+    if config.evidence == "ready" and config.ndim == 2:  # Its outlines on images are wide enough already.
+        return
     tiles = _first_pixels(dataset.tiles, _PIXELS // 2)
     if shift := best_shift([tile.pixels for tile in tiles], [network.read(tile.channels).foreground for tile in tiles]):
         network.shift_foreground(shift)

@@ -41,7 +41,7 @@ def warm_start(model: Model, dataset: Dataset, engine: Engine) -> None:
     is_ready = config.evidence == "ready" and model.fits_ready_policy
     if config.evidence == "filters" and config.labels is None:
         return
-    if is_ready and config.ndim == 2 and not has_news_for_ready(config):
+    if is_ready and not has_news_for_ready(config):
         return
     steps, rate = fine_tuning(config, settings.steps, settings.rate, 3 if is_ready else 1)
 
