@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from rulesight.tasks.segment.graph import build_graph
-from rulesight.tasks.segment.inputs import Input
-from rulesight.tasks.segment.model import Model
-from rulesight.tasks.segment.native import spread_labels
-from rulesight.tasks.segment.objects import Objects
+from rulesight.tasks.segment.arrays.native import spread_labels
+from rulesight.tasks.segment.arrays.numbering import renumbered
+from rulesight.tasks.segment.graph.objects import Objects
+from rulesight.tasks.segment.graph.region_graph import build_graph
+from rulesight.tasks.segment.inputs.entries import LoadedImage
+from rulesight.tasks.segment.inputs.working import to_working
+from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.rules.base import combine
-from rulesight.tasks.segment.working import renumbered, to_working
 
 
 def _halves(labels: np.ndarray) -> np.ndarray:
@@ -22,7 +23,7 @@ def _halves(labels: np.ndarray) -> np.ndarray:
     return halves
 
 
-def audit(model: Model, sources: list[Input]) -> tuple[np.ndarray, np.ndarray]:
+def audit(model: Model, sources: list[LoadedImage]) -> tuple[np.ndarray, np.ndarray]:
     """Tell for each true object whether it outscores its halves, and for each touching pair, their union.
 
     Two objects count by the mean of their scores, as they do in the reward.
@@ -31,11 +32,11 @@ def audit(model: Model, sources: list[Input]) -> tuple[np.ndarray, np.ndarray]:
     for source in sources:
         image = to_working(source, model.config)
         halves = _halves(spread_labels(image.labels) if model.config.objects == "tiled" else image.labels)
-        graph = build_graph(halves, image.pixels, model.evidence.read(image.channels), image.frame)
+        graph = build_graph(halves, image.pixels, model.evidence.read(image.channels), image.grid)
 
         def scores(members: np.ndarray, graph=graph) -> np.ndarray:
             owners = np.arange(len(members)).repeat(members.shape[1])
-            return combine(model.judge.rules, Objects(graph, owners, members.ravel(), model.judge.diameters))
+            return combine(model.reward.rules, Objects(graph, owners, members.ravel(), model.reward.diameters))
 
         wholes = np.arange(1, graph.n_nodes).reshape(-1, 2)
         pairs = np.unique((graph.edges.ends[~graph.to_background] - 1) // 2, axis=0)

@@ -11,8 +11,8 @@ from harness import DATA, WORK, cost_text, header, print_tables, row, train_once
 from skimage.exposure import equalize_adapthist
 
 import rulesight
-from rulesight.io.pairs import find_pairs
-from rulesight.io.photos import read_photo
+from rulesight.io.photos.pairs import find_pairs
+from rulesight.io.photos.photo import read_photo
 from rulesight.metrics.quality import psnr, ssim
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.tasks.enhance.policies import thumbnails

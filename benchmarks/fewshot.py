@@ -13,8 +13,8 @@ from harness import DATA, WORK, cost_text, header, print_tables, row, spread, tr
 from torch.nn import functional
 
 import rulesight
-from rulesight.io.classes import IGNORE, read_classes
-from rulesight.io.pairs import Pair, find_pairs
+from rulesight.io.photos.classes import IGNORE, read_classes
+from rulesight.io.photos.pairs import Pair, find_pairs
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.nn.pretrained import load_pretrained, normalised
 from rulesight.nn.resizing import resized

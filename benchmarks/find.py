@@ -9,27 +9,28 @@ from jobs import KINDS, STACK, labelled
 
 import rulesight
 from rulesight.metrics.instances import InstanceScores
-from rulesight.tasks.segment import baselines
-from rulesight.tasks.segment.inputs import Input
-from rulesight.tasks.segment.painting import paint
-from rulesight.tasks.segment.ready import finding
-from rulesight.tasks.segment.ready.settings import FindSettings
-from rulesight.tasks.segment.working import to_working
+from rulesight.tasks.segment.config.ready import FindSettings
+from rulesight.tasks.segment.find import predictor_for_files
+from rulesight.tasks.segment.graph.projection import project_labels
+from rulesight.tasks.segment.inputs.entries import LoadedImage
+from rulesight.tasks.segment.inputs.working import to_working
+from rulesight.tasks.segment.results import baselines
+from rulesight.tasks.segment.rules.search import greedy_search
 
 _SHORTLIST, _IMAGES_FOR_SHORTLIST = 4, 4
 
 
-def scores(found: Iterable[np.ndarray], sources: list[Input]) -> InstanceScores:
+def scores(found: Iterable[np.ndarray], sources: list[LoadedImage]) -> InstanceScores:
     total = InstanceScores()
     for labels, source in zip(found, sources, strict=True):
         total.add(labels, source.labels)
     return total
 
 
-def best_classical(sources: list[Input], said: dict) -> tuple[float, str]:
+def best_classical(sources: list[LoadedImage], said: dict) -> tuple[float, str]:
     """Choose the setting on the very images that are scored, which favours the baseline."""
 
-    def f1(method: Callable, some: list[Input]) -> float:
+    def f1(method: Callable, some: list[LoadedImage]) -> float:
         return scores((method(each.image.pixels) for each in some), some).f1(0.5)
 
     methods = classical.methods(said["diameter"], said["objects"], colour=sources[0].image.rgb)
@@ -39,7 +40,7 @@ def best_classical(sources: list[Input], said: dict) -> tuple[float, str]:
 
 
 def predictor_for(kind: str, **said: object) -> object:
-    return finding.predictor_for_files(FindSettings(**said), [DATA / kind / "val/images"], "cpu", lambda _: None)
+    return predictor_for_files(FindSettings(**said), [DATA / kind / "val/images"], "cpu", lambda _: None)
 
 
 def with_means(rows: list[list]) -> None:
@@ -60,13 +61,16 @@ def accuracy() -> None:
         graphs = [model.regions(to_working(each, model.config)) for each in sources]
         others = [
             scores(
-                (paint(g, decide(g.graph, model.judge), s.labels.shape) for g, s in zip(graphs, sources, strict=True)),
+                (
+                    project_labels(g, decide(g.graph, model.reward), s.labels.shape)
+                    for g, s in zip(graphs, sources, strict=True)
+                ),
                 sources,
             ).f1(0.5)
             for decide in (
-                baselines.greedy_search,
+                greedy_search,
                 baselines.boundary_multicut,
-                lambda graph, judge, model=model: judge.final_objects(graph, model.actions(graph)),
+                lambda graph, reward, model=model: reward.final_objects(graph, model.actions(graph)),
             )
         ]
         rows.append(show(kind, [found.f1(0.5), found.f1(0.75), *others]))

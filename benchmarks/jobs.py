@@ -6,8 +6,8 @@ from pathlib import Path
 
 from harness import DATA, WORK, train_once
 
-from rulesight.tasks.segment.inputs import Input, list_inputs
-from rulesight.tasks.segment.options import Reading
+from rulesight.tasks.segment.config.options import Reading
+from rulesight.tasks.segment.inputs.entries import LoadedImage, list_inputs
 
 STACK = Reading(axes="ZYX", pixel_size=(0.284, 0.127, 0.127))
 with (DATA / "descriptions.tsv").open(encoding="utf-8", newline="") as table:
@@ -25,7 +25,7 @@ SETS = {
 } | {"nuclei3d_ovule": "--diameter 12 28 --objects bright --pixel-size 0.284 0.127 0.127 --axes ZYX"}
 
 
-def labelled(name: str, split: str) -> list[Input]:
+def labelled(name: str, split: str) -> list[LoadedImage]:
     folder = DATA / name / split
     inputs = list_inputs([folder], STACK if "--axes" in SETS[name] else Reading(), labels=folder / "labels")
     return [entry.read(with_labels=True) for entry in inputs.entries]

@@ -15,13 +15,14 @@ from jobs import SETS, Job, labelled
 from rulesight.metrics.instances import InstanceScores
 from rulesight.metrics.overlap import Overlap
 from rulesight.runs.folder import RunFolder
-from rulesight.tasks.segment import baselines
-from rulesight.tasks.segment.inputs import Input
-from rulesight.tasks.segment.learners.settings import Algorithm
-from rulesight.tasks.segment.model import Model, read_model
-from rulesight.tasks.segment.painting import paint
-from rulesight.tasks.segment.ready.weights import read_ready
-from rulesight.tasks.segment.working import to_working
+from rulesight.tasks.segment.config.learner import Algorithm
+from rulesight.tasks.segment.graph.projection import project_labels
+from rulesight.tasks.segment.inputs.entries import LoadedImage
+from rulesight.tasks.segment.inputs.working import to_working
+from rulesight.tasks.segment.model.ready.weights import read_ready
+from rulesight.tasks.segment.model.run_model import Model, read_model
+from rulesight.tasks.segment.results import baselines
+from rulesight.tasks.segment.rules.search import greedy_search
 
 ALGORITHMS = get_args(Algorithm)
 DEFAULT_RUNS = {name: Job(name) for name in SETS}
@@ -38,17 +39,17 @@ def figures(overlaps: Iterable[Overlap]) -> tuple[float, float, float]:
     return scores.f1(0.5), scores.f1(0.75), scores.average_precision
 
 
-def model_figures(model: Model, sources: list[Input], methods: dict) -> dict[str, tuple]:
+def model_figures(model: Model, sources: list[LoadedImage], methods: dict) -> dict[str, tuple]:
     overlaps = defaultdict(list)
     for source in sources:
         regions = model.regions(to_working(source, model.config))
         for method, decide in methods.items():
-            labels = paint(regions, decide(model, regions), source.labels.shape)
+            labels = project_labels(regions, decide(model, regions), source.labels.shape)
             overlaps[method].append(Overlap.between(labels, source.labels))
     return {method: figures(each) for method, each in overlaps.items()}
 
 
-def policy_figures(model: Model, sources: list[Input]) -> tuple:
+def policy_figures(model: Model, sources: list[LoadedImage]) -> tuple:
     return model_figures(model, sources, {"": Model.decide})[""]
 
 
@@ -69,7 +70,7 @@ def accuracy() -> None:
         start.start_from(read_ready())
         methods = {
             "train": Model.decide,
-            "search": lambda model, regions: baselines.greedy_search(regions.graph, model.judge),
+            "search": lambda model, regions: greedy_search(regions.graph, model.reward),
             "ceiling": lambda _, regions: baselines.superpixel_ceiling(regions.superpixels, regions.image.labels),
         }
         trained, *others = model_figures(model, labelled(name, "val"), methods).values()

@@ -117,8 +117,8 @@ def find(
     """
     import numpy as np
 
-    from rulesight.tasks.segment.ready.finding import find_in_array
-    from rulesight.tasks.segment.ready.settings import FindSettings
+    from rulesight.tasks.segment.config.ready import FindSettings
+    from rulesight.tasks.segment.find import find_in_array
 
     sizes = None if pixel_size is None else np.ravel(pixel_size).tolist()
     described: dict[str, Any] = {

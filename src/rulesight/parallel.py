@@ -52,7 +52,7 @@ def _start_process(prepare: Callable[[], None]) -> None:
     prepare()
 
 
-class Processes(Workers):
+class ProcessPool(Workers):
     """A pool on this machine, in each process of which `prepare` runs first."""
 
     def __init__(self, count: int, prepare: Callable[[], None]) -> None:

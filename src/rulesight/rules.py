@@ -22,7 +22,7 @@ from rulesight.tasks.segment.rules import (
 from rulesight.tasks.segment.rules.base import within
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.objects import Objects
+    from rulesight.tasks.segment.graph.objects import Objects
 
 __all__ = [
     "Alike",
@@ -48,7 +48,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name != "Objects":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from rulesight.tasks.segment.objects import Objects  # It imports SciPy and torch, which take seconds.
+    from rulesight.tasks.segment.graph.objects import Objects  # It imports SciPy and torch, which take seconds.
 
     return Objects
 

@@ -1,14 +1,14 @@
 import pytest
 
-from rulesight.io.catalogue import catalogue
-from rulesight.io.sources import Failure, Source
+from rulesight.io.images.lazy import Failure, LazyImage
+from rulesight.io.listing.catalogue import catalogue
 
 
 @pytest.fixture(scope="session")
 def sources():
     """List a file or a folder whose images are all usable."""
 
-    def list_sources(path, **options) -> list[Source]:
+    def list_sources(path, **options) -> list[LazyImage]:
         entries = catalogue([path], **options).entries
         assert [entry.message for entry in entries if isinstance(entry, Failure)] == []
         return entries

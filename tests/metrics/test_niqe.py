@@ -10,7 +10,7 @@ from scipy.stats import gennorm
 from skimage import data
 
 from rulesight.errors import InputError
-from rulesight.io.photos import read_photo
+from rulesight.io.photos.photo import read_photo
 from rulesight.metrics.niqe import NiqeModel, fit_asymmetric_gaussian, grey_levels
 from rulesight.metrics.quality import psnr, ssim
 

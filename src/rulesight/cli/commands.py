@@ -12,7 +12,7 @@ from rulesight import api
 from rulesight.atomic import write_atomically
 from rulesight.cli.flags import PREFIX, config_from_flags, given_flags, settings_from_flags
 from rulesight.errors import ConfigError, InputError, RunError
-from rulesight.io.tables import TEXT_OPTIONS
+from rulesight.io.exchange.tables import TEXT_OPTIONS
 from rulesight.runs.folder import REPORT, RunFolder
 from rulesight.tasks import TASKS, Task
 from rulesight.threads import using_threads

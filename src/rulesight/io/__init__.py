@@ -1,1 +1,3 @@
-"""Images, label maps, tables and reports on disk."""
+"""Files in, and files out. The rooms, each of which imports only earlier ones, are `formats`, `images`, `listing`,
+`photos`, `exchange` and `report`.
+"""

@@ -12,9 +12,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from rulesight.io.charts import learning_curves
-from rulesight.io.classes import Classes, hex_of
-from rulesight.io.html import write_html
+from rulesight.io.photos.classes import Classes, hex_of
+from rulesight.io.report.charts import learning_curves
+from rulesight.io.report.html import write_html
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks.batch import Outcome, Row, cell_text
 

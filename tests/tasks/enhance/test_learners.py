@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from rulesight import EnhanceConfig
-from rulesight.io.photos import Photo
+from rulesight.io.photos.photo import Photo
 from rulesight.nn.pretrained import load_pretrained
 from rulesight.tasks.enhance.demo import draw_landscape
 from rulesight.tasks.enhance.enhancers import make_enhancer

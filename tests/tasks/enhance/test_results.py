@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import rulesight
-from rulesight.io.classes import Classes
+from rulesight.io.photos.classes import Classes
 from rulesight.tasks.enhance import model
 from rulesight.tasks.enhance.demo import demo_config
 from rulesight.tasks.enhance.segmenters import OwnSegmenter

@@ -136,8 +136,8 @@ def test_an_image_far_larger_than_the_labelled_ones_is_painted_in_tiles(base):
 
 def test_pairs_get_their_own_palettes_and_the_half_mask_only_for_equal_classes(model):
     image = torch.zeros(3, SIDE, SIDE, dtype=torch.uint8)
-    scenes = [View(image, torch.full((SIDE, SIDE), number, dtype=torch.uint8)) for number in (0, 1)]
-    pairs = random_pairs(scenes, model.painter, 2, 16, np.random.default_rng(0))
+    overviews = [View(image, torch.full((SIDE, SIDE), number, dtype=torch.uint8)) for number in (0, 1)]
+    pairs = random_pairs(overviews, model.painter, 2, 16, np.random.default_rng(0))
     equal = (pairs.targets[:, 0, 0] == pairs.targets[:, -1, 0]).tolist()
     assert [torch.equal(hidden, half_mask(4)) for hidden in pairs.hidden] == equal
     assert 0 < sum(equal) < 16

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from rulesight.tasks.segment.evidence import Evidence
-from rulesight.tasks.segment.graph import Frame, build_graph
-from rulesight.tasks.segment.scenes.truth import Truth
+from rulesight.tasks.segment.arrays.label_maps import LabelMaps
+from rulesight.tasks.segment.graph.evidence import Evidence
+from rulesight.tasks.segment.graph.region_graph import build_graph
+from rulesight.tasks.segment.graph.working_image import Grid
 
 
 @pytest.fixture(scope="session")
@@ -12,11 +13,11 @@ def graph_of():
 
     def build(superpixels, truth=None, pixel=1.0):
         superpixels = np.asarray(superpixels, np.int32)
-        maps = Truth.from_labels(superpixels if truth is None else np.asarray(truth, np.int32))
+        maps = LabelMaps.from_labels(superpixels if truth is None else np.asarray(truth, np.int32))
         foreground = (maps.labels > 0).astype(np.float32)
         evidence = Evidence(foreground, maps.contacts.astype(np.float32), maps.depth)
-        frame = Frame(pixel, tuple(side * pixel for side in superpixels.shape))
-        return build_graph(superpixels, foreground, evidence, frame)
+        grid = Grid(pixel, tuple(side * pixel for side in superpixels.shape))
+        return build_graph(superpixels, foreground, evidence, grid)
 
     return build
 

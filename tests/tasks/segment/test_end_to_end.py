@@ -19,14 +19,14 @@ from scipy import ndimage
 
 import rulesight
 from rulesight.cli.main import main
-from rulesight.io.images import image_from_array
+from rulesight.io.images.image import image_from_array
 from rulesight.runs.checkpoint import Checkpoint
 from rulesight.runs.folder import RunFolder
-from rulesight.tasks.segment.environment import Environment
-from rulesight.tasks.segment.inputs import Input, list_inputs
-from rulesight.tasks.segment.options import PredictOptions, Reading
+from rulesight.tasks.segment.config.options import PredictOptions, Reading
+from rulesight.tasks.segment.inputs.entries import LoadedImage, list_inputs
+from rulesight.tasks.segment.inputs.working import to_working
 from rulesight.tasks.segment.results.batch import predict_files
-from rulesight.tasks.segment.working import to_working
+from rulesight.tasks.segment.rl.environment import Environment
 from rulesight.training import Validation
 from rulesight.training.loop import Loop
 
@@ -178,7 +178,9 @@ def test_an_own_boundary_map_cuts_where_the_image_shows_nothing(run):
     predictor, boundaries = rulesight.load(run.path), np.zeros(truth.shape)
     row = round(ndimage.center_of_mass(truth == 5)[0])
     boundaries[row - 1 : row + 2, 50:100] = 1
-    regions = predictor.model.regions(to_working(Input(image_from_array(image, "YX"), boundaries), predictor.config))
+    regions = predictor.model.regions(
+        to_working(LoadedImage(image_from_array(image, "YX"), boundaries), predictor.config)
+    )
     above, below = (
         set(regions.superpixels[rows][truth[rows] == 5]) - {0} for rows in (slice(row - 1), slice(row + 2, None))
     )

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
 from rulesight.atomic import write_atomically
-from rulesight.io.classes import read_classes
-from rulesight.io.masks import Mask, write_mask
-from rulesight.io.photos import to_bytes, write_photo
+from rulesight.io.photos.classes import read_classes
+from rulesight.io.photos.masks import Mask, write_mask
+from rulesight.io.photos.photo import to_bytes, write_photo
 from rulesight.tasks.enhance.config import EnhanceConfig, HeadSettings
 
 _CLASSES = b"sky #7FB8E6\ngrass #8BC34A\nrock #8D6E63\n"

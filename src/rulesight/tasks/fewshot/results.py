@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from rulesight.io.classes import IGNORE
-from rulesight.io.discovery import ImageFile, find_images
-from rulesight.io.geotiff import read_georeference, write_geotiff
-from rulesight.io.masks import Mask, coloured, write_mask
-from rulesight.io.pairs import Pair, find_pairs
-from rulesight.io.photos import Photo, read_photo, write_photo
-from rulesight.io.tables import write_table
+from rulesight.io.exchange.tables import write_table
+from rulesight.io.listing.discovery import ImageFile, find_images
+from rulesight.io.photos.classes import IGNORE
+from rulesight.io.photos.geotiff import read_georeference, write_geotiff
+from rulesight.io.photos.masks import Mask, coloured, write_mask
+from rulesight.io.photos.pairs import Pair, find_pairs
+from rulesight.io.photos.photo import Photo, read_photo, write_photo
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.runs.folder import REPORT
 from rulesight.runs.results import results_folder

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from rulesight.errors import ConfigError, InputError
-from rulesight.io.classes import IGNORE, Classes, read_classes
-from rulesight.io.masks import Mask
-from rulesight.io.pairs import Pair
-from rulesight.io.photos import Photo, read_photo
+from rulesight.io.photos.classes import IGNORE, Classes, read_classes
+from rulesight.io.photos.masks import Mask
+from rulesight.io.photos.pairs import Pair
+from rulesight.io.photos.photo import Photo, read_photo
 from rulesight.tasks.batch import Outcome
 from rulesight.tasks.fewshot.config import FewshotConfig
 

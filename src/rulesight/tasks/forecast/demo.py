@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rulesight.io.tables import write_table
+from rulesight.io.exchange.tables import write_table
 from rulesight.tasks.forecast.config import ForecastConfig
 
 LEFT_SHARE = 0.7

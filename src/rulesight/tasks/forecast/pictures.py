@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from rulesight.io.charts import ACCENT, new_chart
+from rulesight.io.report.charts import ACCENT, new_chart
 from rulesight.metrics.trajectories import Floats
 from rulesight.tasks.batch import spread
 from rulesight.tasks.forecast.cases import Cases

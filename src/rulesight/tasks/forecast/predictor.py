@@ -18,13 +18,15 @@ class ForecastPredictor:
     def load(folder: RunFolder, device: str = "auto") -> "TablePredictor | RasterPredictor":
         config, weights, chosen = folder.read_config(ForecastConfig), folder.read_weights(), pick_device(device)
         if config.model == "tracks":
-            from rulesight.tasks.forecast.tables.predictor import TablePredictor, TrackModel
+            from rulesight.tasks.forecast.tables.model import TrackModel
+            from rulesight.tasks.forecast.tables.predictor import TablePredictor
 
             with restoring(folder.path):
                 (network := TrackModel(config)).load_state_dict(weights)
             return TablePredictor(network.eval().to(chosen), config, folder)
         require_level5()
-        from rulesight.tasks.forecast.level5.predictor import RasterModel, RasterPredictor
+        from rulesight.tasks.forecast.level5.models import RasterModel
+        from rulesight.tasks.forecast.level5.predictor import RasterPredictor
 
         with restoring(folder.path):
             model = RasterModel.from_weights(weights, config)

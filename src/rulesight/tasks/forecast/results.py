@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rulesight.errors import ConfigError
-from rulesight.io.tables import Table, write_table
+from rulesight.io.exchange.tables import Table, write_table
 from rulesight.runs.folder import REPORT
 from rulesight.runs.results import results_folder
 from rulesight.tasks.batch import Outcome, Progress, counted

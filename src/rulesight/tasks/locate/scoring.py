@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from rulesight.io.charts import ACCENT, MUTED, new_chart
+from rulesight.io.report.charts import ACCENT, MUTED, new_chart
 from rulesight.metrics.boxes import BoxScores, all_ious
 from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table
 from rulesight.tasks.locate.annotations import Entry, list_entries

@@ -1,1 +1,5 @@
-"""Instance segmentation from rules."""
+"""Outlines and measurements of objects, from a description of them. docs/architecture.md shows the rooms.
+
+Beside the rooms lie the entry points `find`, `train` and `demo`, and the `predictor`, which applies a model to an
+image.
+"""

@@ -12,18 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.errors import InputError, RunError
-from rulesight.io.images import Image, errors_naming, image_from_array
+from rulesight.io.images.image import Image, errors_naming, image_from_array
 from rulesight.runs.folder import RunFolder
-from rulesight.tasks.segment.config import SegmentConfig
-from rulesight.tasks.segment.graph import Indices
-from rulesight.tasks.segment.inputs import Input
-from rulesight.tasks.segment.options import Reading
-from rulesight.tasks.segment.painting import paint, paint_superpixels
-from rulesight.tasks.segment.ready.weights import read_ready
-from rulesight.tasks.segment.regions import Regions
-from rulesight.tasks.segment.rewards import Judge
+from rulesight.tasks.segment.arrays.numbering import renumbered
+from rulesight.tasks.segment.config.options import Reading
+from rulesight.tasks.segment.config.training import SegmentConfig
+from rulesight.tasks.segment.graph.projection import project_labels, project_onto_superpixels
+from rulesight.tasks.segment.graph.region_graph import Indices
+from rulesight.tasks.segment.graph.regions import Regions
+from rulesight.tasks.segment.graph.working_image import WorkingImage
+from rulesight.tasks.segment.inputs.entries import LoadedImage
+from rulesight.tasks.segment.inputs.working import to_working
+from rulesight.tasks.segment.model.ready.weights import read_ready
 from rulesight.tasks.segment.rules.base import combine
-from rulesight.tasks.segment.working import WorkingImage, to_working
+from rulesight.tasks.segment.rules.reward import RuleReward
 from rulesight.threads import using_threads
 
 
@@ -53,7 +55,7 @@ class Segmenter(Protocol):
     """The way from a working image to its objects: a run's `Model`, or the `ReadyModel`."""
 
     config: SegmentConfig
-    judge: Judge
+    reward: RuleReward
 
     @property
     def device(self) -> str: ...
@@ -98,7 +100,9 @@ class SegmentPredictor:
 
     @classmethod
     def load(cls, folder: RunFolder, device: str = "auto") -> Self:
-        from rulesight.tasks.segment.model import read_model  # torch takes seconds to import, and `ready` needs none
+        from rulesight.tasks.segment.model.run_model import (
+            read_model,  # torch takes seconds to import, and `ready` needs none
+        )
         from rulesight.training.devices import pick_device
 
         # A cluster's workers may have other devices than we do, so they choose their own.
@@ -110,10 +114,10 @@ class SegmentPredictor:
         """Give the ready model at `path`, or the shipped one, for a completed config. "auto" stays on the CPU."""
         weights, load = read_ready(path), partial(cls.ready, config, path and path.absolute(), device)
         if device in ("auto", "cpu"):
-            from rulesight.tasks.segment.ready.model import ReadyModel
+            from rulesight.tasks.segment.model.ready.model import ReadyModel
 
             return cls(ReadyModel(config, weights), None, load)
-        from rulesight.tasks.segment.model import Model
+        from rulesight.tasks.segment.model.run_model import Model
         from rulesight.training.devices import pick_device
 
         model = Model(config.replace(network=config.network.replace(widths=weights.widths)))
@@ -162,7 +166,7 @@ class SegmentPredictor:
             if values is not None and values.shape != (shape := arranged.pixels.shape[:-1]):
                 raise InputError(f"The {name} have shape {values.shape}, but the image has shape {shape}.")
         with errors_naming("The array"), using_threads(None):
-            return self.segment(Input(arranged, boundaries, superpixels, channel=channel))
+            return self.segment(LoadedImage(arranged, boundaries, superpixels, channel=channel))
 
     @property
     def _usual_pixel_size(self) -> tuple[float, ...] | None:
@@ -170,22 +174,25 @@ class SegmentPredictor:
         z_step = (config.z_step_um,) if config.z_step_um else ()
         return config.pixel_size or ((*z_step, config.pixel_um, config.pixel_um) if config.pixel_um else None)
 
-    def segment(self, source: Input) -> Segmentation:
+    def segment(self, loaded: LoadedImage) -> Segmentation:
         """Segment what was read from a file. Its errors are to be put after the file's name."""
-        model, shape = self.model, source.image.pixels.shape[:-1]
-        working = to_working(source, self.config)
+        model, shape = self.model, loaded.image.pixels.shape[:-1]
+        working = to_working(loaded, self.config)
         if working is None:
             return Segmentation(np.zeros(shape, np.int32), np.zeros(0), np.zeros(0), blank=True)
         regions = model.regions(working)
         node_objects = model.decide(regions)
-        own, objects = source.superpixels, model.judge.objects(regions.graph, node_objects)
-        labels = paint(regions, node_objects, shape) if own is None else paint_superpixels(regions, node_objects, own)
-        if source.region is not None:
-            labels = labels * source.region
+        own, objects = loaded.superpixels, model.reward.objects(regions.graph, node_objects)
+        labels = (
+            project_labels(regions, node_objects, shape)
+            if own is None
+            else project_onto_superpixels(regions, node_objects, own)
+        )
+        if loaded.region is not None:
+            labels = labels * loaded.region
         # On a coarser input grid, a speck may get no pixel.
         present = np.bincount(labels[labels > 0], minlength=len(objects) + 1)[1:] > 0
-        if not present.all():
-            labels = np.append(0, np.cumsum(present)).astype(np.int32)[labels]
+        labels = labels if present.all() else renumbered(labels, present)
         shape_rules = [rule for rule in self.config.rules if rule.judges_shape]
         return Segmentation(
             labels, combine(self.config.rules, objects)[present], combine(shape_rules, objects)[present]

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from rulesight import SegmentConfig
 from rulesight.errors import InputError
-from rulesight.io.sources import pick_channel
+from rulesight.io.images.lazy import pick_channel
 
 
 class Threshold:

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rulesight.errors import RunError
-from rulesight.tasks.segment.options import PredictOptions
+from rulesight.tasks.segment.config.options import PredictOptions
 from rulesight.tasks.segment.results import writing
 from rulesight.tasks.segment.results.batch import predict_files
 from rulesight.tasks.segment.results.canvas import Canvas

@@ -12,7 +12,7 @@ import rulesight
 from rulesight.cli.main import main
 from rulesight.errors import ConfigError
 from rulesight.metrics.overlap import Overlap
-from rulesight.tasks.segment.model import Model
+from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.results.compare import METHODS, Comparison
 
 

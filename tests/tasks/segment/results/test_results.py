@@ -14,9 +14,9 @@ import pytest
 import tifffile
 
 from rulesight.errors import InputError, RunError
-from rulesight.io.labels import read_labels, write_labels
-from rulesight.io.overlay import FLAGGED_COLOURS, PLAIN_COLOURS
-from rulesight.tasks.segment.options import PredictOptions
+from rulesight.io.images.labels import read_labels, write_labels
+from rulesight.io.report.overlay import FLAGGED_COLOURS, PLAIN_COLOURS
+from rulesight.tasks.segment.config.options import PredictOptions
 from rulesight.tasks.segment.results.batch import predict_files
 from rulesight.tasks.segment.results.evaluate import evaluate
 from rulesight.tasks.segment.results.gallery import N_RANDOM, N_WORST

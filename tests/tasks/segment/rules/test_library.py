@@ -3,27 +3,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rulesight.rules import (
-    Alike,
-    Aspect,
-    Circle,
-    Convexity,
-    Count,
-    Ellipse,
-    Intensity,
-    Objects,
-    Rectangle,
-    Ring,
-    Rod,
-    Roundness,
-    Size,
-    Support,
-    Template,
-    within,
-)
-from rulesight.tasks.segment.evidence import Evidence
-from rulesight.tasks.segment.graph import Frame, RegionGraph, build_graph
-from rulesight.tasks.segment.rules.base import combine
+from rulesight.tasks.segment.graph.evidence import Evidence
+from rulesight.tasks.segment.graph.objects import Objects
+from rulesight.tasks.segment.graph.region_graph import RegionGraph, build_graph
+from rulesight.tasks.segment.graph.working_image import Grid
+from rulesight.tasks.segment.rules.base import combine, within
+from rulesight.tasks.segment.rules.circle import Circle
+from rulesight.tasks.segment.rules.context import Count, Intensity, Ring
+from rulesight.tasks.segment.rules.hull import Convexity, Rectangle
+from rulesight.tasks.segment.rules.rod import Rod
+from rulesight.tasks.segment.rules.shape import Aspect, Ellipse, Roundness
+from rulesight.tasks.segment.rules.size import Alike, Size
+from rulesight.tasks.segment.rules.support import Support
+from rulesight.tasks.segment.rules.template import Template
 
 ELL = Template(outlines=[[(0, 0), (0, 36), (12, 36), (12, 12), (24, 12), (24, 0)]])
 LIBRARY = [
@@ -205,7 +197,7 @@ def test_each_image_is_counted_alone_and_rival_candidates_not_at_all(graph_of, t
 def test_a_tile_holds_its_share_of_the_count():
     labels = np.arange(1, 26, dtype=np.int32).reshape(5, 5).repeat(4, 0).repeat(4, 1)
     ones = np.ones(labels.shape, np.float32)
-    quarter = build_graph(labels, ones, Evidence(ones, ones, ones), Frame(1, (40, 40)))
+    quarter = build_graph(labels, ones, Evidence(ones, ones, ones), Grid(1, (40, 40)))
     objects = Objects.from_partition(quarter, np.arange(26), (3, 5))
     few, right, many = (Count(range=(count, count))(objects)[0] for count in (25, 110, 400))
     assert right == 1

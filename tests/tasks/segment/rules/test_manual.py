@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import rulesight
-from rulesight.tasks.segment.rewards import Judge
 from rulesight.tasks.segment.rules.kinds import BUILT_IN
+from rulesight.tasks.segment.rules.reward import RuleReward
 
 MANUAL = (Path(__file__).parents[4] / "docs" / "rules.md").read_text(encoding="utf-8")
 
@@ -18,9 +18,9 @@ def first_block(language):
 
 
 def best_partition(graph, config):
-    judge = Judge(config.completed().rules, config.diameter)
+    reward = RuleReward(config.completed().rules, config.diameter)
     partitions = [np.cumsum([0, 1, *cuts]) for cuts in itertools.product((0, 1), repeat=5)]
-    return max(partitions, key=lambda objects: judge.edge_rewards(graph, objects).mean())[1:].tolist()
+    return max(partitions, key=lambda objects: reward.edge_rewards(graph, objects).mean())[1:].tolist()
 
 
 def test_the_custom_rule_of_the_manual_changes_the_best_partition(graph_of, two_discs):

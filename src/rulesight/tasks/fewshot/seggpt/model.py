@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rulesight.io.masks import Mask, resized_mask
-from rulesight.io.photos import Photo
+from rulesight.io.photos.masks import Mask, resized_mask
+from rulesight.io.photos.photo import Photo
 from rulesight.nn.pretrained import denormalised, load_pretrained, normalised, restored, stored
 from rulesight.nn.resizing import resized
 from rulesight.runs.weights import as_tensor, below, from_tensor, prefixed
@@ -49,7 +49,7 @@ class PromptedSegGpt(nn.Module):
     """Holds the labelled images that prompt the base classes, and a learned prompt for each later class.
 
     Attributes:
-        span: The side, in input pixels, of the largest piece of an image that is painted as one scene.
+        span: The side, in input pixels, of the largest piece of an image that is painted as one overview.
     """
 
     images: Tensor
@@ -87,8 +87,8 @@ class PromptedSegGpt(nn.Module):
             "sizes": as_tensor([self.n_base, self.span, len(self.novel)]),
         }
 
-    def remember(self, scenes: list[View]) -> None:
-        views, device = [scene.at(2 * self.painter.side) for scene in scenes], self.images.device
+    def remember(self, overviews: list[View]) -> None:
+        views, device = [overview.at(2 * self.painter.side) for overview in overviews], self.images.device
         self.images = torch.stack([view.image for view in views]).to(device)
         self.targets = torch.stack([view.targets for view in views]).to(device)
         self.embeddings = torch.stack([self.embed(image / 255) for image in self.images])
@@ -104,39 +104,39 @@ class PromptedSegGpt(nn.Module):
     @torch.no_grad()
     def classify(self, photo: Photo) -> Mask:
         def votes(window: Window) -> Scores:
-            labels = self._classify_scene(torch.from_numpy(photo.rgb(window)).to(self.images.device))
+            labels = self._classify_overview(torch.from_numpy(photo.rgb(window)).to(self.images.device))
             return (labels == np.arange(self.n_base + len(self.novel))[:, None, None]).astype(np.float32)
 
         side = max(photo.shape) if max(photo.shape) <= 1.25 * self.span else self.span
         return Tiling(side, side // 8).best_classes(votes, photo.shape)
 
-    def _classify_scene(self, image: Tensor) -> Mask:
+    def _classify_overview(self, image: Tensor) -> Mask:
         side, embedding = self.painter.side, self.embed(image)
-        scene, palette = resized(image[None], (2 * side, 2 * side)), fixed_palette(self.n_base).to(image.device)
+        overview, palette = resized(image[None], (2 * side, 2 * side)), fixed_palette(self.n_base).to(image.device)
         chosen = (View(self.images[index], self.targets[index]) for index in self.choose_prompts(embedding))
         tiles = [tile for view in chosen for tile in view.quarters(side)]
         colours = paint(torch.stack([tile.targets for tile in tiles]), palette.expand(len(tiles), -1, -1))
-        labels = self.patch_and_stitch(scene, torch.stack([tile.image for tile in tiles]) / 255, colours, palette)
+        labels = self.patch_and_stitch(overview, torch.stack([tile.image for tile in tiles]) / 255, colours, palette)
         # Pure black is what satellite products show where they have no data.
-        has_data, is_first = scene[0].amax(0) > 0, labels == 0
+        has_data, is_first = overview[0].amax(0) > 0, labels == 0
         low, high = self.settings.likeness or (-2, -2)
         for number, prompt in enumerate(self.novel, self.n_base):
             assert isinstance(prompt, LearnedPrompt)
             if (likeness := float(prompt.examples @ embedding)) > low:
-                found = self.patch_and_stitch(scene, *prompt.pictures(), BLACK_AND_WHITE.to(image.device)) == 1
+                found = self.patch_and_stitch(overview, *prompt.pictures(), BLACK_AND_WHITE.to(image.device)) == 1
                 labels[found & has_data & (is_first | (likeness >= high))] = number
         return resized_mask(labels.byte().cpu().numpy(), tuple(image.shape[1:]))
 
-    def patch_and_stitch(self, scene: Tensor, prompts: Tensor, prompt_colours: Tensor, palette: Tensor) -> Tensor:
-        """Give the classes (2 side, 2 side) of a scene. A seam is painted again, with both its sides in view."""
+    def patch_and_stitch(self, overview: Tensor, prompts: Tensor, prompt_colours: Tensor, palette: Tensor) -> Tensor:
+        """Give the classes (2 side, 2 side) of an overview. A seam is painted again, with both its sides in view."""
         painter, side, half = self.painter, self.painter.side, self.painter.side // 2
-        labels = torch.zeros(2 * side, 2 * side, dtype=torch.long, device=scene.device)
+        labels = torch.zeros(2 * side, 2 * side, dtype=torch.long, device=overview.device)
         tiles, seams = itertools.product((0, side), repeat=2), [(0, half), (side, half), (half, 0), (half, side)]
         for top, left in *tiles, *seams, (half, half):
             window = ..., slice(top, top + side), slice(left, left + side)
-            hidden = seam_mask(painter.grid, rows=top == half, columns=left == half).to(scene.device)
+            hidden = seam_mask(painter.grid, rows=top == half, columns=left == half).to(overview.device)
             query, known = (
-                each.expand_as(prompts) for each in (scene[window], paint(labels[window][None], palette[None]))
+                each.expand_as(prompts) for each in (overview[window], paint(labels[window][None], palette[None]))
             )
             painted = painter(prompts, prompt_colours, query, known, hidden, ensemble=len(prompts) > 1)[:1, :, side:]
             labels[window] = torch.where(

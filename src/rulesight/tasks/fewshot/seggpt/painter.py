@@ -18,14 +18,14 @@ class Painter(nn.Module):
     Attributes:
         side: Of a prompt or a query, in pixels.
         grid: The same in patches.
-        scene: The side to which whole images are resized, from which samples are cut.
+        overview: The side to which whole images are resized, from which samples are cut.
     """
 
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.network, config = network, network.config
         self.side = int(config.image_size[1])
-        self.grid, self.scene = self.side // config.patch_size, round(self.side * 1024 / 448)
+        self.grid, self.overview = self.side // config.patch_size, round(self.side * 1024 / 448)
         # In the block that merges images with colours, transformers' ensemble averages across the two. The original
         # keeps them apart, and only then do several copies of one prompt equal that prompt alone.
         merging = network.model.encoder.layers[config.merge_index]

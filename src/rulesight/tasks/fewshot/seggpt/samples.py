@@ -10,8 +10,8 @@ import torch
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
-from rulesight.io.classes import IGNORE
-from rulesight.io.masks import resized_mask
+from rulesight.io.photos.classes import IGNORE
+from rulesight.io.photos.masks import resized_mask
 from rulesight.nn.resizing import resized
 from rulesight.tasks.fewshot.seggpt.colours import fixed_palette, half_mask, random_mask
 from rulesight.tasks.fewshot.seggpt.painter import Painter
@@ -65,7 +65,7 @@ class Crops(NamedTuple):
     targets: Tensor  # (B, side, side): 1 for the class, 0 for any other, or IGNORE
 
 
-def scenes_of(supports: Sequence[Support], span: int, side: int) -> Iterator[View]:
+def overviews_of(supports: Sequence[Support], span: int, side: int) -> Iterator[View]:
     """Cut the images into pieces of at most `span`, and resize each that has a label to `side`."""
     for support in supports:
         for window in Tiling(span).windows(support.photo.shape):
@@ -76,13 +76,13 @@ def scenes_of(supports: Sequence[Support], span: int, side: int) -> Iterator[Vie
 
 
 def random_pairs(
-    scenes: Sequence[View], painter: Painter, n_classes: int, count: int, rng: np.random.Generator
+    overviews: Sequence[View], painter: Painter, n_classes: int, count: int, rng: np.random.Generator
 ) -> Pairs:
     """Each pair has its own palette, so that only the prompt can tell which colour a class has."""
 
     def crop() -> View:
-        top, left = rng.integers(painter.scene - painter.side + 1, size=2)
-        return scenes[int(rng.integers(len(scenes)))].crop(top, left, painter.side).flipped(rng)
+        top, left = rng.integers(painter.overview - painter.side + 1, size=2)
+        return overviews[int(rng.integers(len(overviews)))].crop(top, left, painter.side).flipped(rng)
 
     pairs = [(crop(), crop()) for _ in range(count)]
     hidden = [half_mask(painter.grid) if a.classes == b.classes else random_mask(painter.grid, rng) for a, b in pairs]
@@ -93,7 +93,9 @@ def random_pairs(
 
 def validation_pairs(prompts: Sequence[View], queries: Sequence[View], side: int, most: int) -> list[tuple[View, View]]:
     """Pair quarters, as prediction sees them, that hold the same classes. Failing that, any will do."""
-    above, below = ([each for scene in scenes for each in scene.quarters(side)] for scenes in (prompts, queries))
+    above, below = (
+        [each for overview in overviews for each in overview.quarters(side)] for overviews in (prompts, queries)
+    )
     sets = [[each.classes for each in views] for views in (above, below)]
     all_pairs = list(itertools.product(range(len(above)), range(len(below))))
     chosen = [(a, b) for a, b in all_pairs if sets[0][a] == sets[1][b]] or all_pairs
@@ -106,16 +108,17 @@ def fixed_pairs(pairs: Sequence[tuple[View, View]], grid: int, n_classes: int) -
     return Pairs(*_canvases(pairs), palettes.expand(len(pairs), -1, -1), hidden.expand(len(pairs), -1, -1))
 
 
-def sliding_crops(scenes: Sequence[View], number: int) -> list[View]:
-    """Give crops of a half and a quarter of each scene's side, with targets for one class alone."""
+def sliding_crops(overviews: Sequence[View], number: int) -> list[View]:
+    """Give crops of a half and a quarter of each overview's side, with targets for one class alone."""
     marked = [
-        View(each.image, torch.where(each.targets == IGNORE, IGNORE, each.targets == number).byte()) for each in scenes
+        View(each.image, torch.where(each.targets == IGNORE, IGNORE, each.targets == number).byte())
+        for each in overviews
     ]
-    length = len(scenes[0].targets)
+    length = len(overviews[0].targets)
     is_small = np.mean([(each.targets == 1).float().mean() for each in marked]) < _SMALL_SHARE
     return [
-        scene.crop(top, left, side)
-        for scene, side in itertools.product(marked, [length // 2, length // 4, *[length // 8] * bool(is_small)])
+        overview.crop(top, left, side)
+        for overview, side in itertools.product(marked, [length // 2, length // 4, *[length // 8] * bool(is_small)])
         for top, left in itertools.product(range(0, length - side + 1, max(side // 4, 1)), repeat=2)
     ]
 

@@ -12,16 +12,16 @@ from rulesight.tasks.fewshot.seggpt.learners import FineTuning, PromptLearning
 from rulesight.tasks.fewshot.seggpt.model import LearnedPrompt, PromptedSegGpt
 from rulesight.tasks.fewshot.seggpt.samples import (
     View,
+    overviews_of,
     random_crops,
     random_pairs,
-    scenes_of,
     sliding_crops,
     validation_pairs,
 )
 from rulesight.tasks.fewshot.supports import Plan, Support
 from rulesight.training import Engine, Stage
 
-_MOST_PROMPTS = 128  # labelled scenes that a run keeps
+_MOST_PROMPTS = 128  # labelled overviews that a run keeps
 _SECOND_PHASE_SHARE = 0.01  # of the first phase's rate
 
 
@@ -34,16 +34,18 @@ def fit_seggpt(
     engine: Engine,
 ) -> None:
     model.settings = settings
-    model.span = model.span or min(max(max(each.photo.shape) for each in supports), round(1.25 * model.painter.scene))
-    scenes, val = (list(scenes_of(each, model.span, model.painter.scene)) for each in (supports, held_out))
+    model.span = model.span or min(
+        max(max(each.photo.shape) for each in supports), round(1.25 * model.painter.overview)
+    )
+    overviews, val = (list(overviews_of(each, model.span, model.painter.overview)) for each in (supports, held_out))
     if plan.n_old:
         for number in range(plan.n_old, len(plan.learned)):
-            _learn_prompt(model, number, plan.learned[number], scenes, val, engine)
+            _learn_prompt(model, number, plan.learned[number], overviews, val, engine)
         return
     model.n_base = len(plan.learned)
     if settings.base.epochs:
-        _fine_tune(model, plan, *_split(scenes, val, set(range(model.n_base)), engine), engine)
-    model.remember(spread(scenes, _MOST_PROMPTS))
+        _fine_tune(model, plan, *_split(overviews, val, set(range(model.n_base)), engine), engine)
+    model.remember(spread(overviews, _MOST_PROMPTS))
 
 
 def epoch_stage(name: str, schedule: Schedule, samples: int, processes: int) -> Stage:
@@ -52,46 +54,46 @@ def epoch_stage(name: str, schedule: Schedule, samples: int, processes: int) -> 
     return Stage(name, schedule.epochs * schedule.validations * stretch, validate_every=stretch, keep_start=True)
 
 
-def _split(scenes: list[View], val: list[View], needed: set[int], engine: Engine) -> tuple[list[View], list[View]]:
-    """Hold out a tenth of the scenes that show a needed class, if the rest still shows them all."""
+def _split(overviews: list[View], val: list[View], needed: set[int], engine: Engine) -> tuple[list[View], list[View]]:
+    """Hold out a tenth of the overviews that show a needed class, if the rest still shows them all."""
     if val:
-        return scenes, val
-    shown, kept = [scene.classes & needed for scene in scenes], set(range(len(scenes)))
-    for index in reversed(range(len(scenes))):
+        return overviews, val
+    shown, kept = [overview.classes & needed for overview in overviews], set(range(len(overviews)))
+    for index in reversed(range(len(overviews))):
         rest = set().union(*(shown[other] for other in kept - {index}))
-        if shown[index] and rest == needed and len(scenes) - len(kept) < len(scenes) / 10:
+        if shown[index] and rest == needed and len(overviews) - len(kept) < len(overviews) / 10:
             kept.remove(index)
-    if len(kept) == len(scenes):
+    if len(kept) == len(overviews):
         engine.note("Warning: no image can be spared for validation, so the training images choose the best weights.")
-    held_out = [scene for index, scene in enumerate(scenes) if index not in kept]
-    return [scenes[index] for index in sorted(kept)], held_out or scenes
+    held_out = [overview for index, overview in enumerate(overviews) if index not in kept]
+    return [overviews[index] for index in sorted(kept)], held_out or overviews
 
 
-def _fine_tune(model: PromptedSegGpt, plan: Plan, scenes: list[View], val: list[View], engine: Engine) -> None:
+def _fine_tune(model: PromptedSegGpt, plan: Plan, overviews: list[View], val: list[View], engine: Engine) -> None:
     painter, schedule = model.painter, model.settings.base
     painter.thaw()
     result = engine.fit(
-        epoch_stage("base", schedule, len(scenes) ** 2, engine.processes.count),
+        epoch_stage("base", schedule, len(overviews) ** 2, engine.processes.count),
         FineTuning(
             painter,
             schedule,
             plan.learned,
-            validation_pairs(scenes, val, painter.side, model.settings.validation_samples),
+            validation_pairs(overviews, val, painter.side, model.settings.validation_samples),
         ),
-        partial(random_pairs, scenes, painter, model.n_base, schedule.batch),
+        partial(random_pairs, overviews, painter, model.n_base, schedule.batch),
     )
     painter.load_state_dict(result.weights)
     painter.eval().requires_grad_(False)
 
 
 def _learn_prompt(
-    model: PromptedSegGpt, number: int, name: str, scenes: list[View], val: list[View], engine: Engine
+    model: PromptedSegGpt, number: int, name: str, overviews: list[View], val: list[View], engine: Engine
 ) -> None:
     side, schedule = model.painter.side, model.settings.novel
-    examples = [model.embed(scene.image / 255) for scene in scenes if number in scene.classes]
+    examples = [model.embed(overview.image / 255) for overview in overviews if number in overview.classes]
     torch.manual_seed(engine.seed_for(f"prompt-{number}"))
     prompt = LearnedPrompt(side, torch.stack(examples or [model.embeddings[0]]).mean(0)).to(engine.device)
-    crops, held_out = (sliding_crops(each, number) for each in _split(scenes, val, {number}, engine))
+    crops, held_out = (sliding_crops(each, number) for each in _split(overviews, val, {number}, engine))
     held_out = spread(held_out, model.settings.validation_samples)
     showing = [crop for crop in crops if (crop.targets == 1).any()] or crops
     # The first phase finds the class. The second also sees crops without it, which cuts false alarms.

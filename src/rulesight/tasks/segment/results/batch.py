@@ -9,24 +9,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rulesight.errors import InputError, RunError
-from rulesight.io.sources import Failure
-from rulesight.io.tables import write_table
+from rulesight.io.exchange.tables import write_table
+from rulesight.io.images.lazy import Failure
 from rulesight.metrics.instances import Matches
-from rulesight.parallel import Cluster, Died, Processes, Workers
+from rulesight.parallel import Cluster, Died, ProcessPool, Workers
 from rulesight.runs.folder import REPORT
 from rulesight.tasks.batch import Progress, counted
-from rulesight.tasks.segment.exposure import Exposure
-from rulesight.tasks.segment.inputs import Entry, Inputs, failure_of, list_inputs
-from rulesight.tasks.segment.options import PredictOptions
-from rulesight.tasks.segment.pieces import Piece, expose, naming, segment_tile, segment_whole, survived
+from rulesight.tasks.segment.config.options import PredictOptions
+from rulesight.tasks.segment.inputs.entries import ImageList, ListedImage, failure_of, list_inputs, naming, survived
+from rulesight.tasks.segment.inputs.exposure import Exposure
+from rulesight.tasks.segment.inputs.tiles import expose, plan_tiles, working_size
+from rulesight.tasks.segment.inputs.working import check_fits
 from rulesight.tasks.segment.results.gallery import Gallery
 from rulesight.tasks.segment.results.outputs import IMAGES, OBJECTS, Outputs, claim, count_finished
+from rulesight.tasks.segment.results.pieces import Piece, segment_tile, segment_whole
 from rulesight.tasks.segment.results.rows import OBJECTS_HEADER
 from rulesight.tasks.segment.results.summary import IMAGES_HEADER, Summary, failed_row
 from rulesight.tasks.segment.results.tally import Tally
 from rulesight.tasks.segment.results.writing import Segmented, write_image
-from rulesight.tasks.segment.tiles import plan_tiles, working_size
-from rulesight.tasks.segment.working import check_fits
 from rulesight.threads import keep_to_one_thread, usable_cores
 from rulesight.tiling import Tile
 
@@ -38,7 +38,7 @@ _WORTH_A_POOL = 6e6  # working pixels; fewer are done before the processes are u
 
 @dataclass(frozen=True)
 class BatchResult:
-    n_images: int  # segmented frames, so without the failures
+    n_images: int  # segmented time points, so without the failures
     n_objects: int
     n_removed: int
     failures: list[str]  # one line for each image that gave no result
@@ -67,13 +67,13 @@ class BatchResult:
 class _Job:
     """One image that is to be segmented."""
 
-    entry: Entry
+    entry: ListedImage
     tiles: list[Tile]
     outputs: Outputs
 
     @property
     def n_pieces(self) -> int:
-        return self.entry.source.n_frames * len(self.tiles)
+        return self.entry.source.n_time_points * len(self.tiles)
 
 
 def predict_files(
@@ -86,7 +86,7 @@ def predict_files(
     """Segment the images among `inputs`, and write the results in `out`.
 
     Args:
-        on_progress: Called with the number of frames and tiles done, and their total.
+        on_progress: Called with the number of time points and tiles done, and their total.
 
     Raises:
         InputError: An input is missing or holds no image, or two IDs clash. Nothing was written.
@@ -94,7 +94,7 @@ def predict_files(
     """
     options = options or PredictOptions()
     listed = list_inputs(inputs, options, predictor.config, labels=options.truth, parents=options.parents)
-    plans = [_plan(predictor, item, out, options) if isinstance(item, Entry) else item for item in listed.items]
+    plans = [_plan(predictor, item, out, options) if isinstance(item, ListedImage) else item for item in listed.items]
     # If no image is usable, a flag is most likely wrong, which must not cost finished results.
     if not any(isinstance(plan, _Job) for plan in plans) and count_finished(out):
         return BatchResult(0, 0, 0, [plan.message for plan in plans if isinstance(plan, Failure)], [], {}, None)
@@ -105,22 +105,24 @@ def predict_files(
             raise RunError(f"{error} The finished images are kept; mend that, and add --resume.") from error
 
 
-def _choose_workers(predictor: "SegmentPredictor", inputs: Inputs, options: PredictOptions) -> Workers:
+def _choose_workers(predictor: "SegmentPredictor", inputs: ImageList, options: PredictOptions) -> Workers:
     if options.scheduler:
         return Cluster(options.scheduler)
     sources = [entry.source for entry in inputs.entries if len(entry.source.shape) == predictor.config.ndim]
-    work = sum(working_size(source, predictor.config, source.n_frames * math.prod(source.shape)) for source in sources)
+    work = sum(
+        working_size(source, predictor.config, source.n_time_points * math.prod(source.shape)) for source in sources
+    )
     count = options.workers or (usable_cores() if work > _WORTH_A_POOL else 1)
     # One process fills a GPU, and a copy of it could not use the GPU at all.
-    return Processes(count, keep_to_one_thread) if count > 1 and predictor.device == "cpu" else Workers()
+    return ProcessPool(count, keep_to_one_thread) if count > 1 and predictor.device == "cpu" else Workers()
 
 
-def _plan(predictor: "SegmentPredictor", entry: Entry, out: Path, options: PredictOptions) -> _Job | Failure:
+def _plan(predictor: "SegmentPredictor", entry: ListedImage, out: Path, options: PredictOptions) -> _Job | Failure:
     try:
         with naming(entry):
             check_fits(entry.source, predictor.config)
             if options.rois:
-                from rulesight.io.rois import check_roi_extent
+                from rulesight.io.exchange.rois import check_roi_extent
 
                 check_roi_extent(entry.source.shape)
     except InputError as error:
@@ -134,8 +136,8 @@ def _do_small_image(predictor: "SegmentPredictor", options: PredictOptions, job:
     entry, (tile,) = job.entry, job.tiles
 
     def pieces() -> Iterator[Segmented]:
-        source = entry.read()
-        yield Segmented(0, tile, source, segment_whole(predictor, entry, source, tile.window))
+        loaded = entry.read()
+        yield Segmented(0, tile, loaded, segment_whole(predictor, entry, loaded, tile.window))
 
     try:
         return write_image(entry, pieces(), predictor.config, options, job.outputs)
@@ -143,7 +145,7 @@ def _do_small_image(predictor: "SegmentPredictor", options: PredictOptions, job:
         return failure_of(entry.source, str(error))
 
 
-def _do_piece(predictor: "SegmentPredictor", entry: Entry, task: tuple[int, Tile, Exposure | None, Path]) -> None:
+def _do_piece(predictor: "SegmentPredictor", entry: ListedImage, task: tuple[int, Tile, Exposure | None, Path]) -> None:
     t, tile, exposure, path = task
     if not path.exists():
         segment_tile(predictor, entry, t, tile, exposure).write(path)
@@ -152,17 +154,21 @@ def _do_piece(predictor: "SegmentPredictor", entry: Entry, task: tuple[int, Tile
 def _pieces(
     predictor: "SegmentPredictor", job: _Job, workers: Workers, advance: Callable[[], None]
 ) -> Iterator[Segmented]:
-    """Have the workers segment a large image's frames and tiles. Each waits on disk, where a resume finds it."""
-    entry, frames = job.entry, range(job.entry.source.n_frames)
-    exposures = [expose(predictor.config, entry, t, job.tiles, workers) for t in frames]
+    """Have the workers segment a large image's time points and tiles. Each waits on disk, where a resume finds it."""
+    entry, time_points = job.entry, range(job.entry.source.n_time_points)
+    exposures = [expose(predictor.config, entry, t, job.tiles, workers) for t in time_points]
     tasks = [
-        (t, tile, exposures[t], job.outputs.piece(t, number)) for t in frames for number, tile in enumerate(job.tiles)
+        (t, tile, exposures[t], job.outputs.piece(t, number))
+        for t in time_points
+        for number, tile in enumerate(job.tiles)
     ]
     for (t, tile, exposure, path), done in zip(
         tasks, workers.map(partial(_do_piece, predictor, entry), tasks), strict=True
     ):
         survived(done, entry)
         piece = Piece.read(path)
+        # This is the tile's third reading. The first sets the scale that all tiles must share before any is segmented.
+        # Measuring must wait until earlier tiles have claimed their objects, and keeping the pixels would fill memory.
         yield Segmented(t, tile, entry.read(t, None if tile.is_whole else piece.window, exposure), piece)
         advance()
 
@@ -205,17 +211,17 @@ def _outcomes(
         yield outcome
 
 
-def write_results(predictor: "SegmentPredictor", inputs: Inputs, out: Path) -> BatchResult:
+def write_results(predictor: "SegmentPredictor", inputs: ImageList, out: Path) -> BatchResult:
     """Do the work of `predict_files` in this process, for images that are already listed, whatever `out` holds."""
     options = PredictOptions()
-    plans = [_plan(predictor, item, out, options) if isinstance(item, Entry) else item for item in inputs.items]
+    plans = [_plan(predictor, item, out, options) if isinstance(item, ListedImage) else item for item in inputs.items]
     return _write(predictor, plans, inputs, out, options, Workers(), None)
 
 
 def _write(
     predictor: "SegmentPredictor",
     plans: Sequence[_Job | Failure],
-    inputs: Inputs,
+    inputs: ImageList,
     out: Path,
     options: PredictOptions,
     workers: Workers,
@@ -237,11 +243,11 @@ def _write(
                 continue
             assert isinstance(plan, _Job)
             objects.append(plan.outputs.rows)
-            for t, frame in enumerate(outcome):
+            for t, summary in enumerate(outcome):
                 name = plan.entry.source.id + (f", t = {t}" if len(outcome) > 1 else "")
-                images.add(frame.row)
-                tally.add(frame, name)
-                gallery.add(plan.entry, plan.outputs, frame, name)
+                images.add(summary.row)
+                tally.add(summary, name)
+                gallery.add(plan.entry, plan.outputs, summary, name)
     if options.resume and tally.n_images:
         for name in failed:
             Outputs(out, name, "").discard()

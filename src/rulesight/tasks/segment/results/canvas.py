@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.tasks.segment.inputs import Window
+from rulesight.tiling import Window
 
 _CHUNK = (64, 1024)
 

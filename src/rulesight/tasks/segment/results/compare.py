@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from rulesight.metrics.clustering import adapted_rand, variation_of_information
 from rulesight.metrics.instances import InstanceScores
 from rulesight.metrics.overlap import Overlap
-from rulesight.tasks.segment import baselines
-from rulesight.tasks.segment.embeddings.pooling import embedding_features
-from rulesight.tasks.segment.graph import Indices
-from rulesight.tasks.segment.inputs import Input
-from rulesight.tasks.segment.model import Model
-from rulesight.tasks.segment.painting import paint, paint_superpixels
-from rulesight.tasks.segment.regions import Regions
-from rulesight.tasks.segment.working import to_working
+from rulesight.tasks.segment.graph.projection import project_labels, project_onto_superpixels
+from rulesight.tasks.segment.graph.region_graph import Indices
+from rulesight.tasks.segment.graph.regions import Regions
+from rulesight.tasks.segment.inputs.entries import LoadedImage
+from rulesight.tasks.segment.inputs.working import to_working
+from rulesight.tasks.segment.model.embeddings.pooling import embedding_features
+from rulesight.tasks.segment.model.run_model import Model
+from rulesight.tasks.segment.results import baselines
+from rulesight.tasks.segment.rules.search import greedy_search
 
 METHODS = (
     "policy",
@@ -42,30 +43,34 @@ _COLUMNS = {
 
 def decide_by_every_method(model: Model, regions: Regions) -> dict[str, Indices]:
     """Give each superpixel of a labelled image its object, by each of `METHODS`."""
-    graph, judge, labels = regions.graph, model.judge, regions.image.labels
+    graph, reward, labels = regions.graph, model.reward, regions.image.labels
     assert labels is not None
     with torch.no_grad():
         features = embedding_features(model.embedder, regions)
     return {
         "policy": model.decide(regions),
         "superpixel_ceiling": baselines.superpixel_ceiling(regions.superpixels, labels),
-        "boundary_multicut": baselines.boundary_multicut(graph, judge),
-        "greedy_search": baselines.greedy_search(graph, judge),
-        "embedding_multicut": baselines.embedding_multicut(graph, judge, features),
-        "embedding_clustering": baselines.embedding_clustering(graph, judge, features, model.embedder.distance),
+        "boundary_multicut": baselines.boundary_multicut(graph, reward),
+        "greedy_search": greedy_search(graph, reward),
+        "embedding_multicut": baselines.embedding_multicut(graph, reward, features),
+        "embedding_clustering": baselines.embedding_clustering(graph, reward, features, model.embedder.distance),
     }
 
 
-def overlaps_of_every_method(model: Model, source: Input) -> dict[str, Overlap]:
+def overlaps_of_every_method(model: Model, loaded: LoadedImage) -> dict[str, Overlap]:
     """Segment a labelled image by each of `METHODS`, and count how the results overlap its labels."""
-    truth, own = source.labels, source.superpixels
+    truth, own = loaded.labels, loaded.superpixels
     assert truth is not None
-    if (working := to_working(source, model.config)) is None:
+    if (working := to_working(loaded, model.config)) is None:
         return dict.fromkeys(METHODS, Overlap.between(np.zeros_like(truth), truth))
     regions = model.regions(working)
 
     def painted(objects: Indices) -> NDArray[np.int32]:
-        return paint(regions, objects, truth.shape) if own is None else paint_superpixels(regions, objects, own)
+        return (
+            project_labels(regions, objects, truth.shape)
+            if own is None
+            else project_onto_superpixels(regions, objects, own)
+        )
 
     decisions = decide_by_every_method(model, regions)
     return {method: Overlap.between(painted(objects), truth) for method, objects in decisions.items()}

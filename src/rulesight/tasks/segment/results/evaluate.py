@@ -14,13 +14,13 @@ from rulesight.metrics.clustering import AdaptedRand, VariationOfInformation, ad
 from rulesight.metrics.instances import InstanceScores
 from rulesight.metrics.overlap import Overlap
 from rulesight.parallel import Workers
-from rulesight.tasks.segment.inputs import Entry, list_inputs
-from rulesight.tasks.segment.model import Model
-from rulesight.tasks.segment.options import EvaluateOptions
-from rulesight.tasks.segment.pieces import expose, naming, segment_tile
+from rulesight.tasks.segment.config.options import EvaluateOptions
+from rulesight.tasks.segment.inputs.entries import ListedImage, list_inputs, naming
+from rulesight.tasks.segment.inputs.tiles import expose, plan_tiles
+from rulesight.tasks.segment.inputs.working import check_fits
+from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.results.compare import Comparison, overlaps_of_every_method
-from rulesight.tasks.segment.tiles import plan_tiles
-from rulesight.tasks.segment.working import check_fits
+from rulesight.tasks.segment.results.pieces import segment_tile
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.predictor import SegmentPredictor
@@ -109,31 +109,31 @@ def evaluate(
     evaluation = Evaluation(
         failures=inputs.failures, warnings=inputs.warnings, comparison=Comparison() if options.compare else None
     )
-    frames = [(entry, t) for entry in inputs.entries for t in range(entry.source.n_frames)]
-    for done, (entry, t) in enumerate(frames, start=1):
+    time_points = [(entry, t) for entry in inputs.entries for t in range(entry.source.n_time_points)]
+    for done, (entry, t) in enumerate(time_points, start=1):
         try:
             truth = entry.maps["labels"].labels(t, None)
             if "region" in entry.maps:
                 truth = truth * (entry.maps["region"].labels(t, None, split=False) > 0)
             if evaluation.comparison is None:
-                evaluation.add(Overlap.between(_segment_frame(predictor, entry, t), truth))
+                evaluation.add(Overlap.between(_segment_time_point(predictor, entry, t), truth))
             else:
-                source = replace(entry.read(t), labels=truth)
+                loaded = replace(entry.read(t), labels=truth)
                 assert isinstance(predictor.model, Model)
                 with naming(entry):
-                    overlaps = overlaps_of_every_method(predictor.model, source)
+                    overlaps = overlaps_of_every_method(predictor.model, loaded)
                 evaluation.add(overlaps["policy"])
                 evaluation.comparison.add(overlaps)
         except InputError as error:
             evaluation.failures.append(str(error))
         if on_progress:
-            on_progress(done, len(frames))
+            on_progress(done, len(time_points))
     if not evaluation.rands:
         raise InputError(f"No image could be scored. {evaluation.failures[0]}")
     return evaluation
 
 
-def _segment_frame(predictor: "SegmentPredictor", entry: Entry, t: int) -> NDArray[np.int32]:
+def _segment_time_point(predictor: "SegmentPredictor", entry: ListedImage, t: int) -> NDArray[np.int32]:
     """Give the labels that `predict` would write."""
     with naming(entry):
         check_fits(entry.source, predictor.config)

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.io.companions import companions
-from rulesight.io.overlay import draw_outlines, to_display
-from rulesight.io.sources import pick_channel
-from rulesight.io.tables import TEXT_OPTIONS
-from rulesight.tasks.segment.config import SegmentConfig
-from rulesight.tasks.segment.inputs import Entry, Window
+from rulesight.io.exchange.tables import TEXT_OPTIONS
+from rulesight.io.images.lazy import pick_channel
+from rulesight.io.listing.companions import companions
+from rulesight.io.report.overlay import draw_outlines, to_display
+from rulesight.tasks.segment.config.training import SegmentConfig
+from rulesight.tasks.segment.inputs.entries import ListedImage
+from rulesight.tasks.segment.inputs.working import spacing_of
 from rulesight.tasks.segment.results.outputs import Outputs
 from rulesight.tasks.segment.results.summary import Summary
-from rulesight.tasks.segment.working import spacing_of
+from rulesight.tiling import Window
 
 N_RANDOM, N_WORST = 6, 4
 ENLARGED_SIDE, LONGEST_SIDE = 800, 1400
@@ -34,9 +35,9 @@ class Thumbnail:
 
 @dataclass(frozen=True, eq=False)
 class _Field:
-    entry: Entry
+    entry: ListedImage
     outputs: Outputs
-    frame: Summary
+    summary: Summary
     name: str
 
 
@@ -49,10 +50,10 @@ class Gallery:
         self._random: dict[_Field, float] = {}
         self._worst: dict[_Field, float] = {}
 
-    def add(self, entry: Entry, outputs: Outputs, frame: Summary, name: str) -> None:
+    def add(self, entry: ListedImage, outputs: Outputs, summary: Summary, name: str) -> None:
         # A field with signal but no objects is the worst of all; a blank one has nothing to get wrong.
-        fit = math.inf if frame.row["status"] == "blank" else frame.row["rule_fit"] or 0.0
-        field = _Field(entry, outputs, frame, name)
+        fit = math.inf if summary.row["status"] == "blank" else summary.row["rule_fit"] or 0.0
+        field = _Field(entry, outputs, summary, name)
         for kept, capacity, rank in (self._random, N_RANDOM, self._generator.random()), (self._worst, N_WORST, fit):
             if rank < (max(kept.values()) if len(kept) == capacity else math.inf):
                 kept[field] = rank
@@ -70,7 +71,7 @@ class Gallery:
 
     def _draw(self, field: _Field) -> Thumbnail:
         """Outline the objects. A large image shrinks as far as its objects stay visible, and is then cropped."""
-        source, row, notes = field.entry.source, field.frame.row, []
+        source, row, notes = field.entry.source, field.summary.row, []
         flagged, middle = _read_rows(field)
         side = max(source.shape[-2:])
         smallest = self._config.diameter_px[0] / spacing_of(source, self._config)[-1]
@@ -99,8 +100,8 @@ def window_round(centre: list[float], shape: tuple[int, ...], side: int) -> Wind
 
 
 def _read_rows(field: _Field) -> tuple[NDArray[np.bool_], list[float] | None]:
-    """Give which objects of the frame are flagged, and where the middle one lies, since slides are mostly empty."""
-    flagged, middle, wanted = [], None, field.frame.row
+    """Give which objects are flagged, and where the middle one lies, since slides are mostly empty."""
+    flagged, middle, wanted = [], None, field.summary.row
     with field.outputs.rows.open(**TEXT_OPTIONS) as file:
         for row in csv.DictReader(file):
             if int(row["t"]) == wanted["t"]:

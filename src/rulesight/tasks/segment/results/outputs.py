@@ -10,11 +10,11 @@ from pathlib import Path
 
 from rulesight.atomic import PARTIAL_PREFIX, atomic_path
 from rulesight.errors import RunError
-from rulesight.io.labels import is_written_labels
+from rulesight.io.images.labels import is_written_labels
 from rulesight.runs.folder import PREVIEW, REPORT
 from rulesight.runs.results import PARTS, check_results_out, lock_results
-from rulesight.tasks.segment.inputs import Entry, Inputs
-from rulesight.tasks.segment.options import PredictOptions
+from rulesight.tasks.segment.config.options import PredictOptions
+from rulesight.tasks.segment.inputs.entries import ImageList, ListedImage
 from rulesight.tasks.segment.results.rows import OBJECTS_HEADER
 from rulesight.tasks.segment.results.summary import IMAGES_HEADER, Summary
 
@@ -29,11 +29,11 @@ _NAMING_FILES = {"region", "boundaries", "superpixels", "parents", "truth"}  # t
 def _is_ours(path: Path, kind: str) -> bool:
     # The last two modules take long to import, and most batches need neither.
     if kind == "rois":
-        from rulesight.io.rois import is_written_rois
+        from rulesight.io.exchange.rois import is_written_rois
 
         return is_written_rois(path)
     if kind == "geojson":
-        from rulesight.io.geojson import is_written_geojson
+        from rulesight.io.exchange.geojson import is_written_geojson
 
         return is_written_geojson(path)
     return is_written_labels(path)
@@ -54,7 +54,7 @@ class Outputs:
     stamp: str  # a digest of all that the results depend on
 
     @classmethod
-    def of(cls, out: Path, entry: Entry, options: PredictOptions, model_stamp: str) -> "Outputs":
+    def of(cls, out: Path, entry: ListedImage, options: PredictOptions, model_stamp: str) -> "Outputs":
         files = list(map(_state_of, entry.paths))
         causes = model_stamp, options.model_dump(exclude=_WITHOUT_EFFECT | _NAMING_FILES), list(entry.maps), files
         return cls(out, entry.source.id, hashlib.sha256(ascii(causes).encode()).hexdigest())
@@ -71,7 +71,7 @@ class Outputs:
         return self._part(".csv")
 
     def piece(self, t: int, number: int) -> Path:
-        """Where a finished frame or tile waits for the others."""
+        """Where a finished time point or tile waits for the others."""
         return self._part("") / f"{self.stamp[:16]}-{t}-{number}.npz"
 
     def finished(self) -> list[Summary] | None:
@@ -80,16 +80,18 @@ class Outputs:
             record = json.loads(self._part(".json").read_bytes())
             sizes = {name: (self.out / name).stat().st_size for name in record["sizes"]}
             is_current = record["stamp"] == self.stamp and sizes == record["sizes"]
-            return [Summary(**frame) for frame in record["frames"]] if is_current else None
+            return [Summary(**summary) for summary in record["frames"]] if is_current else None
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
-    def finish(self, frames: Sequence[Summary]) -> None:
+    def finish(self, time_points: Sequence[Summary]) -> None:
         # The sizes expose a file that a power cut left empty, so no image needs to wait for the disk.
         files = [path for path in (self.rows, *map(self.file, _SUFFIXES)) if path.exists()]
         sizes = {path.relative_to(self.out).as_posix(): path.stat().st_size for path in files}
         with atomic_path(self._part(".json"), durable=False) as temporary:
-            temporary.write_text(json.dumps({"stamp": self.stamp, "sizes": sizes, "frames": list(map(vars, frames))}))
+            temporary.write_text(
+                json.dumps({"stamp": self.stamp, "sizes": sizes, "frames": list(map(vars, time_points))})
+            )
         shutil.rmtree(self._part(""), ignore_errors=True)
 
     def discard(self) -> None:
@@ -105,7 +107,7 @@ def count_finished(out: Path) -> int:
 
 
 @contextmanager
-def claim(out: Path, inputs: Inputs, options: PredictOptions) -> Iterator[None]:
+def claim(out: Path, inputs: ImageList, options: PredictOptions) -> Iterator[None]:
     """Hold `out` for one batch. With `overwrite`, remove our earlier results and nothing else."""
     with ExitStack() as stack:
         try:
@@ -128,7 +130,7 @@ def _remove_stale(out: Path, earlier: set[Path], overwrite: bool) -> None:
         remove(path)
 
 
-def _replaceable(out: Path, inputs: Inputs, options: PredictOptions) -> set[Path]:
+def _replaceable(out: Path, inputs: ImageList, options: PredictOptions) -> set[Path]:
     """List our earlier results, or raise a RunError if anything else is in the way."""
     check_results_out(out)
     # A batch in which every image failed left nothing that its corrected call should have to overwrite.

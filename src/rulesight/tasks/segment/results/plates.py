@@ -51,7 +51,7 @@ class _Well:
 
 
 def plate_maps(counts: Iterable[tuple[str | None, str | None, int | None]]) -> list[PlateMap]:
-    """Make a map for each plate that names a well, from each frame's plate, well and count (None if it failed)."""
+    """Make a map for each plate that names a well, from each time point's plate, well and count (None if it failed)."""
     plates: defaultdict[str, defaultdict[tuple[int, int] | str, _Well]] = defaultdict(lambda: defaultdict(_Well))
     for plate, name, n_objects in counts:
         well = plates[plate or ""][locate_well(name or "") or name or ""]

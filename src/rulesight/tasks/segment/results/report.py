@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rulesight.io.charts import ACCENT, MUTED, learning_curves, new_chart
-from rulesight.io.html import write_html
-from rulesight.io.overlay import FLAGGED_COLOURS, PLAIN_COLOURS
+from rulesight.io.report.charts import ACCENT, MUTED, learning_curves, new_chart
+from rulesight.io.report.html import write_html
+from rulesight.io.report.overlay import FLAGGED_COLOURS, PLAIN_COLOURS
 from rulesight.tasks.report import provenance
 from rulesight.tasks.segment.results.gallery import Gallery
 from rulesight.tasks.segment.results.plates import plate_maps

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
-from rulesight.io.sources import Failure, Source
-from rulesight.tasks.segment.inputs import Input
-from rulesight.tasks.segment.pieces import Piece
-from rulesight.tasks.segment.results.measure import Measurements, measure
+from rulesight.io.images.lazy import Failure, LazyImage
+from rulesight.tasks.segment.analysis.measure import Measurements, measure
+from rulesight.tasks.segment.inputs.entries import LoadedImage
+from rulesight.tasks.segment.results.pieces import Piece
 
 OBJECTS_HEADER = (
     "image,plate,well,site,t,label,parent,x_px,y_px,z_px,x_um,y_um,z_um,area_px,area_um2,volume_vox,volume_um3,"
@@ -21,7 +21,7 @@ LOWEST_SHAPE_FIT = 0.25
 HIGHEST_SATURATED_SHARE = 0.01
 
 
-def identity(source: Source | Failure, t: int) -> dict[str, Any]:
+def identity(source: LazyImage | Failure, t: int) -> dict[str, Any]:
     """Return the columns that both tables start with."""
     return {"image": source.id, "plate": source.plate, "well": source.well, "site": source.site, "t": t}
 
@@ -34,13 +34,13 @@ class Measured:
 
     @classmethod
     def of(
-        cls, piece: Piece, source: Input, diameter: tuple[float, float], saturated: NDArray[np.bool_] | None
+        cls, piece: Piece, loaded: LoadedImage, diameter: tuple[float, float], saturated: NDArray[np.bool_] | None
     ) -> Self:
         """Measure the objects, and flag them against a range of diameters in this image's pixels."""
-        objects = measure(piece.labels, source.image, saturated)
+        objects = measure(piece.labels, loaded.image, saturated)
         cut = objects.on_border.copy()
-        if source.region is not None:
-            at_rim = piece.labels[ndimage.binary_dilation(~source.region)]
+        if loaded.region is not None:
+            at_rim = piece.labels[ndimage.binary_dilation(~loaded.region)]
             cut[at_rim[at_rim > 0] - 1] = True
         flags = {
             "border": cut,

@@ -1,4 +1,4 @@
-"""What is kept of a frame once its objects are written: its row in images.csv, and totals for the report."""
+"""What is kept of a time point once its objects are written: its row in images.csv, and totals for the report."""
 
 import math
 from collections import Counter
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.io.images import Image
-from rulesight.io.sources import Failure, Source
+from rulesight.io.images.image import Image
+from rulesight.io.images.lazy import Failure, LazyImage
+from rulesight.tasks.segment.inputs.sizing import contradicts
 from rulesight.tasks.segment.results.rows import HIGHEST_SATURATED_SHARE, Measured, identity
-from rulesight.tasks.segment.sizing import contradicts
 
 IMAGES_HEADER = (
     "image,plate,well,site,t,path,axes,shape,dtype,channel_names,pixel_x_um,pixel_y_um,pixel_z_um,pixel_source,"
@@ -38,7 +38,7 @@ class Summary:
     matches: list[list[int]]  # with reference labels: true positives, false positives and false negatives by IoU
 
 
-def _paths(source: Source | Failure) -> str:
+def _paths(source: LazyImage | Failure) -> str:
     return ";".join(map(str, source.paths))
 
 
@@ -47,10 +47,10 @@ def failed_row(failure: Failure) -> dict[str, Any]:
 
 
 @dataclass
-class FrameTotals:
-    """Adds up the pieces of one frame."""
+class TimePointTotals:
+    """Adds up the pieces of one time point."""
 
-    source: Source
+    source: LazyImage
     t: int
     diameter: tuple[float, float]  # the stated range, in the run's pixels
     scale: float  # the run's pixels in one of this image's

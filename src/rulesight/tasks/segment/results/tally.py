@@ -4,31 +4,19 @@ from collections import Counter
 
 import numpy as np
 
-from rulesight.io.sources import Failure
+from rulesight.io.images.lazy import Failure
 from rulesight.metrics.instances import Matches
-from rulesight.tasks.segment.config import SegmentConfig
+from rulesight.tasks.segment.config.training import SegmentConfig
+from rulesight.tasks.segment.inputs.survey import range_warning
 from rulesight.tasks.segment.results.summary import N_BINS, Summary, bin_edges
-from rulesight.tasks.segment.sizing import contradicts
 
 TRUTH_THRESHOLDS = (0.5, 0.75)
 FEWEST_OBJECTS_TO_JUDGE_RANGE = 5
 NAMES_IN_A_WARNING = 3
 
 
-def range_warning(estimates: list[float], config: SegmentConfig) -> str | None:
-    """Say so if the typical size in most images, in the run's pixels, is at odds with the stated range."""
-    if not estimates or not contradicts(typical := float(np.median(estimates)), config.diameter_px):
-        return None
-    low, high = config.diameter_px
-    in_micrometres = f" ({typical * config.pixel_um:.3g} µm)" if config.pixel_um else ""
-    return (
-        f"The objects look about {typical:.0f} pixels{in_micrometres} across, but the stated diameters are {low:.3g} "
-        f"to {high:.3g} pixels. Check with --preview 4, and give the right --diameter."
-    )
-
-
 class Tally:
-    """Keeps counts and names, never pixels or objects. Each frame counts as an image."""
+    """Keeps counts and names, never pixels or objects. Each time point counts as an image."""
 
     def __init__(self, config: SegmentConfig) -> None:
         self.config, self.diameter = config, config.diameter_px
@@ -50,26 +38,26 @@ class Tally:
         self.failures.append(failure.message)
         self.wells += [(failure.plate, failure.well, None)] * (failure.well is not None)
 
-    def add(self, frame: Summary, name: str) -> None:
-        row = frame.row
+    def add(self, summary: Summary, name: str) -> None:
+        row = summary.row
         self.n_images += 1
         self.n_objects += row["n_objects"]
         self.n_flagged += row["n_flagged"]
         self.n_removed += row["n_removed"]
         self.rule_fit_sum += row["n_objects"] * (row["rule_fit"] or 0)
-        self.flags.update(frame.flags)
+        self.flags.update(summary.flags)
         self.wells += [(row["plate"], row["well"], row["n_objects"])] * (row["well"] is not None)
-        self.whole_diameters += frame.whole_diameters
-        self.cut_diameters += frame.cut_diameters
-        for threshold, counts in zip(TRUTH_THRESHOLDS, frame.matches, strict=False):
+        self.whole_diameters += summary.whole_diameters
+        self.cut_diameters += summary.cut_diameters
+        for threshold, counts in zip(TRUTH_THRESHOLDS, summary.matches, strict=False):
             self.matches[threshold] = self.matches.get(threshold, Matches()) + Matches(*counts)
-        if frame.typical_diameter is not None:
-            self._estimates.append(frame.typical_diameter)
+        if summary.typical_diameter is not None:
+            self._estimates.append(summary.typical_diameter)
         if row["channel_names"]:
             self._channel_names.setdefault(row["channel_names"].casefold(), f"{name} has {row['channel_names']}")
         if "prior" in row["flags"]:
             self._at_odds.append(name)
-        for warning in frame.warnings:
+        for warning in summary.warnings:
             self._images_by_warning.setdefault(warning, []).append(name)
 
     def warnings(self) -> list[str]:

@@ -9,24 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.io.labels import write_labels
-from rulesight.io.tables import write_table
+from rulesight.io.exchange.tables import write_table
+from rulesight.io.images.labels import write_labels
 from rulesight.metrics.instances import match_objects
 from rulesight.metrics.overlap import Overlap
 from rulesight.runs.results import PARTS
 from rulesight.runs.writer import writing_to
-from rulesight.tasks.segment.config import SegmentConfig
-from rulesight.tasks.segment.inputs import Entry, Input, Window
-from rulesight.tasks.segment.options import PredictOptions
-from rulesight.tasks.segment.pieces import Piece, owned_by
+from rulesight.tasks.segment.arrays.numbering import renumbered
+from rulesight.tasks.segment.arrays.saturation import saturated_pixels
+from rulesight.tasks.segment.config.options import PredictOptions
+from rulesight.tasks.segment.config.training import SegmentConfig
+from rulesight.tasks.segment.inputs.entries import ListedImage, LoadedImage
+from rulesight.tasks.segment.inputs.working import spacing_of
 from rulesight.tasks.segment.results.canvas import Canvas
-from rulesight.tasks.segment.results.measure import saturated_pixels
 from rulesight.tasks.segment.results.outputs import Outputs
+from rulesight.tasks.segment.results.pieces import Piece, owned_by
 from rulesight.tasks.segment.results.rows import OBJECTS_HEADER, Measured, identity
-from rulesight.tasks.segment.results.summary import FrameTotals, Summary
+from rulesight.tasks.segment.results.summary import Summary, TimePointTotals
 from rulesight.tasks.segment.results.tally import TRUTH_THRESHOLDS
-from rulesight.tasks.segment.working import renumbered, spacing_of
-from rulesight.tiling import Tile
+from rulesight.tiling import Tile, Window
 
 _REMOVED = -1  # marks a dropped object on the canvas, so that the next tile does not count it again
 
@@ -36,13 +37,13 @@ class Segmented(NamedTuple):
 
     t: int
     tile: Tile
-    source: Input  # of the piece's window
+    loaded: LoadedImage  # of the piece's window
     piece: Piece
 
 
 @dataclass(frozen=True)
 class _Kept:
-    """Shows a canvas as `write_labels` wants it: without the removed objects, and without T if there is one frame."""
+    """Shows a canvas as `write_labels` wants it: without the removed objects, and without a T of length 1."""
 
     canvas: Canvas
     shape: tuple[int, ...]
@@ -53,7 +54,7 @@ class _Kept:
 
 
 def _matches(kept: Measured, truth: NDArray[np.integer], tile: Tile) -> NDArray[np.int64]:
-    """Count true positives, false positives and false negatives, such that they add up over a frame's tiles."""
+    """Count true positives, false positives and false negatives, such that they add up over a time point's tiles."""
     found = match_objects(Overlap.between(kept.piece.labels, truth), TRUTH_THRESHOLDS)
     counts = np.array([astuple(matches) for matches in found.values()])
     if not tile.is_whole:
@@ -64,22 +65,22 @@ def _matches(kept: Measured, truth: NDArray[np.integer], tile: Tile) -> NDArray[
 class _Exports:
     """The outline files that the options ask for. Their libraries load only then."""
 
-    def __init__(self, stack: ExitStack, entry: Entry, options: PredictOptions, outputs: Outputs) -> None:
-        layout: dict[str, Any] = {"shape": entry.source.shape, "n_frames": entry.source.n_frames}
+    def __init__(self, stack: ExitStack, entry: ListedImage, options: PredictOptions, outputs: Outputs) -> None:
+        layout: dict[str, Any] = {"shape": entry.source.shape, "n_time_points": entry.source.n_time_points}
         self.rois = self.features = None
         if options.rois:
-            from rulesight.io.rois import write_rois
+            from rulesight.io.exchange.rois import write_rois
 
             self.rois = stack.enter_context(write_rois(outputs.file("rois"), **layout))
         if options.geojson:
-            from rulesight.io.geojson import write_geojson
+            from rulesight.io.exchange.geojson import write_geojson
 
             self.features = stack.enter_context(write_geojson(outputs.file("geojson"), **layout))
 
     def add(self, piece: Piece, t: int, first: int, numbers: dict[str, NDArray[Any]]) -> None:
         if self.rois is None and self.features is None:
             return
-        from rulesight.io.outlines import trace
+        from rulesight.io.exchange.outlines import trace
 
         outlines = trace(piece.labels, origin=tuple(part.start for part in piece.window), t=t, first=first)
         if self.rois is not None:
@@ -89,10 +90,10 @@ class _Exports:
 
 
 def write_image(
-    entry: Entry, pieces: Iterable[Segmented], config: SegmentConfig, options: PredictOptions, outputs: Outputs
+    entry: ListedImage, pieces: Iterable[Segmented], config: SegmentConfig, options: PredictOptions, outputs: Outputs
 ) -> list[Summary]:
-    """Join, measure and write an image's pieces, which come frame by frame. Only one is in memory at a time."""
-    source, frames = entry.source, dict[int, FrameTotals]()
+    """Join, measure and write an image's pieces, which come in the order of time. Only one is in memory at a time."""
+    source, time_points = entry.source, dict[int, TimePointTotals]()
     scale, (low, high) = float(spacing_of(source, config)[-1]), config.diameter_px
     pieces = iter(pieces)
     with writing_to(outputs.out), ExitStack() as stack:
@@ -101,10 +102,12 @@ def write_image(
         table = stack.enter_context(write_table(outputs.rows, OBJECTS_HEADER.split(","), durable=False))
         exports, canvas = _Exports(stack, entry, options, outputs), None
         for t, tile, read, piece in pieces:
-            totals = frames.setdefault(t, FrameTotals(source, t, (low, high), scale))
+            totals = time_points.setdefault(t, TimePointTotals(source, t, (low, high), scale))
             window, first = (slice(t, t + 1), *piece.window), totals.n_objects + 1
-            if canvas is None and (source.n_frames > 1 or not tile.is_whole):
-                canvas = stack.enter_context(closing(Canvas((source.n_frames, *source.shape), outputs.out / PARTS)))
+            if canvas is None and (source.n_time_points > 1 or not tile.is_whole):
+                canvas = stack.enter_context(
+                    closing(Canvas((source.n_time_points, *source.shape), outputs.out / PARTS))
+                )
             if canvas is not None and not tile.is_whole:
                 piece = piece.beside(canvas[window][0] != 0)
                 tile = tile.seen_in(piece.window)
@@ -130,15 +133,15 @@ def write_image(
             if (truth := entry.labels("labels", t, None if tile.is_whole else piece.window)) is not None:
                 totals.matches.append(_matches(kept, truth if read.region is None else truth * read.region, tile))
 
-        shape = (source.n_frames,) * (source.n_frames > 1) + source.shape
+        shape = (source.n_time_points,) * (source.n_time_points > 1) + source.shape
         write_labels(
             outputs.file("labels"),
             kept.piece.labels if canvas is None else _Kept(canvas, shape),
             source.pixel_size,
-            axes="T" * (source.n_frames > 1) + "ZYX"[-len(source.shape) :],
-            highest=max(totals.n_objects for totals in frames.values()),
+            axes="T" * (source.n_time_points > 1) + "ZYX"[-len(source.shape) :],
+            highest=max(totals.n_objects for totals in time_points.values()),
         )
-    summaries = [totals.summary() for totals in frames.values()]
+    summaries = [totals.summary() for totals in time_points.values()]
     with writing_to(outputs.out):
         outputs.finish(summaries)
     return summaries

@@ -1,4 +1,9 @@
-"""Rules: what the user knows about the objects, as scores from 0 to 1."""
+"""Candidate objects enter, and scores from 0 to 1 leave: what the user knows about the objects.
+
+`base` defines a rule. The built-in ones are in `size`, `shape`, `circle`, `hull`, `rod`, `template` (with `polygons`),
+`context` and `support`. `kinds` reads them from a config, `selection` adds the defaults, and `conflicts` refuses those
+that contradict each other. `reward` applies them to partitions, and `search` looks for the partition that earns most.
+"""
 
 from rulesight.tasks.segment.rules.base import Rule
 from rulesight.tasks.segment.rules.circle import Circle

@@ -11,7 +11,7 @@ from rulesight.config import Settings
 from rulesight.errors import ConfigError
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.objects import Objects
+    from rulesight.tasks.segment.graph.objects import Objects
 
 Scores = NDArray[np.floating]
 

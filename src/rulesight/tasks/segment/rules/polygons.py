@@ -31,7 +31,7 @@ def trace(path: Path, most: int) -> list[Polygon]:
     from scipy import ndimage  # These three are slow to import.
     from skimage.measure import approximate_polygon, find_contours, label
 
-    from rulesight.io.labels import read_labels
+    from rulesight.io.images.labels import read_labels
 
     labels = read_labels(path)
     if labels.ndim != 2:

@@ -1,37 +1,71 @@
-"""The stage that teaches the evidence network, on drawn scenes and on any labelled images."""
+"""The stage that teaches the evidence network, on synthetic images and on any labelled images."""
 
+from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
-from rulesight.tasks.segment.config import SegmentConfig
-from rulesight.tasks.segment.dataset import Dataset
-from rulesight.tasks.segment.learners.evidence import EvidenceLearner, varied_batch
-from rulesight.tasks.segment.model import Model
-from rulesight.tasks.segment.scenes.drawing import Scene, draw_scenes
-from rulesight.tasks.segment.scenes.recipe import Recipe
-from rulesight.training import Engine, Stage
+from rulesight.tasks.segment.config.recipe import Recipe
+from rulesight.tasks.segment.inputs.dataset import Dataset
+from rulesight.tasks.segment.model.run_model import Model
+from rulesight.tasks.segment.stages.budgets import fine_tuning, has_news_for_ready, image_count, stack_share
+from rulesight.tasks.segment.synthetic.images import SIDE, TrainingImage, synthetic_images
+from rulesight.training import Engine, Stage, Validation
+from rulesight.training.supervised import Supervised
 
-
-def stack_share(config: SegmentConfig, amount: int) -> int:
-    """Give a stack its smaller share of an amount, so that it trains in about the time of an image."""
-    return -(-amount // 2) if config.ndim == 3 else amount
-
-
-def scene_count(config: SegmentConfig, count: int, steps: int) -> int:
-    """Give a third of `count`, as a scene holds some three crops, or less when training is too short for that many."""
-    return max(min(count, 16 + 4 * (config.steps or steps)) // 3, 8)
+Batch = tuple[Tensor, Tensor]  # images (B, C, *sides) and targets (B, 4, *sides)
 
 
-def fine_tuning(config: SegmentConfig, steps: int, rate: float, divisor: int) -> tuple[int, float]:
-    """Give the ready network its smaller share of the steps and the rate, as it has little left to learn."""
-    return (-(-steps // divisor), rate / divisor) if config.evidence == "ready" else (steps, rate)
+def _stack(synthetic: Sequence[TrainingImage], rng: np.random.Generator) -> Batch:
+    """Cut a piece of the usual size from each image."""
+    images, targets = [], []
+    for image in synthetic:
+        side = SIDE[image.labels.ndim]
+        window = [slice(start, start + side) for start in rng.integers(np.array(image.labels.shape) - side + 1)]
+        images.append(image.channels[:, *window])
+        targets.append(image.targets[(slice(None), *window)])
+    return torch.from_numpy(np.stack(np.broadcast_arrays(*images))).float(), torch.from_numpy(np.stack(targets)) / 255
 
 
-def has_news_for_ready(config: SegmentConfig) -> bool:
-    """Tell whether labels or rules show the ready model more of the objects than their description does."""
-    recipe = Recipe.of(config)
-    return config.labels is not None or recipe.shape == "box" or bool(recipe.outlines or recipe.aspects)
+def varied_batch(sources: Sequence[tuple[Sequence[TrainingImage], int]], rng: np.random.Generator) -> Batch:
+    """Draw the given number of images from each source, mirrored, turned and with a little more or less contrast."""
+    images, targets = _stack([pool[int(rng.integers(len(pool)))] for pool, count in sources for _ in range(count)], rng)
+    gain = torch.from_numpy(np.exp(rng.normal(0, 0.15, (len(images),) + (1,) * (images.ndim - 1)))).float()
+    mirrored = [-axis for axis in range(1, images.ndim - 1) if rng.random() < 0.5]
+    images, targets = (images * gain).flip(mirrored), targets.flip(mirrored)
+    return (images.mT, targets.mT) if rng.random() < 0.5 else (images, targets)
+
+
+def evidence_loss(maps: Tensor, targets: Tensor, known: Tensor) -> Tensor:
+    """Compare maps (B, 3, *sides) with their targets where `known`: logits by cross-entropy, depth by its error."""
+    foreground, boundary, depth = maps.float().contiguous().unbind(1)
+    is_foreground, is_boundary, true_depth = targets.unbind(1)
+    # Boundaries are rare, and the depth matters only inside objects.
+    return (
+        cross_entropy(foreground, is_foreground, known)
+        + 2 * cross_entropy(boundary, is_boundary, known * (1 + is_boundary))
+        + 6 * ((depth - true_depth).abs() * known * (0.3 + 0.7 * is_foreground)).mean()
+    )
+
+
+class EvidenceLearner(Supervised[Batch]):
+    """Fits foreground and boundary by cross-entropy, and depth by absolute error."""
+
+    def __init__(self, network: nn.Module, rate: float, held_out: Sequence[TrainingImage]) -> None:
+        super().__init__(network, rate)
+        rng = np.random.default_rng(0)
+        self.held_out = [_stack(held_out[start : start + 16], rng) for start in range(0, len(held_out), 16)]
+
+    def loss(self, network: nn.Module, batch: Batch) -> Tensor:
+        images, targets = (part.to(self.runtime.device) for part in batch)
+        return evidence_loss(network(images), targets[:, :3], targets[:, 3])
+
+    @torch.no_grad()
+    def validate(self) -> Validation:
+        return Validation(-float(np.mean([self.loss(self.network, batch).item() for batch in self.held_out])))
 
 
 def fit_evidence(model: Model, dataset: Dataset, engine: Engine) -> None:
@@ -43,11 +77,11 @@ def fit_evidence(model: Model, dataset: Dataset, engine: Engine) -> None:
     if (result := engine.finished(stage)) is None:
         recipe, rng = Recipe.of(config), np.random.default_rng(engine.seed_for("evidence scenes"))
         with engine.status("Making synthetic images"):
-            drawn = list(islice(draw_scenes(rng, recipe), scene_count(config, settings.scenes, steps)))
+            drawn = list(islice(synthetic_images(rng, recipe), image_count(config, settings.scenes, steps)))
         held_out = min(len(drawn) // 8 * 2, 48)
-        real = [Scene.of(tile.channels, tile.labels) for tile in dataset.tiles if tile.labels is not None]
+        real = [TrainingImage.of(tile.channels, tile.labels) for tile in dataset.tiles if tile.labels is not None]
         batch = stack_share(config, settings.batch)
-        # The fewer the labelled images, the more the drawn scenes must keep the network from learning them by heart.
+        # The fewer the labelled images, the more the synthetic ones must keep the network from learning them by heart.
         n_real = round(batch * min(0.75, 0.25 + len(real) / 32)) if real else 0
         sources = [(drawn[held_out:], batch - n_real), (real, n_real)]
         learner = EvidenceLearner(model.evidence, rate, drawn[:held_out] + real[:8])

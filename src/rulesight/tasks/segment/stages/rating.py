@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
-from rulesight.tasks.segment.networks import Rater
-from rulesight.tasks.segment.ready.rating import RatedCandidates
+from rulesight.tasks.segment.model.policy import Rater
+from rulesight.tasks.segment.model.rating import RatedCandidates
 from rulesight.training import Engine, Stage, Validation
 from rulesight.training.supervised import Supervised
 

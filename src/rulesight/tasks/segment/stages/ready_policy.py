@@ -9,34 +9,33 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from rulesight.tasks.segment.evidence import Evidence
-from rulesight.tasks.segment.graph import Frame
-from rulesight.tasks.segment.learners.warm_start import WarmStart
-from rulesight.tasks.segment.networks import Actor, Rater
-from rulesight.tasks.segment.observation import observe
-from rulesight.tasks.segment.ready.description import Description
-from rulesight.tasks.segment.ready.network import ReadyNetwork
-from rulesight.tasks.segment.ready.rating import Candidates, RatedCandidates, shared_pixels
-from rulesight.tasks.segment.ready.settings import PretrainConfig
-from rulesight.tasks.segment.regions import Regions
-from rulesight.tasks.segment.rewards import Judge
+from rulesight.tasks.segment.config.description import Description
+from rulesight.tasks.segment.config.ready import PretrainConfig
+from rulesight.tasks.segment.graph.evidence import Evidence
+from rulesight.tasks.segment.graph.regions import Regions
+from rulesight.tasks.segment.graph.working_image import Grid, WorkingImage
+from rulesight.tasks.segment.model.observation import observe
+from rulesight.tasks.segment.model.policy import Actor, Rater
+from rulesight.tasks.segment.model.rating import Candidates, RatedCandidates, shared_pixels
+from rulesight.tasks.segment.model.ready.network import ReadyNetwork
+from rulesight.tasks.segment.rl.training_graphs import TrainingGraph, known_cuts
+from rulesight.tasks.segment.rules.reward import RuleReward
 from rulesight.tasks.segment.rules.selection import with_defaults
-from rulesight.tasks.segment.samples import Sample, known_cuts
 from rulesight.tasks.segment.stages.rating import fit_rater
+from rulesight.tasks.segment.stages.warm_start import WarmStart
 from rulesight.tasks.segment.synthetic.painter import paintings
-from rulesight.tasks.segment.working import WorkingImage
 from rulesight.training import Engine, Stage
 
 _GRAPHS_PER_STEP = 6
 
 
 class _Example(NamedTuple):
-    sample: Sample
+    sample: TrainingGraph
     description: Description
     shared: sparse.csr_array  # see `shared_pixels`
 
     def rated(self, actor: Actor) -> RatedCandidates:
-        cut_chances = actor.distribution(self.sample.seen).mode().cpu().numpy()
+        cut_chances = actor.distribution(self.sample.observation).mode().cpu().numpy()
         return Candidates.of(self.sample.graph, cut_chances, self.description.diameters).rated(
             self.description, self.shared
         )
@@ -53,10 +52,10 @@ def _examples(network: ReadyNetwork, rng: np.random.Generator, device: torch.dev
         if said.objects == "tiled":
             maps[0] = 1
         grey, labels = painting.channels().mean(0), painting.labels.int().cpu().numpy()
-        regions = Regions.of(WorkingImage(grey, Frame(1.0, grey.shape), labels=labels), Evidence(*maps.cpu().numpy()))
-        judge = Judge(with_defaults((), said.shape, tiled=said.objects == "tiled"), said.diameters)
+        regions = Regions.of(WorkingImage(grey, Grid(1.0, grey.shape), labels=labels), Evidence(*maps.cpu().numpy()))
+        reward = RuleReward(with_defaults((), said.shape, tiled=said.objects == "tiled"), said.diameters)
         if regions.graph.n_edges:
-            sample = Sample(regions.graph, observe(regions.graph, judge), known_cuts(regions, judge))
+            sample = TrainingGraph(regions.graph, observe(regions.graph, reward), known_cuts(regions, reward))
             yield _Example(sample, said, shared_pixels(regions.superpixels, labels))
 
 

@@ -4,25 +4,13 @@ from contextlib import closing
 
 import torch
 
-from rulesight.tasks.segment.dataset import Dataset
-from rulesight.tasks.segment.environment import Environment
-from rulesight.tasks.segment.learners.a2c import AdvantageActorCritic
-from rulesight.tasks.segment.learners.actor_only import ActorOnly
-from rulesight.tasks.segment.learners.object_sac import ObjectSoftActorCritic
-from rulesight.tasks.segment.learners.reinforcement import ReinforcementLearner
-from rulesight.tasks.segment.learners.sac import SoftActorCritic
-from rulesight.tasks.segment.learners.settings import Algorithm
-from rulesight.tasks.segment.model import Model
-from rulesight.tasks.segment.pictures import Illustrator
-from rulesight.tasks.segment.samples import make_samples
+from rulesight.tasks.segment.inputs.dataset import Dataset
+from rulesight.tasks.segment.model.run_model import Model
+from rulesight.tasks.segment.rl import LEARNERS
+from rulesight.tasks.segment.rl.environment import Environment
+from rulesight.tasks.segment.rl.training_graphs import training_graphs
+from rulesight.tasks.segment.stages.pictures import Illustrator
 from rulesight.training import Engine, Stage
-
-LEARNERS: dict[Algorithm, type[ReinforcementLearner]] = {
-    "sac": SoftActorCritic,
-    "a2c": AdvantageActorCritic,
-    "object-sac": ObjectSoftActorCritic,
-    "actor": ActorOnly,
-}
 
 
 def learn_from_rewards(model: Model, dataset: Dataset, engine: Engine) -> None:
@@ -32,7 +20,7 @@ def learn_from_rewards(model: Model, dataset: Dataset, engine: Engine) -> None:
     if (result := engine.finished(stage)) is None:
         with engine.status("Building graphs of the images"):
             samples, held_out = (
-                make_samples(map(model.regions, tiles), model, keep_images=through_critic)
+                training_graphs(map(model.regions, tiles), model, keep_images=through_critic)
                 for tiles in (dataset.tiles, dataset.held_out)
             )
         if not samples:
@@ -40,7 +28,7 @@ def learn_from_rewards(model: Model, dataset: Dataset, engine: Engine) -> None:
             return
         torch.manual_seed(engine.seed_for("critic"))
         embedder = model.embedder if through_critic else None
-        environment = Environment(samples, held_out or samples, model.judge, config.learner, embedder)
+        environment = Environment(samples, held_out or samples, model.reward, config.learner, embedder)
         pictures = Illustrator(model, dataset.held_out[0]) if config.tensorboard else None
         with closing(LEARNERS[config.algorithm](model.actor, environment, tuning, pictures)) as learner:
             result = engine.fit(stage, learner, lambda rng: int(rng.integers(len(samples))))

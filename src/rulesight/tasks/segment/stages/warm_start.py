@@ -5,26 +5,51 @@ from functools import cache
 from itertools import islice
 
 import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
-from rulesight.tasks.segment.dataset import Dataset
-from rulesight.tasks.segment.graph import Frame
-from rulesight.tasks.segment.learners.warm_start import WarmStart
-from rulesight.tasks.segment.model import Model
-from rulesight.tasks.segment.ready.rating import RatedCandidates, shared_pixels
-from rulesight.tasks.segment.regions import Regions
-from rulesight.tasks.segment.samples import make_samples
-from rulesight.tasks.segment.scenes.drawing import Scene, draw_scenes
-from rulesight.tasks.segment.scenes.recipe import Recipe
-from rulesight.tasks.segment.stages.evidence import fine_tuning, has_news_for_ready, scene_count
+from rulesight.tasks.segment.config.recipe import Recipe
+from rulesight.tasks.segment.config.training import working_pixel
+from rulesight.tasks.segment.graph.regions import Regions
+from rulesight.tasks.segment.graph.working_image import Grid, WorkingImage
+from rulesight.tasks.segment.inputs.dataset import Dataset
+from rulesight.tasks.segment.model.observation import Observation
+from rulesight.tasks.segment.model.policy import Actor
+from rulesight.tasks.segment.model.rating import RatedCandidates, shared_pixels
+from rulesight.tasks.segment.model.run_model import Model
+from rulesight.tasks.segment.rl.training_graphs import TrainingGraph, training_graphs
+from rulesight.tasks.segment.stages.budgets import fine_tuning, has_news_for_ready, image_count
 from rulesight.tasks.segment.stages.rating import fit_rater
-from rulesight.tasks.segment.working import WorkingImage, working_pixel
-from rulesight.training import Engine, Stage
+from rulesight.tasks.segment.synthetic.images import TrainingImage, synthetic_images
+from rulesight.training import Engine, Stage, Validation
+from rulesight.training.supervised import Supervised
+
+_DOUBT = 0.015  # holds logits near 4, from where rewards can still move them
 
 
-def _regions_of(model: Model, scene: Scene) -> Regions:
-    pixel, channels = working_pixel(model.config), scene.channels.astype(np.float32)
-    frame = Frame(pixel, tuple(side * pixel for side in scene.labels.shape))
-    return model.regions(WorkingImage(channels.mean(0), frame, labels=scene.labels.astype(np.int32), colours=channels))
+class WarmStart(Supervised[Sequence[TrainingGraph]]):
+    """Fits the actor's mean action to the true cuts by cross-entropy."""
+
+    def __init__(self, actor: Actor, rate: float, held_out: Sequence[TrainingGraph]) -> None:
+        super().__init__(actor, rate)
+        self.held_out = held_out
+
+    def loss(self, network: nn.Module, batch: Sequence[TrainingGraph]) -> Tensor:
+        device = self.runtime.device
+        mean, spread, _ = network(Observation.join([sample.observation for sample in batch]).to(device))
+        cuts = torch.from_numpy(np.concatenate([sample.cuts for sample in batch])).to(device)
+        return cross_entropy(mean, _DOUBT + (1 - 2 * _DOUBT) * cuts) + 0.01 * spread.log().square().mean()
+
+    @torch.no_grad()
+    def validate(self) -> Validation:
+        return Validation(-self.loss(self.network, self.held_out).item())
+
+
+def _regions_of(model: Model, image: TrainingImage) -> Regions:
+    pixel, channels = working_pixel(model.config), image.channels.astype(np.float32)
+    grid = Grid(pixel, tuple(side * pixel for side in image.labels.shape))
+    return model.regions(WorkingImage(channels.mean(0), grid, labels=image.labels.astype(np.int32), colours=channels))
 
 
 def _rated(model: Model, images: Sequence[Regions]) -> list[RatedCandidates]:
@@ -49,16 +74,18 @@ def warm_start(model: Model, dataset: Dataset, engine: Engine) -> None:
     def graphs() -> tuple[list[Regions], ...]:
         """Of synthetic images, of labelled ones, and of those that are held out."""
         recipe, rng = Recipe.of(config), np.random.default_rng(engine.seed_for("policy scenes"))
-        # The policy sees a scene whole, and a stack holds many times the superpixels of an image.
-        count = scene_count(config, settings.scenes * (3 if recipe.ndim == 2 else 1), steps)
-        scenes = islice(draw_scenes(rng, recipe, wide=True), 0 if config.evidence == "filters" else count)
+        # The policy sees an image whole, and a stack holds many times the superpixels of an image.
+        count = image_count(config, settings.scenes * (3 if recipe.ndim == 2 else 1), steps)
+        synthetic = islice(synthetic_images(rng, recipe, wide=True), 0 if config.evidence == "filters" else count)
         labelled = ([tile for tile in tiles if tile.labels is not None] for tiles in (dataset.tiles, dataset.held_out))
-        return [_regions_of(model, scene) for scene in scenes], *(list(map(model.regions, each)) for each in labelled)
+        return [_regions_of(model, image) for image in synthetic], *(
+            list(map(model.regions, each)) for each in labelled
+        )
 
     stage = Stage("warm-start", steps, validate_every=100, keep_start=is_ready, threads=1)
     if (result := engine.finished(stage)) is None:
         with engine.status("Building graphs for the warm start"):
-            drawn, real, real_held_out = (make_samples(images, model) for images in graphs())
+            drawn, real, real_held_out = (training_graphs(images, model) for images in graphs())
         if not drawn and not real:
             engine.note("warm-start: left out, as the evidence shows no objects yet; train for more steps")
             return

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, spatial
 
-from rulesight.tasks.segment.native import components, distance_to_zero, spread_labels
-from rulesight.tasks.segment.ready.description import SHAPES, USUAL_DIAMETER
+from rulesight.tasks.segment.arrays.label_maps import LabelMaps
+from rulesight.tasks.segment.arrays.native import components, distance_to_zero, spread_labels
+from rulesight.tasks.segment.config.description import SHAPES, USUAL_DIAMETER
+from rulesight.tasks.segment.config.recipe import Recipe
 from rulesight.tasks.segment.rules.selection import Shape
-from rulesight.tasks.segment.scenes.fields import log_uniform, texture
-from rulesight.tasks.segment.scenes.layout import overlap_windows, scatter_objects
-from rulesight.tasks.segment.scenes.recipe import Recipe
-from rulesight.tasks.segment.scenes.shapes import adherent_cells, choose_family
-from rulesight.tasks.segment.scenes.tiling import tile_space
-from rulesight.tasks.segment.scenes.truth import Truth
+from rulesight.tasks.segment.synthetic.scatter import overlap_windows, scatter_objects
+from rulesight.tasks.segment.synthetic.shapes import adherent_cells, choose_family
+from rulesight.tasks.segment.synthetic.textures import log_uniform, texture
+from rulesight.tasks.segment.synthetic.tiling import tile_space
 
 SIDE = 180
 _SHAPE = (SIDE, SIDE)
@@ -99,7 +99,7 @@ def _spreading(rng: np.random.Generator, recipe: Recipe) -> Labels:
         return _closed(labels, rng.uniform(0, 2.5))
     labels = _in_patches(rng, tile_space(rng, _SHAPE, recipe), -1.8, 0.8)
     rounding = rng.uniform(0.1, 0.5)
-    cores = Truth.from_labels(labels).depth > rounding
+    cores = LabelMaps.from_labels(labels).depth > rounding
     return labels * (distance_to_zero(~cores) < rounding * rng.uniform(7, 12) + 1)
 
 
@@ -174,7 +174,7 @@ def draw_layout(rng: np.random.Generator, placement: Placement, recipe: Recipe |
     recipe = recipe or _any_recipe(rng, placement)
     parts = components(_PLACEMENTS[placement][0](rng, recipe))
     labels = parts * (np.bincount(parts.ravel()) >= _SMALLEST)[parts]
-    truth = Truth.from_labels(spread_labels(labels) if placement == "tiled" else labels)
+    truth = LabelMaps.from_labels(spread_labels(labels) if placement == "tiled" else labels)
     outwards = distance_to_zero(truth.labels == 0)
     maps = spread_labels(truth.labels), 4 * truth.distance, 255 * truth.depth, 4 * outwards, truth.contacts
     # Users guess the range, and do not always name the shape.

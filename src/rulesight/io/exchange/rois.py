@@ -1,0 +1,96 @@
+"""Write outlines as a ZIP of ImageJ ROIs, which Fiji's ROI Manager opens."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from roifile import ROI_TYPE, ImagejRoi
+
+from rulesight.atomic import atomic_path
+from rulesight.errors import InputError
+from rulesight.io.exchange.outlines import Outline, Ring
+from rulesight.io.exchange.zipstream import ZipStream
+
+ARCHIVE_COMMENT = b"rulesight rois"
+MAX_SIDE = 60_535  # ImageJ stores 16 bits, and reads the last 5,000 values as negative
+_MOVE, _LINE, _CLOSE = 0, 1, 4  # the steps of a composite ROI's path
+
+
+class RoiWriter:
+    def __init__(self, archive: ZipStream, has_slices: bool, has_time: bool) -> None:
+        self._archive, self._has_slices, self._has_time = archive, has_slices, has_time
+
+    def add(self, outlines: Iterable[Outline]) -> None:
+        """Append a ROI for each outline. A label may occur once in each slice of each time point."""
+        for outline in outlines:
+            roi = _to_roi([ring for piece in outline.pieces for ring in piece])
+            roi.name = entry = str(outline.label)
+            # A position of 0 means every slice or time point.
+            if self._has_slices:
+                roi.z_position = outline.z + 1
+                entry += f"_z{roi.z_position}"
+            if self._has_time:
+                roi.t_position = outline.t + 1
+                entry += f"_t{roi.t_position}"
+            self._archive.add(f"{entry}.roi", roi.tobytes())
+
+
+@contextmanager
+def write_rois(path: Path, *, shape: Sequence[int], n_time_points: int = 1) -> Iterator[RoiWriter]:
+    """Collect the ROIs of an image of YX or ZYX `shape`. The file appears when the block ends without an error."""
+    check_roi_extent(shape)
+    with (
+        atomic_path(path, durable=False) as temporary,
+        temporary.open("wb") as file,
+        tempfile.TemporaryFile(dir=temporary.parent) as spool,
+    ):
+        archive = ZipStream(file, spool)
+        yield RoiWriter(archive, len(shape) == 3, n_time_points > 1)
+        archive.finish(ARCHIVE_COMMENT)
+
+
+def check_roi_extent(shape: Sequence[int]) -> None:
+    """Refuse a YX or ZYX shape that ROIs cannot cover. The message is to follow the image's name."""
+    height, width = shape[-2:]
+    if max(height, width) > MAX_SIDE:
+        raise InputError(
+            f"is {width:,} pixels wide and {height:,} high, but ImageJ's ROIs end at {MAX_SIDE:,}. "
+            "Use --geojson instead of --rois."
+        )
+
+
+def is_written_rois(path: Path) -> bool:
+    """Tell whether `write_rois` wrote this file. ImageJ drops the comment when it saves the ROIs again."""
+    try:
+        with path.open("rb") as file:
+            file.seek(-len(ARCHIVE_COMMENT), os.SEEK_END)
+            return file.read() == ARCHIVE_COMMENT
+    except OSError:
+        return False
+
+
+def _to_roi(rings: Sequence[Ring]) -> ImagejRoi:
+    corners = np.concatenate(rings)
+    roi = ImagejRoi()
+    roi.left, roi.top = corners.min(axis=0).tolist()
+    roi.right, roi.bottom = corners.max(axis=0).tolist()
+    if len(rings) == 1:
+        # ImageJ's wand gives this type too. Its perimeter discounts the steps of the pixels.
+        roi.roitype = ROI_TYPE.TRACED
+        roi.n_coordinates = len(corners)
+        roi.integer_coordinates = (corners - (roi.left, roi.top)).astype(np.int32)
+    else:
+        roi.roitype = ROI_TYPE.RECT  # as ImageJ marks a composite ROI
+        roi.multi_coordinates = np.concatenate([_path(ring) for ring in rings])
+        roi.shape_roi_size = len(roi.multi_coordinates)
+    return roi
+
+
+def _path(ring: Ring) -> NDArray[np.float32]:
+    steps = np.column_stack([np.full(len(ring), _LINE), ring])
+    steps[0, 0] = _MOVE
+    return np.append(steps, _CLOSE).astype(np.float32)

@@ -1,0 +1,65 @@
+"""Choose a file's reader, and turn whatever it raises into one line."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from rulesight.errors import InputError
+from rulesight.extras import missing_extra
+from rulesight.io.formats.bitmaps import bitmap_series
+from rulesight.io.formats.stored import AllSeries
+from rulesight.io.formats.tiff import TIFF_SIGNATURES, tiff_series
+
+# By suffix: the extra, the library that it installs, and our reader.
+EXTRAS = {
+    ".zarr": ("zarr", "zarr", "ngff"),
+    ".nd2": ("nd2", "nd2", "nikon"),
+    ".lif": ("lif", "liffile", "leica"),
+    ".czi": ("czi", "czifile", "zeiss"),
+}
+
+
+def is_zarr(path: Path) -> bool:
+    return path.is_dir() and (
+        path.suffix.lower() == ".zarr" or (path / ".zgroup").exists() or (path / "zarr.json").exists()
+    )
+
+
+def open_series(path: Path, *, palette_indices: bool = False) -> AllSeries:
+    """Read a file's headers. Its first bytes tell TIFF, PNG, JPEG and BMP apart; other formats go by their suffix."""
+    if path.is_dir():
+        with decoding():
+            return extra_reader(".zarr").list_series(path)
+    try:
+        with path.open("rb") as file:
+            signature = file.read(4)
+    except OSError as error:
+        raise InputError(f"cannot be opened ({error.strerror}). Check the path and its permissions.") from error
+    with decoding():
+        if signature in TIFF_SIGNATURES:
+            return tiff_series(path)
+        if path.suffix.lower() in EXTRAS:
+            return extra_reader(path.suffix.lower()).list_series(path)
+        return [bitmap_series(path, palette_indices=palette_indices)]
+
+
+def extra_reader(suffix: str) -> ModuleType:
+    extra, library, reader = EXTRAS[suffix]
+    if advice := missing_extra(extra, library):
+        raise InputError(advice)
+    return importlib.import_module(f"rulesight.io.formats.{reader}")
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except MemoryError as error:
+        raise InputError("does not fit in memory. Crop it, or save it as a tiled TIFF or as OME-Zarr.") from error
+    except Exception as error:  # decoders meet damaged bytes with errors of every type
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise InputError(f"is damaged or cut short ({cause}). Copy or export it again.") from error

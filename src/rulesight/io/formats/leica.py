@@ -1,0 +1,70 @@
+"""Read Leica LIF files. Each image, and each tile of a tile scan, is a series."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import liffile
+from numpy.typing import NDArray
+
+from rulesight.errors import InputError
+from rulesight.io.formats.raw import read_raw
+from rulesight.io.formats.stored import (
+    AllSeries,
+    Box,
+    Header,
+    Series,
+    check_size,
+    known_steps,
+    micrometres,
+    split_positions,
+)
+
+
+def list_series(path: Path) -> AllSeries:
+    found: AllSeries = []
+    with _open(path) as file:
+        for index, image in enumerate(file.images):
+            if isinstance(image, liffile.LifImage):
+                found += split_positions(_series(path, index, image), "M")
+            else:
+                found.append(InputError("holds photon counts over lifetime (FLIM). Export an intensity image."))
+    return found or [InputError("holds no image. Export it again.")]
+
+
+def _open(path: Path) -> liffile.LifFile:
+    file = liffile.LifFile(path)
+    # liffile lists images by name, so of two with one name it would drop the first without a word.
+    for number, element in enumerate(file.xml_element.iter("Element")):
+        element.set("Name", str(number))
+    return file
+
+
+def _series(path: Path, index: int, image: liffile.LifImage) -> Series:
+    try:
+        block = image.memory_block
+    except KeyError:
+        raise ValueError("the pixels of an image are missing") from None
+    if block.size < image.nbytes or block.offset + block.size > path.stat().st_size:
+        raise ValueError("it ends before its last pixels")
+    # Leica gives the distance from the first pixel's centre to the last one's, in metres.
+    steps = {axis: micrometres(abs(at[1] - at[0]), "m") for axis, at in image.coords.items() if len(at) > 1}
+    header = Header(
+        axes="".join(axis if axis in tuple("TZYXCSM") else "Q" for axis in image.dims),
+        shape=image.shape,
+        dtype=image.dtype.name,
+        rgb=image.sizes.get("S") == 3,
+        can_stream="S" not in image.dims,
+        pixel_size=known_steps(*map(steps.get, "ZYX")),
+    )
+    if header.can_stream:
+        return Series(header, partial(read_raw, path, block.offset, image.shape, image.dtype))
+    return Series(header, partial(_load_colours, path, index, header))
+
+
+def _load_colours(path: Path, index: int, header: Header, box: Box) -> NDArray[Any]:
+    """Leave padded rows and the order of the colours to liffile, which reads all of the image."""
+    with _open(path) as file:
+        image = file.images[index]
+        check_size(header.shape, header.axes, image.dtype.itemsize)
+        return image.asarray()[box]

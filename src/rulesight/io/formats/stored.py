@@ -1,0 +1,131 @@
+"""What every format's reader returns, and the size limits that are checked before decoding."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from rulesight.errors import InputError
+
+MAX_PLANE_PIXELS = 2**28
+MAX_VOXELS = 2**30
+MAX_BYTES = 8 * 2**30
+MAX_STREAMED_PIECE_BYTES = 2**25
+# Inches and centimetres are left out: they come from print resolutions, not from a microscope.
+MICROMETRES_PER_UNIT = {
+    **dict.fromkeys(("å", "angstrom"), 1e-4),
+    **dict.fromkeys(("nm", "nanometer"), 1e-3),
+    **dict.fromkeys(("um", "µm", "μm", "\\u00b5m", "micron", "microns", "micrometer", "micrometre"), 1.0),
+    **dict.fromkeys(("mm", "millimeter"), 1e3),
+    **dict.fromkeys(("m", "meter"), 1e6),
+}
+
+Box = tuple[slice, ...]  # a start and a stop inside the array, for each of its axes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """What a file says about one image."""
+
+    axes: str  # tifffile's letters: T, Z, Y, X, C for channels, S for the samples of a pixel, Q or I for unknown
+    shape: tuple[int, ...]
+    dtype: str
+    rgb: bool = False  # the samples are red, green and blue
+    alpha: bool = False  # the last sample is opacity
+    lossy: bool = False
+    can_stream: bool = False
+    orientation: int = 1  # as in EXIF, where 1 is upright
+    pixel_size: tuple[float, ...] | None = None  # µm: (y, x) or (z, y, x)
+    channel_names: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredImage(Header):
+    """An array in the file's own axis order, with what the file says about it."""
+
+    array: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Series:
+    """One image of a file. It keeps no file open, so that threads and forked processes can share it."""
+
+    header: Header
+    load: Callable[[Box], NDArray[Any]]
+    files: tuple[Path, ...] = ()  # those that hold its pixels, if there are any but the one that was opened
+
+
+AllSeries = list[Series | InputError]  # a series that is unusable keeps its place, so that the others keep their IDs
+
+
+def whole(shape: tuple[int, ...]) -> Box:
+    return tuple(slice(0, length) for length in shape)
+
+
+def box_shape(box: Box) -> tuple[int, ...]:
+    return tuple(span.stop - span.start for span in box)
+
+
+def paste(target: NDArray[Any], box: Box, piece: NDArray[Any], corner: tuple[int, ...]) -> None:
+    """Copy what a piece at `corner` shares with `target`, which covers `box` of the same array."""
+    inside, taken = [], []
+    for span, start, length in zip(box, corner, piece.shape, strict=True):
+        low, high = max(span.start, start), min(span.stop, start + length)
+        inside.append(slice(low - span.start, high - span.start))
+        taken.append(slice(low - start, high - start))
+    target[tuple(inside)] = piece[tuple(taken)]
+
+
+def split_positions(series: Series, letters: str) -> list[Series]:
+    """Make a series of each stage position along the axes that `letters` name."""
+    header = series.header
+    axis = next((axis for axis, letter in enumerate(header.axes) if letter in letters), None)
+    if axis is None:
+        return [series]
+
+    def load(position: int, box: Box) -> NDArray[Any]:
+        return series.load((*box[:axis], slice(position, position + 1), *box[axis:])).squeeze(axis)
+
+    one = replace(
+        header, axes=header.axes[:axis] + header.axes[axis + 1 :], shape=header.shape[:axis] + header.shape[axis + 1 :]
+    )
+    positions = (Series(one, partial(load, position), series.files) for position in range(header.shape[axis]))
+    return [each for position in positions for each in split_positions(position, letters)]
+
+
+def pieces_stream(piece_bytes: int, n_pieces: int) -> bool:
+    """Tell whether tiles, strips or chunks that are decoded one by one are small enough to serve windows."""
+    check_size((piece_bytes,), "C", itemsize=1)
+    return n_pieces > 1 and piece_bytes <= MAX_STREAMED_PIECE_BYTES
+
+
+def check_size(shape: tuple[int, ...], axes: str, itemsize: int) -> None:
+    """Refuse a header that declares more than fits in memory, since decoders allocate whatever it declares."""
+    plane = math.prod(length for length, axis in zip(shape, axes, strict=True) if axis in "YX")
+    voxels = math.prod(length for length, axis in zip(shape, axes, strict=True) if axis not in "CS")
+    for amount, limit, unit in (
+        (plane, MAX_PLANE_PIXELS, "pixels in a plane"),
+        (voxels, MAX_VOXELS, "voxels"),
+        (math.prod(shape) * itemsize, MAX_BYTES, "bytes when decoded"),
+    ):
+        if amount > limit:
+            raise InputError(
+                f"has {amount:,} {unit}, above the limit of {limit:,} for what is read at once. "
+                "Crop it, or save it as a tiled TIFF or as OME-Zarr."
+            )
+
+
+def micrometres(length: float, unit: str) -> float | None:
+    converted = float(length) * MICROMETRES_PER_UNIT.get(str(unit).lower(), 0)
+    return converted if 0 < converted < math.inf else None
+
+
+def known_steps(z: float | None, y: float | None, x: float | None) -> tuple[float, ...] | None:
+    if y is None or x is None:
+        return None
+    return (y, x) if z is None else (z, y, x)

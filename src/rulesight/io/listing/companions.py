@@ -1,0 +1,146 @@
+"""Label images and maps that belong to images: pair them by ID, and read them at their image's shape."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulesight.errors import InputError
+from rulesight.io.formats.choice import is_zarr
+from rulesight.io.formats.stored import Box, Header, box_shape
+from rulesight.io.images.image import errors_naming
+from rulesight.io.images.labels import (
+    check_lossless,
+    is_binary,
+    is_written_labels,
+    labels_of,
+    split_mask,
+    warn_of_split,
+)
+from rulesight.io.images.layout import AxisLayout, check_pixels, lay_out
+from rulesight.io.images.lazy import LazyImage
+from rulesight.io.images.reading import SeriesReader, clipped, nth_series, remembered, series_in
+from rulesight.io.listing.discovery import files_by_id
+
+if TYPE_CHECKING:
+    from rulesight.io.images.components import Components
+
+
+@dataclass(frozen=True)
+class Companion:
+    """A file beside an image. It is first opened when it is read, so a bad one fails only its own image."""
+
+    path: Path
+    noun: str
+    series_index: int  # the image's, which counts if the file has several
+    n_time_points: int  # the image's
+    shape: tuple[int, ...]  # the image's
+
+    def labels(self, t: int = 0, window: Box | None = None, *, split: bool = True) -> NDArray[np.integer]:
+        """Read labels. With `split`, a binary mask gives its connected parts, numbered alike in every window."""
+        part, t, box = self._locate(t, window, of_labels=True)
+        labels = _read_labels(part, t, box)
+        if split and is_binary(labels) and not is_written_labels(self.path):
+            labels = split_mask(labels, self.path) if box is None else self._split_window(part, t, box, labels)
+        return self._spread(labels, window)
+
+    def values(self, t: int = 0, window: Box | None = None) -> NDArray[np.float32]:
+        """Read a map, as the mean of its channels."""
+        part, t, box = self._locate(t, window, of_labels=False)
+        return self._spread(part.read(t, box, merge_grey=False).pixels.mean(-1, np.float32), window)
+
+    def _locate(self, t: int, window: Box | None, *, of_labels: bool) -> tuple[SeriesReader, int, Box | None]:
+        with errors_naming(self.path):
+            all_series = series_in(self.path, self.noun, palette_indices=of_labels)
+            index = self.series_index if len(all_series) > 1 else 0
+            header = nth_series(all_series, index).header
+            if of_labels:
+                check_lossless(header)
+            layout = self._layout(header)
+        box = None if window is None else clipped(window, self.shape)[-len(layout.shape) :]
+        return SeriesReader(self.path, index, layout, self.noun, of_labels), t if layout.length("T") > 1 else 0, box
+
+    def _layout(self, header: Header) -> AxisLayout:
+        """Try the file's own axes, then the image's: many programs save any stack as slices, or as channels."""
+        check_pixels(header)
+        # Where an unnamed axis could be either, it is z: a single stack serves every time point.
+        for axes in (None, "ZYX", "TYX", "TZYX"):
+            with suppress(InputError):
+                layout = lay_out(header, axes=axes)
+                fits = layout.shape in (self.shape, self.shape[-2:]) and layout.length("T") in (1, self.n_time_points)
+                is_stack_as_channels = axes is None and layout.n_channels > 1 and self._is_its_shape(header)
+                if fits and not is_stack_as_channels:
+                    return layout
+        own = (self.n_time_points, *self.shape) if self.n_time_points > 1 else self.shape
+        raise InputError(
+            f"has shape {header.shape}, but its image has shape {own}. Export it at the size of the image."
+        )
+
+    def _is_its_shape(self, header: Header) -> bool:
+        return header.shape in (self.shape, (self.n_time_points, *self.shape))
+
+    def _split_window(self, part: SeriesReader, t: int, box: Box, labels: NDArray[np.integer]) -> NDArray[np.integer]:
+        from rulesight.io.images.components import find_components  # SciPy is slow to import
+
+        # A window with one value does not tell whether the mask is binary, nor what joins outside the window.
+        read = partial(_read_labels, part, t)
+
+        def survey() -> "Components | None":
+            components = find_components(read, part.layout.shape)
+            warn_of_split(self.path, components.count if components else 0)
+            return components
+
+        files = tuple(self.path.rglob("*")) if self.path.is_dir() else (self.path,)
+        components = remembered((self.noun, "components"), (part, t), files, survey)
+        return components.labels(read, box) if components else labels
+
+    def _spread(self, array: NDArray[Any], window: Box | None) -> NDArray[Any]:
+        shape = box_shape(clipped(window, self.shape))
+        return array if array.shape == shape else np.broadcast_to(array, shape).copy()
+
+
+def companions(
+    sources: Sequence[LazyImage], folder_or_file: Path, noun: str, *, partly: bool = False, shared: bool = False
+) -> dict[str, Companion]:
+    """Pair each image with the file of its ID in a folder, in any format.
+
+    A single file serves a single image. Of several, it serves that of its name, or with `shared` all of them.
+
+    A series also pairs with a file named like the one that holds it, and a site with one named like a channel file.
+
+    Raises:
+        InputError: The path is missing, or an image has several files or none. With `partly`, all have none.
+    """
+    if not folder_or_file.exists():
+        raise InputError(f"{folder_or_file} does not exist. Put the {noun} there, named like the images.")
+    paths = files_by_id(folder_or_file) if folder_or_file.is_dir() and not is_zarr(folder_or_file) else None
+    folder = folder_or_file.parent if paths is None else folder_or_file
+    if paths is None and len(sources) > 1 and not shared:
+        paths = {folder_or_file.stem.casefold().removesuffix(".ome"): folder_or_file}
+    found, missing = {}, []
+    for source in sources:
+        names = (name.casefold() for name in (source.id, *source.file_ids))
+        path = folder_or_file if paths is None else next((paths[name] for name in names if name in paths), None)
+        if path is None:
+            missing.append(source)
+        else:
+            found[source.id] = Companion(
+                path.absolute(), noun, source.parts[0].series_index, source.n_time_points, source.shape
+            )
+    if missing and not (partly and found):
+        others = f" (nor have {len(missing) - 1} more)" if len(missing) > 1 else ""
+        first = missing[0]
+        advice = f"Add {folder / first.id}.png or .tif" + f", and give {folder}" * (folder != folder_or_file)
+        raise InputError(f"{first.paths[0]} has no {noun}{others}. {advice}.")
+    return found
+
+
+def _read_labels(part: SeriesReader, t: int, box: Box | None) -> NDArray[np.integer]:
+    image = part.read(t, box, merge_grey=False)
+    with errors_naming(part.path):
+        return labels_of(image)

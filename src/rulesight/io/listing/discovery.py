@@ -1,0 +1,149 @@
+"""Find the images among files and folders, and give each an ID."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rulesight.errors import InputError
+from rulesight.io.formats.bitmaps import png_software
+from rulesight.io.formats.choice import EXTRAS, is_zarr
+from rulesight.io.images.labels import is_written_labels
+
+IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".btf", ".tf8", *EXTRAS})
+OUTPUT_SUFFIXES = {"rois": ".zip", "geojson": ".geojson"}  # by folder
+EXTENSION = re.compile(rf"(\.ome)?({'|'.join(map(re.escape, IMAGE_SUFFIXES))})$", re.IGNORECASE)
+THUMBNAIL = re.compile(r"_thumb(nail)?([0-9a-f-]{36})?$", re.IGNORECASE)  # ImageXpress appends a GUID
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    id: str  # the path below the input folder, with forward slashes and without the extension
+    path: Path
+
+    @property
+    def name(self) -> str:
+        """The path below the input folder, with the extension."""
+        return "/".join([*self.id.split("/")[:-1], self.path.name])
+
+
+@dataclass(frozen=True)
+class Listing:
+    files: list[ImageFile]
+    skipped: list[tuple[Path, str]]  # with the reason
+
+
+def find_images(inputs: Sequence[Path]) -> Listing:
+    """List the images in the order of `inputs`, and by name within a folder. No pixel is read.
+
+    Raises:
+        InputError: An input is missing, a folder holds no image, or two images would share an ID.
+    """
+    files: list[ImageFile] = []
+    skipped: list[tuple[Path, str]] = []
+    for source in inputs:
+        try:
+            files += _images_in(source, skipped)
+        except OSError as error:
+            raise InputError(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.") from error
+    if not files:
+        detail = f" ({skipped[0][0]}: {skipped[0][1]})" if skipped else ""
+        raise InputError(f"No image was given{detail}. Name PNG, JPEG, BMP or TIFF files, or a folder of them.")
+    return Listing(_without_repeats(files), skipped)
+
+
+def files_by_id(folder: Path) -> dict[str, Path]:
+    """Map case-folded IDs to all image files below a folder, earlier outputs included."""
+    try:
+        candidates = [_identify(path, folder) for path in _walk(folder, []) if not _reason_to_skip(path)]
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.") from error
+    return {file.id.casefold(): file.path for file in _without_repeats(candidates)}
+
+
+def _images_in(source: Path, skipped: list[tuple[Path, str]]) -> list[ImageFile]:
+    if not source.exists():
+        raise InputError(f"{source} does not exist. Check the path.")
+    is_folder = source.is_dir() and not is_zarr(source)
+    if not is_folder and source.name in ("", ".."):
+        source = source.resolve()  # a Zarr folder needs its name for an ID
+    root = source.parent if not is_folder else source / "images" if (source / "images").is_dir() else source
+    files = []
+    for path in _walk(source, skipped) if is_folder else [source]:
+        reason = _reason_to_skip(path)
+        if _is_outlines(path) or (not reason and _is_written_image(path)):
+            skipped.append((path, "an earlier output"))
+        elif reason:
+            skipped.append((path, reason))
+        else:
+            files.append(_identify(path, root))
+    if is_folder and not files:
+        raise InputError(f"{root} holds no images. Name a folder with PNG, JPEG, BMP or TIFF files.")
+    return files
+
+
+def _walk(folder: Path, skipped: list[tuple[Path, str]], above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    above = (*above, folder.resolve())
+    # In a data set, what lies beside images/ is labels, which must never be taken for images.
+    is_data_set = (folder / "images").is_dir()
+    for path in sorted(folder.iterdir()):
+        if is_data_set and path.name.lower() != "images":
+            skipped.append((path, "beside an images folder"))
+        elif not path.is_dir():
+            yield path
+        elif path.name.startswith("."):
+            skipped.append((path, "an earlier output" if path.name == ".rulesight" else "hidden"))
+        elif is_zarr(path):
+            yield path
+        elif (path / "run.json").exists() and (path / "config.toml").exists():
+            skipped.append((path, "a run folder"))
+        elif path.resolve() in above:
+            skipped.append((path, "a link to a folder above it"))
+        else:
+            yield from _walk(path, skipped, above)
+
+
+def _is_outlines(path: Path) -> bool:
+    return any(OUTPUT_SUFFIXES.get(folder) == path.suffix for folder in path.parts[:-1])
+
+
+def _is_written_image(path: Path) -> bool:
+    if path.name == "preview.png":
+        beside_results = any((path.parent / name).exists() for name in (".rulesight", "objects.csv"))
+        return beside_results or png_software(path).startswith("rulesight")
+    return "labels" in path.parts and path.suffix == ".tif" and is_written_labels(path)
+
+
+def _reason_to_skip(path: Path) -> str | None:
+    if path.name.startswith("."):
+        return "hidden"
+    if is_zarr(path):
+        return None
+    # A broken link is kept, so that it fails by name. A pipe would block its reader for ever.
+    if path.suffix.lower() not in IMAGE_SUFFIXES or (not path.is_file() and path.exists()):
+        return "not a PNG, JPEG, BMP, TIFF, OME-Zarr, ND2, LIF or CZI file"
+    if THUMBNAIL.search(_without_extension(path.name)):
+        return "a thumbnail"
+    return None
+
+
+def _identify(path: Path, root: Path) -> ImageFile:
+    return ImageFile(_without_extension(path.relative_to(root).as_posix()), path)
+
+
+def _without_extension(name: str) -> str:
+    return EXTENSION.sub("", name)
+
+
+def _without_repeats(files: list[ImageFile]) -> list[ImageFile]:
+    """Keep one of a file that was named twice, and refuse different files with one ID."""
+    by_id: dict[str, ImageFile] = {}
+    for file in files:
+        # On macOS and Windows, IDs that differ only in case would overwrite each other's results.
+        first = by_id.setdefault(file.id.casefold(), file)
+        if first is not file and first.path.resolve() != file.path.resolve():
+            raise InputError(
+                f"{first.path} and {file.path} would share the ID '{file.id}'. "
+                "Rename one, or name a folder above both if they lie in different folders."
+            )
+    return list(by_id.values())

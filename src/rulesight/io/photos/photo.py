@@ -1,0 +1,104 @@
+"""Photographs for the pretrained networks: upright, in three colours, with a known value of white."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from rulesight.atomic import atomic_path
+from rulesight.errors import InputError
+from rulesight.io.images.image import arrange, errors_naming, image_from_array, read_stored
+from rulesight.tiling import Window
+
+# By EXIF orientation: whether to swap the axes, and then the step along each.
+_TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
+_DEPTHS = (8, 12, 16)
+
+
+@dataclass(frozen=True)
+class Photo:
+    """Pixels (Y, X, 1 or 3) in their stored type, which takes the least memory."""
+
+    pixels: NDArray[Any]
+    white: float
+    warnings: tuple[str, ...] = ()
+    orientation: int = 1  # by which the stored pixels were turned
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.pixels.shape[:2]
+
+    def rgb(self, window: Window = ()) -> NDArray[np.float32]:
+        """Give (3, Y, X), from 0 to 1."""
+        values = np.clip(self.pixels[window].astype(np.float32) / np.float32(self.white), 0, 1)
+        return np.broadcast_to(values.transpose(2, 0, 1), (3, *values.shape[:2])).copy()
+
+    def thumbnail(self, side: int) -> NDArray[np.uint8]:
+        """Give 8-bit colours (Y, X, 3) whose longer side is at most `side`."""
+        step = slice(None, None, max(1, max(self.shape) // (2 * side)))
+        picture = PIL.Image.fromarray(to_bytes(self.rgb((step, step))))
+        picture.thumbnail((side, side))
+        return np.array(picture)
+
+
+def to_bytes(rgb: NDArray[np.floating]) -> NDArray[np.uint8]:
+    """Turn (3, Y, X) from 0 to 1 into 8-bit colours (Y, X, 3)."""
+    return np.rint(255 * np.clip(rgb, 0, 1)).astype(np.uint8).transpose(1, 2, 0)
+
+
+def upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    swap, down, across = _TURNS.get(orientation, (0, 1, 1))
+    return (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across]
+
+
+def upright_boxes(boxes: NDArray[np.float32], orientation: int) -> NDArray[np.float32]:
+    """Turn boxes (K, 4), as x1, y1, x2, y2 in shares of the stored image, with their pixels."""
+    swap, down, across = _TURNS.get(orientation, (0, 1, 1))
+    corners = boxes.reshape(-1, 2, 2)[..., :: -1 if swap else 1]
+    return np.sort(np.where([across < 0, down < 0], 1 - corners, corners), axis=1).reshape(-1, 4)
+
+
+def read_photo(path: Path, *, may_be_dark: bool = False) -> Photo:
+    """Read one plane of any format.
+
+    Args:
+        may_be_dark: Take a 16-bit file's white as 65,535. Otherwise low values are taken for 8 or 12 bits.
+    """
+    with errors_naming(path):
+        stored = read_stored(path)
+        # Some satellite products store their bands as the pages of a plain TIFF.
+        is_bands = stored.axes in ("QYX", "IYX") and stored.shape[0] == 3
+        pixels = arrange(stored, axes="CYX" if is_bands else None).pixels
+        if pixels.ndim > 3:
+            raise InputError(f"is a stack of {len(pixels)} slices. Save each as a file of its own.")
+        photo = _photo(upright(pixels, stored.orientation), may_be_dark)
+    return replace(photo, orientation=stored.orientation, warnings=tuple(f"{path}: {each}" for each in photo.warnings))
+
+
+def photo_from_array(array: NDArray[Any], *, may_be_dark: bool = False) -> Photo:
+    array = np.asarray(array)
+    if array.ndim != 2 and not (array.ndim == 3 and array.shape[-1] <= 4):
+        raise InputError(f"The array has shape {array.shape}. Give (Y, X), or (Y, X, C) with up to 4 channels.")
+    return _photo(image_from_array(array, "YXS"[: array.ndim]).pixels, may_be_dark)
+
+
+def write_photo(path: Path, picture: NDArray[np.uint8]) -> None:
+    with atomic_path(path, durable=False) as temporary:
+        PIL.Image.fromarray(picture).save(temporary, "png", compress_level=3)
+
+
+def _photo(pixels: NDArray[Any], may_be_dark: bool) -> Photo:
+    channels = pixels.shape[-1]
+    if channels == 2:
+        raise InputError("has 2 channels. Save it with one, or with red, green and blue.")
+    warnings = (f"Of its {channels} channels, the first three are read as red, green and blue.",) * (channels > 3)
+    pixels = pixels[..., :3]
+    step = max(1, min(pixels.shape[:2]) // 256)
+    highest = float(np.quantile(pixels[::step, ::step], 0.999, method="lower"))  # A glint must not dim all the rest.
+    if pixels.dtype.kind == "f" and highest < 2:  # resampling can overshoot 1
+        return Photo(pixels, 1.0, warnings)
+    depths = (16,) if may_be_dark and pixels.dtype == np.uint16 else _DEPTHS
+    return Photo(pixels, next((2**depth - 1 for depth in depths if highest < 2**depth), highest), warnings)

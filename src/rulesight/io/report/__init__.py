@@ -1,0 +1,4 @@
+"""Pictures and numbers enter, and one offline page leaves.
+
+`html` fills `templates/`, `charts` draws figures, and `overlay` draws outlines on pixels.
+"""

@@ -1,0 +1,10 @@
+"""What the user said enters, and checked settings leave. It is quick to import, as `--help` waits for it.
+
+`training` has those of `train`, with the groups in `learner` and `embeddings`. `options` has those of `predict` and
+`evaluate`, and `ready` those of `find` and `pretrain`. From them follow the `recipe` for synthetic images, and the
+`description` that the ready network is told.
+"""
+
+from rulesight.tasks.segment.config.training import Arrangement, SegmentConfig, working_pixel
+
+__all__ = ["Arrangement", "SegmentConfig", "working_pixel"]

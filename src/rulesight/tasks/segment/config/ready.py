@@ -1,0 +1,60 @@
+"""The settings of `segment find` and `segment pretrain`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from rulesight.config import Bare, Settings, TrainConfig
+from rulesight.tasks.segment.config.options import PredictOptions
+from rulesight.tasks.segment.config.training import DIAMETER_HELP, Appearance, Diameters, SegmentConfig
+
+SHIPPED = Path(__file__).parents[1] / "model" / "ready" / "ready.safetensors"
+
+
+class FindSettings(Appearance, PredictOptions):
+    """Outline and measure objects from a description of them, with the ready model and no training."""
+
+    diameter: Diameters | None = Field(default=None, description=f"{DIAMETER_HELP} Left out, it is estimated.")
+    model: Path | None = Field(default=None, description="A run of `pretrain`, in place of the model that is shipped.")
+
+    @classmethod
+    def _yielding_to(cls, values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+        """Let one config file serve `train` too, by passing over what only training reads."""
+        only_for_training = SegmentConfig.model_fields.keys() - cls.model_fields.keys()
+        kept = SegmentConfig._yielding_to(values, overrides)
+        return {name: value for name, value in kept.items() if name not in only_for_training}
+
+    def prediction(self) -> PredictOptions:
+        return PredictOptions(**{name: getattr(self, name) for name in PredictOptions.model_fields})
+
+
+class ReadyNetworkSettings(Settings):
+    """The network that finds foreground and boundaries."""
+
+    steps: int = Field(default=30_000, ge=0, description="Training steps. With 0, only the policy and the rater learn.")
+    batch: int = Field(default=16, ge=2, le=1024, description="Images per step.")
+    rate: float = Field(default=3e-3, gt=0, description="The highest learning rate.")
+    widths: tuple[Annotated[int, Field(ge=1, le=1024)], ...] = Field(
+        default=(24, 48, 96, 128, 160), min_length=1, max_length=5, description="Channels at each level of the U-Net."
+    )
+
+
+class ReadyPolicySettings(Settings):
+    """The policy, which joins superpixels, and the rater, which chooses among the objects that it may make."""
+
+    steps: int = Field(default=6000, ge=1, description="Training steps of each.")
+    images: int = Field(default=4000, ge=8, le=200_000, description="Synthetic images whose graphs they learn from.")
+    rate: float = Field(default=3e-3, gt=0, description="The highest learning rate.")
+
+
+class PretrainConfig(TrainConfig):
+    """Build a ready model from synthetic images alone."""
+
+    task = "segment pretrain"
+
+    init: Annotated[Path | None, Bare(SHIPPED)] = Field(
+        default=None, description="An earlier pretraining to go on from. Without a path, the model that is shipped."
+    )
+    network: ReadyNetworkSettings = ReadyNetworkSettings()
+    policy: ReadyPolicySettings = ReadyPolicySettings()

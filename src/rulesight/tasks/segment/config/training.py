@@ -1,0 +1,208 @@
+"""The settings of `segment`."""
+
+import math
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from rulesight.config import FileOnly, Positional, Settings, TrainConfig
+from rulesight.tasks.segment.config.embeddings import EmbeddingSettings
+from rulesight.tasks.segment.config.learner import Algorithm, LearnerSettings, Tuning
+from rulesight.tasks.segment.config.options import Reading
+from rulesight.tasks.segment.rules.selection import AnyRule, Shape, check_rules, with_defaults
+
+Polarity = Literal["bright", "dark"]
+Arrangement = Literal["bright", "dark", "tiled", "any"]
+
+_MICROMETRES = {"nm": 1e-3, "um": 1.0, "μm": 1.0, "micron": 1.0, "microns": 1.0, "mm": 1e3}
+
+
+def _to_length(value: Any) -> Any:
+    """Give a number of pixels, or micrometres as text such as "8um"."""
+    if not isinstance(value, str):
+        return value
+    # Case folding also turns the micro sign into a Greek mu.
+    match = re.fullmatch(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([^\W\d]*)\s*", value.casefold())
+    if match is None or match[2] not in ("", "px", *_MICROMETRES) or not math.isfinite(number := float(match[1])):
+        raise ValueError(f"{value!r} is no length; write pixels as 15, or a size with a unit as 6.5um")
+    return f"{number * _MICROMETRES[match[2]]:.12g}um" if match[2] in _MICROMETRES else number
+
+
+def _number(length: float | str) -> float:
+    return float(length.removesuffix("um")) if isinstance(length, str) else length
+
+
+def _ordered_and_positive(value: tuple[float | str, float | str]) -> tuple[float | str, float | str]:
+    if type(value[0]) is not type(value[1]):
+        raise ValueError("give both diameters in pixels or both with a unit, as in 8um 20um")
+    low, high = map(_number, value)
+    if min(low, high) <= 0:
+        raise ValueError(f"diameters must be positive, not {low:g} and {high:g}")
+    if low > high:
+        raise ValueError(f"the range is reversed; give the smaller diameter first: {high:g} {low:g}")
+    return value
+
+
+Length = Annotated[float | str, BeforeValidator(_to_length)]
+Diameters = Annotated[tuple[Length, Length], AfterValidator(_ordered_and_positive)]
+DIAMETER_HELP = (
+    "The smallest and largest diameter, that of a circle or ball of equal size: "
+    "in pixels along x, or with a unit, as in 8um 20um."
+)
+
+
+class NetworkSettings(Settings):
+    """The network that finds foreground and boundaries. The ready one takes a tenth of the steps and of the rate."""
+
+    steps: int = Field(default=3000, ge=1, description="Training steps.")
+    scenes: int = Field(default=4000, ge=8, le=50_000, description="The most synthetic images to make.")
+    batch: int = Field(default=8, ge=4, le=256, description="Images per step. Stacks take half as many.")
+    rate: float = Field(default=6e-3, gt=0, description="The highest learning rate.")
+    widths: tuple[Annotated[int, Field(ge=1, le=1024)], ...] = Field(
+        default=(16, 32, 64, 64),
+        min_length=1,
+        max_length=5,
+        description="Channels at each level of the U-Net. Others than the ready model's need random weights.",
+    )
+
+
+class PolicySettings(Settings):
+    """The graph network that decides which superpixels belong together, and its warm start on synthetic images."""
+
+    width: int = Field(default=48, ge=4, le=2048, description="The width of the graph networks.")
+    depth: int = Field(default=1, ge=1, le=3, description="Rounds of messages between superpixels.")
+    steps: int = Field(default=600, ge=1, description="Steps of the warm start.")
+    scenes: int = Field(default=240, ge=8, le=50_000, description="The most synthetic images for the warm start.")
+    rate: float = Field(default=3e-3, gt=0, description="The highest learning rate of the warm start.")
+
+
+class AdaptationSettings(Settings):
+    """Fitting the network to the user's images, without labels. The ready one takes a sixth of the steps and rate."""
+
+    rounds: int = Field(default=1, ge=0, le=10, description="The most rounds; they end with the first one refused.")
+    steps: int = Field(default=600, ge=1, description="Steps per round.")
+    rate: float = Field(default=1.5e-3, gt=0, description="The highest learning rate.")
+
+
+class Appearance(Settings):
+    """What the user says of the objects, beside their size."""
+
+    shape: Shape = Field(default="round", description="What the objects' outlines are like.")
+    objects: Arrangement | None = Field(
+        default=None,
+        description="Brighter or darker than the background; tiled: parted by walls, with no background; "
+        "or of any brightness. Left out, it is inferred.",
+    )
+    walls: Polarity | None = Field(default=None, description="How the walls of tiled objects look; else inferred.")
+    colour: FileOnly[tuple[float, float, float] | None] = Field(
+        default=None, description="Weights that turn red, green and blue into grey, which is then all that is read."
+    )
+    rules: FileOnly[tuple[AnyRule, ...]] = Field(default=(), description="Rules that add to or replace the defaults.")
+
+
+class SegmentConfig(Appearance, Reading, TrainConfig):
+    """Learn to outline objects from a description of them, without labels."""
+
+    task = "segment"
+
+    images: Positional[tuple[Path, ...]] = Field(min_length=1, description="Image files, or folders of them.")
+    diameter: Diameters = Field(description=DIAMETER_HELP)
+    ndim: FileOnly[Literal[2, 3] | None] = Field(default=None, description="3 for stacks; taken from the images.")
+    pixel_um: FileOnly[float | None] = Field(
+        default=None, gt=0, description="The side along x of the run's pixels; taken from the images."
+    )
+    z_step_um: FileOnly[float | None] = Field(
+        default=None, gt=0, description="The usual distance between slices; taken from the images."
+    )
+    labels: Path | None = Field(default=None, description="A folder of label files, for all images or for a few.")
+    evidence: Literal["ready", "network", "filters"] = Field(
+        default="ready", description="The ready model, a small network taught from random weights, or plain filters."
+    )
+    algorithm: Algorithm = Field(default="sac", description="How the policy learns from rewards.")
+    network: NetworkSettings = NetworkSettings()
+    policy: PolicySettings = PolicySettings()
+    adaptation: AdaptationSettings = AdaptationSettings()
+    embeddings: EmbeddingSettings = EmbeddingSettings()
+    learner: LearnerSettings = LearnerSettings()
+
+    @field_validator("images", mode="before")
+    @classmethod
+    def _one_path_is_enough(cls, value: Any) -> Any:
+        return (value,) if isinstance(value, str | Path) else value
+
+    @property
+    def in_micrometres(self) -> bool:
+        return isinstance(self.diameter[0], str)
+
+    @property
+    def is_inverted(self) -> bool:
+        """Whether working images are negatives, so that objects or walls are bright in them."""
+        return "dark" in (self.objects, self.walls)
+
+    @property
+    def diameter_px(self) -> tuple[float, float]:
+        """The range in the run's pixels. One in micrometres needs `pixel_um`."""
+        pixel = (self.pixel_um or math.nan) if self.in_micrometres else 1
+        return _number(self.diameter[0]) / pixel, _number(self.diameter[1]) / pixel
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.walls is not None and self.objects != "tiled":
+            raise ValueError("walls describes tiled objects; add --objects tiled")
+        if self.colour is not None and not any(self.colour):
+            raise ValueError("colour needs a weight that is not 0")
+        if self.objects == "any" and self.evidence == "filters":
+            raise ValueError("filters need objects that are bright, dark or tiled; give another --objects")
+        if self.embeddings.use == "critic" and (self.algorithm == "actor" or self.learner.explorers):
+            raise ValueError("embeddings.use 'critic' needs an algorithm with a critic, and no explorer threads")
+        if self.pixel_um is not None or not self.in_micrometres:
+            if (high := self.diameter_px[1]) < 3:
+                raise ValueError(f"objects of at most {high:.3g} pixels have no outline to find; check diameter's unit")
+            check_rules(self.rules, self.shape, self.diameter_px, self.ndim)
+        return self
+
+    @property
+    def tuning(self) -> Tuning:
+        """The learner's settings whose defaults depend on other settings."""
+        warm = self.evidence != "filters" or self.labels is not None or self.init is not None
+        return self.learner.tuning(self.algorithm, warm=warm)
+
+    @classmethod
+    def _yielding_to(cls, values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+        """Undo `completed` where an override changes what the defaults depend on."""
+
+        def changes(*names: str) -> bool:
+            return any(overrides.get(name, values.get(name)) != values.get(name) for name in names)
+
+        shape, algorithm, rules, learner = (values.get(key, "") for key in ("shape", "algorithm", "rules", "learner"))
+        if changes("shape", "objects") and shape in get_args(Shape) and isinstance(rules, list):
+            usual = with_defaults((), shape, tiled=values.get("objects") == "tiled")
+            dumped = [rule.model_dump(mode="json", exclude_none=True) for rule in usual]
+            values = values | {"rules": [rule for rule in rules if rule not in dumped]}
+        if changes("evidence") and values.get("evidence") == "ready" and isinstance(values.get("network"), dict):
+            values = values | {"network": {key: value for key, value in values["network"].items() if key != "widths"}}
+        if changes("algorithm", "evidence") and algorithm in get_args(Algorithm) and isinstance(learner, dict):
+            warm = values.get("evidence") != "filters" or "labels" in values or "init" in values
+            tuning = LearnerSettings().tuning(algorithm, warm=warm)._asdict()
+            values = values | {"learner": {key: value for key, value in learner.items() if tuning.get(key) != value}}
+        return values
+
+    def completed(self) -> Self:
+        """Spell out the defaults that depend on other settings, so that a stored run keeps them."""
+        return self.replace(
+            rules=with_defaults(self.rules, self.shape, tiled=self.objects == "tiled"),
+            learner=self.learner.replace(**self.tuning._asdict()),
+        )
+
+
+def working_pixel(config: SegmentConfig) -> float:
+    """Give the side of a working pixel, in the run's pixels."""
+    # Voxels cost more than pixels, and average more noise. Rods and walls are thin.
+    diameter = 22.0 if config.ndim != 3 else 16.0 if config.objects == "tiled" else 11.0
+    diameter *= 1.35 if config.shape == "rod" else 1
+    pixel = float(np.sqrt(np.prod(config.diameter_px))) / diameter
+    # Near 1, resampling would cost more sharpness than it saves time. Beyond threefold, enlarging shows nothing new.
+    return 1.0 if 0.85 < pixel < 1.25 else max(pixel, 1 / 3)

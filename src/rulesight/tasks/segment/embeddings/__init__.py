@@ -1,1 +1,0 @@
-"""Pixel embeddings: vectors that lie close together within an object."""

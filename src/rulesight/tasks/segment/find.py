@@ -1,0 +1,99 @@
+"""`segment find` and `rulesight.find`: complete the user's description, and apply the ready model to it."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulesight.errors import InputError
+from rulesight.io.images.image import Image, errors_naming, image_from_array
+from rulesight.io.images.lazy import pick_channel
+from rulesight.tasks.segment.config.ready import FindSettings
+from rulesight.tasks.segment.config.training import Appearance, SegmentConfig
+from rulesight.tasks.segment.inputs.dataset import some_images, with_geometry
+from rulesight.tasks.segment.inputs.entries import list_inputs
+from rulesight.tasks.segment.inputs.survey import inferences
+from rulesight.tasks.segment.model.ready.inference import MOST_IMAGES, infer_diameters, with_ready_look
+from rulesight.tasks.segment.model.ready.weights import read_ready
+from rulesight.tasks.segment.predictor import Segmentation, SegmentPredictor
+
+_STAND_IN = (16.0, 32.0)  # for diameters that are still to be estimated, or that nothing shows
+
+Note = Callable[[str], None]
+
+
+def _described(settings: FindSettings, **more: Any) -> SegmentConfig:
+    """Give the config of a run that would start from this description. It names no file, as results depend on none."""
+    said = {name: getattr(settings, name) for name in Appearance.model_fields}
+    return SegmentConfig(images=(Path(),), out=Path(), diameter=settings.diameter or _STAND_IN, **said, **more)
+
+
+def _completed(
+    config: SegmentConfig, settings: FindSettings, images: Callable[[], Sequence[Image]], note: Note
+) -> SegmentConfig:
+    """Infer what the user left out, and say so. A whole description needs no look at the images."""
+    if settings.diameter is None or config.objects is None or (config.objects == "tiled" and config.walls is None):
+        given, surveyed, weights = config, images(), read_ready(settings.model)
+        if settings.diameter is None:
+            diameters = infer_diameters(surveyed, config, weights)
+            config = config.replace(diameter=diameters or _STAND_IN)
+            size = (
+                "The objects look {:g} to {:g} pixels across."
+                if diameters
+                else "No size shows; {:g} to {:g} is assumed."
+            )
+            note(size.format(*config.diameter) + " If that is wrong, give --diameter.")
+        config = with_ready_look(config, surveyed, weights)
+        for line in inferences(given, config):
+            note(line)
+    return config.completed()
+
+
+def predictor_for_files(settings: FindSettings, paths: Sequence[Path], device: str, note: Note) -> SegmentPredictor:
+    inputs, config = list_inputs(paths, settings), _described(settings)
+    if not inputs.entries:  # The batch names the failures.
+        return SegmentPredictor.ready(config.completed(), settings.model, device)
+    measured = with_geometry(config, inputs, check_diameter=settings.diameter is not None)
+    # Diameters in pixels are each image's own, so that no result depends on the rest of the batch.
+    config = config.replace(ndim=measured.ndim, pixel_um=measured.pixel_um if config.in_micrometres else None)
+
+    def images() -> list[Image]:
+        return list(itertools.islice(some_images(inputs, config), MOST_IMAGES))
+
+    return SegmentPredictor.ready(_completed(config, settings, images, note), settings.model, device)
+
+
+def find_in_array(
+    image: NDArray[Any],
+    settings: FindSettings,
+    note: Note,
+    boundaries: NDArray[Any] | None = None,
+    superpixels: NDArray[np.integer] | None = None,
+) -> Segmentation:
+    is_colour = image.ndim > 2 and image.shape[-1] in (1, 3, 4)
+    if settings.axes is None and image.ndim - is_colour not in (2, 3):
+        raise InputError(f"The array has shape {image.shape}, which is no image and no stack. Give `axes`.")
+    axes = settings.axes or "ZYX"[is_colour - image.ndim :] + "S" * is_colour
+    arranged, config = image_from_array(image, axes, settings.pixel_size), _described(settings)
+    if config.in_micrometres and arranged.pixel_size is None:
+        raise InputError("Diameters in micrometres need `pixel_size`.")
+    pixel_um = arranged.pixel_size[-1] if arranged.pixel_size and config.in_micrometres else None
+    config = config.replace(ndim=arranged.pixels.ndim - 1, pixel_um=pixel_um)
+    with errors_naming("The array"):
+        picked = pick_channel(arranged, settings.channel)
+    predictor = _predictor(_completed(config, settings, lambda: [picked], note), settings.model)
+    return predictor.segment_array(picked, boundaries, superpixels)
+
+
+def _predictor(config: SegmentConfig, model: Path | None) -> SegmentPredictor:
+    """Keep the shipped model ready for a loop over images. Another model's file may change between calls."""
+    return SegmentPredictor.ready(config, model) if model else _shipped_predictor(config)
+
+
+@lru_cache(maxsize=1)
+def _shipped_predictor(config: SegmentConfig) -> SegmentPredictor:
+    return SegmentPredictor.ready(config)

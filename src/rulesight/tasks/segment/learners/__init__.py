@@ -1,1 +1,0 @@
-"""One file per way of training a network of this task."""

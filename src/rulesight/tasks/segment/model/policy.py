@@ -1,0 +1,63 @@
+"""The actor, which gives each edge an action, and the rater of whole objects."""
+
+import torch
+from torch import Tensor, nn
+
+from rulesight.nn.graph import EdgeStep, NodeStep
+from rulesight.rl.distributions import SigmoidNormal
+from rulesight.tasks.segment.model.features import EDGE_FEATURES, NODE_FEATURES
+from rulesight.tasks.segment.model.observation import Observation
+from rulesight.tasks.segment.model.rating import N_FEATURES
+
+
+class EdgeEncoder(nn.Module):
+    """Describes each edge (E, width) from its surroundings. `embedding` is the length of any embeddings it sees."""
+
+    def __init__(self, width: int, depth: int, embedding: int = 0) -> None:
+        super().__init__()
+        self.embed = nn.Linear(NODE_FEATURES + embedding, width)
+        edge_features = EDGE_FEATURES + (embedding > 0)
+        self.node_steps = nn.ModuleList(NodeStep(width, edge_features) for _ in range(depth))
+        self.edge_step = EdgeStep(width, edge_features)
+
+    def forward(self, observation: Observation) -> tuple[Tensor, Tensor]:
+        """Give the description and the side loss."""
+        nodes = self.embed(observation.nodes)
+        for step in self.node_steps:
+            # The background listens to nobody, or each decision would depend on the whole image.
+            nodes = torch.where(
+                observation.is_background[:, None], nodes, step(nodes, observation.edges, observation.ends)
+            )
+        return self.edge_step(nodes, observation.edges, observation.ends)
+
+
+class Actor(nn.Module):
+    """Gives each edge a distribution over its chance of being cut."""
+
+    def __init__(self, width: int, depth: int, embedding: int = 0) -> None:
+        super().__init__()
+        self.width, self.depth, self.embedding = width, depth, embedding
+        self.encoder = EdgeEncoder(width, depth, embedding)
+        self.head = nn.Linear(width, 2)
+        with torch.no_grad():
+            self.head.weight.mul_(0.1)
+
+    def forward(self, observation: Observation) -> tuple[Tensor, Tensor, Tensor]:
+        """Give the logit's mean (E,) and spread (E,), and the side loss."""
+        described, side_loss = self.encoder(observation)
+        mean, spread = self.head(described).float().unbind(1)
+        return 5 * torch.tanh(mean / 5), 0.01 + 4.99 * torch.sigmoid(spread - 1.4), side_loss
+
+    @torch.no_grad()
+    def distribution(self, observation: Observation) -> SigmoidNormal:
+        """Give the policy for acting, without gradients."""
+        return SigmoidNormal(*self(observation.to(self.head.weight.device))[:2])
+
+
+class Rater(nn.Sequential):
+    """Maps the features (K, N_FEATURES) of candidate objects to the logits (K, 1) of their ratings."""
+
+    def __init__(self, width: int = 96) -> None:
+        super().__init__(
+            nn.Linear(N_FEATURES, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)
+        )

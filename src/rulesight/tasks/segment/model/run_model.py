@@ -1,0 +1,108 @@
+"""The networks of a run, and the way from a working image to its objects."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from rulesight.runs.folder import RunFolder
+from rulesight.runs.weights import load_arrays, restoring
+from rulesight.tasks.segment.config.description import Description
+from rulesight.tasks.segment.config.recipe import Recipe
+from rulesight.tasks.segment.config.training import PolicySettings, SegmentConfig, working_pixel
+from rulesight.tasks.segment.graph.region_graph import Indices, RegionGraph
+from rulesight.tasks.segment.graph.regions import Regions
+from rulesight.tasks.segment.graph.working_image import WorkingImage
+from rulesight.tasks.segment.model.embeddings.network import Embedder
+from rulesight.tasks.segment.model.embeddings.pooling import embedding_features
+from rulesight.tasks.segment.model.evidence_networks import EvidenceNetwork, GreyEvidence, ReadyEvidence
+from rulesight.tasks.segment.model.filters import FilterEvidence
+from rulesight.tasks.segment.model.observation import Observation, observe
+from rulesight.tasks.segment.model.policy import Actor, Rater
+from rulesight.tasks.segment.model.rating import Candidates, choose_objects
+from rulesight.tasks.segment.model.ready.weights import ReadyWeights
+from rulesight.tasks.segment.rules.reward import RuleReward
+
+
+def _evidence(config: SegmentConfig) -> EvidenceNetwork | FilterEvidence:
+    objects, (low, high), pixel = config.objects or "bright", config.diameter_px, working_pixel(config)
+    if config.evidence == "ready":
+        return ReadyEvidence(config.network.widths, objects, inverted=config.is_inverted)
+    if config.evidence == "network":
+        return GreyEvidence(config.ndim or 2, config.network.widths, objects)
+    return FilterEvidence((low / pixel, high / pixel), objects)
+
+
+class Model(nn.Module):
+    """Everything that prediction needs. Its config has the inferred settings filled in."""
+
+    def __init__(self, config: SegmentConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.reward = RuleReward(config.rules, config.diameter_px)
+        self.evidence = _evidence(config)
+        embedding = 0 if config.embeddings.use == "none" else config.embeddings.size
+        self.actor = Actor(config.policy.width, config.policy.depth, embedding)
+        self.embedder = Embedder(config.ndim or 2, config.embeddings)
+        self.rater = Rater() if config.evidence == "ready" else None
+        self.description = Description.of(Recipe.of(config))
+        self.eval()
+
+    @property
+    def device(self) -> str:
+        return self.actor.head.weight.device.type
+
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(each.cpu().numpy().tobytes() for each in self.state_dict().values())).hexdigest()
+
+    @property
+    def fits_ready_policy(self) -> bool:
+        usual = PolicySettings()
+        return (self.actor.width, self.actor.depth, self.actor.embedding) == (usual.width, usual.depth, 0)
+
+    def start_from(self, ready: ReadyWeights) -> None:
+        """Take the ready network for this description and, where its sizes fit, the ready policy."""
+        assert isinstance(self.evidence, ReadyEvidence)
+        assert self.rater is not None
+        load_arrays(self.evidence.unet, ready.specialised(self.description))
+        load_arrays(self.rater, ready.rater)
+        if self.fits_ready_policy:
+            load_arrays(self.actor, ready.policy)
+
+    def regions(self, image: WorkingImage) -> Regions:
+        return Regions.of(image, self.evidence.read(image.channels))
+
+    @torch.no_grad()
+    def observe(self, graph: RegionGraph, images: Sequence[Regions]) -> Observation:
+        """Give what the policy sees of the joined graph of some images."""
+        observation = observe(graph, self.reward)
+        return (
+            observation.with_embeddings(*embedding_features(self.embedder, images))
+            if self.actor.embedding
+            else observation
+        )
+
+    def actions(self, regions: Regions) -> NDArray[np.float32]:
+        """Give each edge (E,) the policy's chance of being cut."""
+        return self.actor.distribution(self.observe(regions.graph, [regions])).mode().cpu().numpy()
+
+    def candidates(self, regions: Regions) -> Candidates:
+        return Candidates.of(regions.graph, self.actions(regions), self.reward.diameters)
+
+    def decide(self, regions: Regions, reward: RuleReward | None = None) -> Indices:
+        """Give each superpixel (N,) its object, with 0 for the background, by the run's rules or those of `reward`."""
+        if self.rater is None:
+            return (reward or self.reward).final_objects(regions.graph, self.actions(regions))
+        rater = {name: weights.cpu().numpy() for name, weights in self.rater.state_dict().items()}
+        return choose_objects(self.candidates(regions), rater, self.description, reward or self.reward)[0]
+
+
+def read_model(folder: RunFolder) -> Model:
+    """Build a run's networks from its settings, and fill in its weights."""
+    with restoring(folder.path):
+        model = Model(folder.read_config(SegmentConfig))
+        model.load_state_dict(folder.read_weights())
+    return model

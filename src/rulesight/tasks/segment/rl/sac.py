@@ -1,0 +1,44 @@
+"""Sub-graph soft actor-critic, after Hilt et al., "Reinforcement learning for instance segmentation with high-level
+priors" (ICCV Workshops 2023).
+
+Besides the departures that `reinforcement` names, the critic is nearly linear in the actions, and entropy is a mean
+over a sub-graph's edges rather than a sum, so that one first temperature suits every size.
+"""
+
+import torch
+from torch import nn
+
+from rulesight.rl.temperature import Temperature
+from rulesight.tasks.segment.rl.base import ReinforcementLearner
+from rulesight.tasks.segment.rl.critics import SubgraphCritic
+from rulesight.tasks.segment.rl.environment import Rollouts
+
+
+class SoftActorCritic(ReinforcementLearner):
+    """The actor climbs the gradient of a critic of sub-graphs, with one learned temperature per size."""
+
+    def build(self) -> dict[str, nn.Module]:
+        sizes = self.settings.subgraph_sizes
+        return {
+            "critic": SubgraphCritic(self.actor.width, self.actor.depth, sizes, self.actor.embedding),
+            "temperature": Temperature(len(sizes), self.settings.temperature),
+        }
+
+    def learn(self, rollouts: Rollouts) -> None:
+        covers = self.teach_subgraph_critic(rollouts)
+        if not self.critic_is_ready:
+            return
+
+        policy, penalty = self.policy(rollouts)
+        logits, alphas = policy.sample_logits(self.settings.samples), self.trained["temperature"]()
+        log_density = policy.log_density(logits)
+        values, _ = self.targets["critic"](rollouts.observation, logits.sigmoid(), covers)
+        # The temperature is detached, or the actor's loss would simply drive it to 0.
+        losses = [
+            (alpha.detach() * cover.mean(log_density) - value).mean()
+            for alpha, value, cover in zip(alphas, values, covers, strict=True)
+        ]
+        self.update_actor(torch.stack(losses).mean() + penalty)
+
+        surplus = self.entropy_surplus(policy, rollouts)
+        self.update_temperature(alphas, torch.stack([surplus[cover.edges].mean() for cover in covers]))

@@ -1,0 +1,75 @@
+"""From actions to objects, and from objects to rewards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from rulesight.tasks.segment.arrays import native
+from rulesight.tasks.segment.arrays.numbering import renumbered
+from rulesight.tasks.segment.graph.objects import UNIT_BALL, Objects
+from rulesight.tasks.segment.graph.region_graph import Floats, Indices, RegionGraph
+from rulesight.tasks.segment.rules.base import Rule, combine
+
+
+def partition(graph: RegionGraph, actions: NDArray) -> Indices:
+    """Turn actions (E,), the chance of cutting each edge, into each node's object (N,), with 0 for background."""
+    cut = np.clip(actions.astype(np.float64), 0.001, 0.999)
+    parts = native.multicut(graph.n_nodes, graph.edges.ends, np.log((1 - cut) / cut))
+    is_object = np.ones(parts.max() + 1, bool)
+    is_object[parts[graph.nodes.is_background]] = False
+    return renumbered(parts + 1, is_object)
+
+
+@dataclass(frozen=True)
+class RuleReward:
+    """The user's rules, applied to partitions."""
+
+    rules: Sequence[Rule]
+    diameters: tuple[float, float]
+
+    def objects(self, graph: RegionGraph, node_objects: Indices) -> Objects:
+        return Objects.from_partition(graph, node_objects, self.diameters)
+
+    def speck_size(self, ndim: int) -> float:
+        """Give the size below which a spot is debris: that of a ball of half the smallest diameter."""
+        return UNIT_BALL[ndim] * (self.diameters[0] / 4) ** ndim
+
+    def _unwanted(self, objects: Objects) -> NDArray[np.bool_]:
+        return combine([rule for rule in self.rules if rule.selects], objects) < 0.5
+
+    def final_objects(self, graph: RegionGraph, actions: NDArray) -> Indices:
+        """Partition as for a result: a speck joins the neighbour it is least cut from, and unwanted objects go."""
+        node_objects = partition(graph, actions)
+        objects, sides = self.objects(graph, node_objects), node_objects[graph.edges.ends]
+        is_speck = np.append(False, (objects.size < self.speck_size(objects.ndim)) & (objects.cut_off == 0))
+        edge, end = np.nonzero(is_speck[sides] & (sides.all(1) & (sides[:, 0] != sides[:, 1]))[:, None])
+        if len(edge):
+            order = np.argsort((actions[edge] - 1) * graph.edges.length[edge], kind="stable")
+            joined = sides[edge[order][np.unique(sides[edge, end][order], return_index=True)[1]]]
+            links = sparse.coo_array((np.ones(len(joined)), tuple(joined.T)), shape=(len(is_speck),) * 2)
+            node_objects = connected_components(links, directed=False)[1].astype(np.int64)[node_objects]
+        return self.wanted_only(graph, node_objects)
+
+    def wanted_only(self, graph: RegionGraph, node_objects: Indices) -> Indices:
+        """Drop the objects that a rule leaves out."""
+        return renumbered(node_objects, ~self._unwanted(self.objects(graph, node_objects)))
+
+    def node_rewards(self, graph: RegionGraph, node_objects: Indices) -> Floats:
+        """Give each superpixel (N,) its object's score or, if it joined the background, the evidence for that."""
+        objects = self.objects(graph, node_objects)
+        # An unwanted object will be left out. If that earned nothing, it would gain by joining a wanted neighbour.
+        scores = np.append(0, np.maximum(combine(self.rules, objects), 0.7 * self._unwanted(objects)))[node_objects]
+        doubt = 1 - graph.nodes.foreground / np.maximum(graph.nodes.size, 1e-9)
+        is_speck = graph.clump_size < self.speck_size(graph.nodes.first.shape[1])
+        # Only specks and weak evidence pay for dropping. An odd object is kept and flagged, as it may be the finding.
+        return np.where(node_objects > 0, scores, np.clip(2 * doubt - 0.1 + 0.4 * is_speck, 0, 0.7))
+
+    def edge_rewards(self, graph: RegionGraph, node_objects: Indices) -> Floats:
+        """Give each edge (E,) the mean reward of the superpixels at its ends."""
+        # The maximum of the two ends would let a crumb be cut off a good object for free.
+        at_ends = self.node_rewards(graph, node_objects)[graph.edges.ends]
+        return np.where(graph.to_background, at_ends[:, 1], at_ends.mean(1))

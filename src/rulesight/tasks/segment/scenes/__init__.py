@@ -1,1 +1,0 @@
-"""Drawn images with known truth, made from the rules that the user gave."""

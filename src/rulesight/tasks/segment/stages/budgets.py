@@ -1,0 +1,25 @@
+"""How much each stage does, which depends on stacks, on the steps and on what the start already knows."""
+
+from rulesight.tasks.segment.config.recipe import Recipe
+from rulesight.tasks.segment.config.training import SegmentConfig
+
+
+def stack_share(config: SegmentConfig, amount: int) -> int:
+    """Give a stack its smaller share of an amount, so that it trains in about the time of an image."""
+    return -(-amount // 2) if config.ndim == 3 else amount
+
+
+def image_count(config: SegmentConfig, count: int, steps: int) -> int:
+    """Give a third of `count`, as an image holds some three crops, or less when training is too short for that many."""
+    return max(min(count, 16 + 4 * (config.steps or steps)) // 3, 8)
+
+
+def fine_tuning(config: SegmentConfig, steps: int, rate: float, divisor: int) -> tuple[int, float]:
+    """Give the ready network its smaller share of the steps and the rate, as it has little left to learn."""
+    return (-(-steps // divisor), rate / divisor) if config.evidence == "ready" else (steps, rate)
+
+
+def has_news_for_ready(config: SegmentConfig) -> bool:
+    """Tell whether labels or rules show the ready model more of the objects than their description does."""
+    recipe = Recipe.of(config)
+    return config.labels is not None or recipe.shape == "box" or bool(recipe.outlines or recipe.aspects)

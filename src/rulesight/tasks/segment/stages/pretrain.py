@@ -1,0 +1,37 @@
+"""`segment pretrain`: the ready network, and then the policy and the rater on that network's graphs."""
+
+import torch
+from torch import nn
+
+from rulesight.errors import RunError
+from rulesight.runs.weights import load_arrays
+from rulesight.tasks.segment.config.ready import PretrainConfig
+from rulesight.tasks.segment.config.training import PolicySettings
+from rulesight.tasks.segment.model.policy import Actor, Rater
+from rulesight.tasks.segment.model.ready.network import ReadyNetwork
+from rulesight.tasks.segment.model.ready.weights import read_ready
+from rulesight.tasks.segment.stages.ready_network import pretrain_network, settle
+from rulesight.tasks.segment.stages.ready_policy import pretrain_decisions
+from rulesight.training import Engine
+
+
+def pretrain(config: PretrainConfig, engine: Engine) -> None:
+    torch.manual_seed(engine.seed_for("model"))
+    network, actor = ReadyNetwork(config.network.widths), Actor(PolicySettings().width, PolicySettings().depth)
+    rater = Rater()
+    start = read_ready(config.init) if config.init else None
+    if start is not None:
+        if start.widths != config.network.widths:
+            widths = " ".join(map(str, start.widths))
+            raise RunError(f"The network of {config.init} has other sizes. Give --network.widths {widths}.")
+        for module, arrays in (network, start.network), (actor, start.policy), (rater, start.rater):
+            load_arrays(module, arrays)
+    engine.start(config, start.digest if start else "random weights")
+    model = nn.ModuleDict({"evidence": network, "actor": actor, "rater": rater}).to(engine.device).eval()
+    if config.network.steps:
+        pretrain_network(network, config, engine)
+    ranges = settle(network, config, engine)
+    pretrain_decisions(network, actor, rater, config, engine)
+    # Half precision halves the file, and changes no outline.
+    weights = {name: each.half() if each.ndim == 4 else each for name, each in model.state_dict().items()}
+    engine.save_model(weights | {"ranges": ranges})

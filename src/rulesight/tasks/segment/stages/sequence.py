@@ -1,0 +1,59 @@
+"""The stages of `train`, in their order."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import torch
+
+from rulesight.io.images.image import Image
+from rulesight.tasks.segment.config.training import SegmentConfig
+from rulesight.tasks.segment.inputs.dataset import read_dataset
+from rulesight.tasks.segment.inputs.survey import inferences, range_warning, with_look
+from rulesight.tasks.segment.model.ready.inference import MOST_IMAGES, with_ready_look
+from rulesight.tasks.segment.model.ready.weights import read_ready
+from rulesight.tasks.segment.model.run_model import Model
+from rulesight.tasks.segment.stages.adaptation import adapt
+from rulesight.tasks.segment.stages.embeddings import embedding_loss, fit_embeddings
+from rulesight.tasks.segment.stages.evidence import fit_evidence
+from rulesight.tasks.segment.stages.rewards import learn_from_rewards
+from rulesight.tasks.segment.stages.starting import choose_start
+from rulesight.tasks.segment.stages.warm_start import warm_start
+from rulesight.training import Engine
+
+_SURVEYED_IMAGES = 9
+
+
+def _with_look(config: SegmentConfig, images: Iterator[Image]) -> SegmentConfig:
+    if config.evidence == "ready":
+        return with_ready_look(config, list(islice(images, MOST_IMAGES)), read_ready())
+    return with_look(config, islice(images, _SURVEYED_IMAGES))
+
+
+def learn(given: SegmentConfig, engine: Engine) -> tuple[Model, str | None]:
+    """Give the trained model, and any warning about the range of diameters that the user has been given."""
+    given, ready = choose_start(given, engine.note)
+    with engine.status("Reading images"):
+        dataset = read_dataset(given, engine.fail, _with_look)
+    config = dataset.config
+    embedding_loss(dataset)  # A loss that needs labels is refused now, before anything is trained or written.
+    for line in inferences(given, config):
+        engine.note(line)
+    if wrong_range := range_warning(dataset.typical_diameters, config):
+        engine.note(f"Warning: {wrong_range}")
+    torch.manual_seed(engine.seed_for("model"))
+    model = Model(config)
+    if ready is None:
+        engine.load_init(model)
+    else:
+        model.start_from(ready)
+    engine.start(config, dataset.fingerprint)
+    model.to(engine.device)
+
+    fit_evidence(model, dataset, engine)
+    fit_embeddings(model, dataset, engine)
+    warm_start(model, dataset, engine)
+    if config.evidence != "filters":
+        adapt(model, dataset, engine)
+    learn_from_rewards(model, dataset, engine)
+
+    return model, wrong_range
