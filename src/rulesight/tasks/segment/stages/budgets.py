@@ -11,7 +11,7 @@ def stack_share(config: SegmentConfig, amount: int) -> int:
 
 def image_count(config: SegmentConfig, count: int, steps: int) -> int:
     """Give a third of `count`, as an image holds some three crops, or less when training is too short for that many."""
-    return max(min(count, 16 + 4 * (config.steps or steps)) // 3, 8)
+    return max(stack_share(config, min(count, 16 + 4 * (config.steps or steps)) // 3), 8)
 
 
 def fine_tuning(config: SegmentConfig, steps: int, rate: float, divisor: int) -> tuple[int, float]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rulesight.tasks.segment.config.ready import PretrainConfig
 from rulesight.tasks.segment.model.ready.network import ReadyNetwork
 from rulesight.tasks.segment.stages.evidence import evidence_loss
-from rulesight.tasks.segment.synthetic.painter import SIDE, Painting, paintings
+from rulesight.tasks.segment.synthetic.painter import Painting, paintings
 from rulesight.training import Engine, Stage, Validation
 from rulesight.training.muon import Muon
 from rulesight.training.schedules import trapezoid
@@ -28,7 +28,10 @@ Batch = tuple[Tensor, Tensor, Tensor]  # colours, targets and descriptions
 def _cropped(chosen: Sequence[Painting], rng: np.random.Generator) -> Batch:
     colours, targets = [], []
     for painting in chosen:
-        window = (slice(None), *(slice(start, start + _CROP) for start in rng.integers(SIDE - _CROP + 1, size=2)))
+        window = (
+            slice(None),
+            *(slice(start, start + _CROP) for start in rng.integers(len(painting.labels) - _CROP + 1, size=2)),
+        )
         turns, mirrored = int(rng.integers(4)), [2] * int(rng.integers(2))
         image = painting.colours[window].rot90(turns, (1, 2)).flip(mirrored).float()
         colours.append((image - 0.3) * np.exp(rng.normal(0, 0.1)) + 0.3 + rng.normal(0, 0.01))

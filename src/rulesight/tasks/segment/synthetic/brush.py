@@ -5,14 +5,16 @@ import math
 
 import torch
 from torch import Tensor
-from torch.fft import irfft2, rfft2
+from torch.fft import irfftn, rfftn
 from torch.nn import functional
 
 _COLOURS = 512  # objects with values of their own; more share them
 
 
 class Brush:
-    """Maps are (B, 1, side, side), and random numbers (B, 1, 1, 1). Lengths are in pixels. Blurs wrap round the sides.
+    """Maps are (B, 1, *sides), and random numbers broadcast to them. Lengths are in pixels. Blurs wrap round.
+
+    `fibres`, `grit` and `slopes` work only in 2D.
 
     Attributes:
         inside: 1 in an object and 0 on the ground.
@@ -24,18 +26,22 @@ class Brush:
     """
 
     def __init__(self, maps: Tensor, diameters: Tensor, seed: int) -> None:
-        """Take the stacked maps (B, 5, side, side) and diameters (B, 2) of layouts."""
+        """Take the stacked maps (B, 5, *sides) and diameters (B, 2) of layouts."""
         nearest, inner, depth, outer, contacts = maps.unsqueeze(2).unbind(1)
         self.count, self.side, self.device = len(maps), maps.shape[-1], maps.device
         self.nearest, self.inner, self.depth, self.outer = nearest.long(), inner / 4, depth / 255, outer / 4
         self.inside, self.contacts = (inner > 0).float(), contacts.float()
-        self.smallest, self.largest = diameters[..., None, None].split(1, 1)
+        self.sides, self.axes, self._point = maps.shape[2:], tuple(range(2, maps.ndim)), (1,) * (maps.ndim - 2)
+        self.smallest, self.largest = diameters.view(-1, 2, *self._point).split(1, 1)
         self.x = torch.linspace(-0.5, 0.5, self.side, device=self.device)
         self.y = self.x[:, None]
         self._generator = torch.Generator(self.device).manual_seed(seed)
         self._fy = torch.fft.fftfreq(self.side, device=self.device)[:, None]
         self._fx = torch.fft.rfftfreq(self.side, device=self.device)
-        self._frequency = 2 * math.pi**2 * (self._fy**2 + self._fx**2)  # squared, as a Gaussian's transform has it
+        along_z = self._fy[..., None] ** 2 if len(self.sides) == 3 else 0
+        self._frequency = (
+            2 * math.pi**2 * (self._fy**2 + self._fx**2 + along_z)
+        )  # squared, as a Gaussian's transform has it
 
     def _rand(self, *shape: int) -> Tensor:
         return torch.rand(self.count, *shape, device=self.device, generator=self._generator)
@@ -44,13 +50,13 @@ class Brush:
         return torch.randn(self.count, *shape, device=self.device, generator=self._generator)
 
     def uniform(self, low: float, high: float, channels: int = 1) -> Tensor:
-        return low + (high - low) * self._rand(channels, 1, 1)
+        return low + (high - low) * self._rand(channels, *self._point)
 
     def log_uniform(self, low: float, high: float) -> Tensor:
         return self.uniform(math.log(low), math.log(high)).exp()
 
     def normal(self, channels: int = 1) -> Tensor:
-        return self._randn(channels, 1, 1)
+        return self._randn(channels, *self._point)
 
     def chance(self, share: float) -> Tensor:
         """Give 1 for that share of the images, and 0 for the others."""
@@ -81,17 +87,17 @@ class Brush:
         return torch.exp((-self._frequency * sigma**2).clamp(min=-30))
 
     def blur(self, image: Tensor, sigma: float | Tensor) -> Tensor:
-        return irfft2(rfft2(image) * self._gaussian(sigma), s=image.shape[-2:])
+        return irfftn(rfftn(image, dim=self.axes) * self._gaussian(sigma), self.sides)
 
     def white_noise(self, channels: int = 1) -> Tensor:
-        return self._randn(channels, self.side, self.side)
+        return self._randn(channels, *self.sides)
 
     def _noise(self, gains: Tensor) -> Tensor:
         # Each pixel sums many frequencies, and so is normal although these draws are not.
-        spectrum = torch.view_as_complex(self._rand(1, self.side, self.side // 2 + 1, 2) - 0.5)
+        spectrum = torch.view_as_complex(self._rand(1, *self._frequency.shape, 2) - 0.5)
         gains = gains * (self._frequency > 0)
-        spread = (gains.square().sum((2, 3), keepdim=True) / 3).sqrt() / self.side**2
-        return irfft2(spectrum * (gains / (spread + 1e-20)), s=(self.side, self.side))
+        spread = (gains.square().sum(self.axes, keepdim=True) / 3).sqrt() / self.sides.numel()
+        return irfftn(spectrum * (gains / (spread + 1e-20)), self.sides)
 
     def texture(self, finest: float, coarsest: float) -> Tensor:
         """Give noise with a spread of about 1, whose blobs have a radius in that range."""
@@ -117,9 +123,10 @@ class Brush:
 
     def dots(self, fewest: float, most: float, smallest: float, largest: float) -> Tensor:
         """Give round spots of height about 1, with a number per pixel and a radius in these ranges."""
-        draws = self._rand(1, self.side, self.side) / self.log_uniform(fewest, most)
+        draws = self._rand(1, *self.sides) / self.log_uniform(fewest, most)
         radius = self.log_uniform(smallest, largest)
-        return (self.blur((draws < 1) * (0.4 + draws), radius) * 2 * math.pi * radius**2).clamp(0, 1.3)
+        spots = self.blur((draws < 1) * (0.4 + draws), radius) * 2 * math.pi * radius**2
+        return (spots * (math.sqrt(2 * math.pi) * radius) ** (len(self.sides) - 2)).clamp(0, 1.3)
 
     def grit(self, pitch: Tensor) -> tuple[Tensor, Tensor]:
         """Strew grains about `pitch` apart. Give their height from 0 to 1, and a normal number for each."""
@@ -165,4 +172,4 @@ class Brush:
         return (pattern * strength * (0.35 * self.each()).exp()).exp()
 
     def mean(self, image: Tensor, weights: Tensor) -> Tensor:
-        return (image * weights).sum((2, 3), keepdim=True) / (weights.sum((2, 3), keepdim=True) + 1e-3)
+        return (image * weights).sum(self.axes, keepdim=True) / (weights.sum(self.axes, keepdim=True) + 1e-3)

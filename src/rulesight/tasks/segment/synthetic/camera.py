@@ -25,14 +25,16 @@ def photograph(b: Brush, light: Tensor) -> tuple[Tensor, Tensor]:
     unevenness = b.log_uniform(0.01, 0.6) * b.ramp() + b.log_uniform(0.003, 0.08) * b.texture(15, 35)
     light = light.expand(-1, 3, -1, -1) * unevenness.exp()
     grey = light.mean(1, keepdim=True)
-    span, (dimming, is_open) = grey.std((2, 3), keepdim=True) * 3 + 0.03, _in_vessel(b)
+    span, (dimming, is_open) = grey.std(b.axes, keepdim=True) * 3 + 0.03, _in_vessel(b)
     light = light * dimming + b.chance(0.15) * b.uniform(-1, 2) * span * b.dots(1e-4, 1e-3, 0.5, 1)
 
-    level = torch.lerp(b.log_uniform(0.004, 0.09), b.log_uniform(0.09, 0.35), b.chance(0.1)) * span
+    if is_stack := len(b.sides) == 3:  # Microscopes blur most along z, and give each slice little light.
+        light = torch.lerp(light, (light.roll(1, 2) + light.roll(-1, 2)) / 2, b.uniform(0, 0.7))
+    level = torch.lerp(b.log_uniform(0.004, 0.09), b.log_uniform(0.09, 0.35), b.chance(0.4 if is_stack else 0.1)) * span
     noise, floor = torch.lerp(b.white_noise(), b.texture(0.5, 1.3), b.chance(0.5)), b.log_uniform(0.05, 1)
-    in_colour = (light - light[:, :1]).abs().amax((1, 2, 3), keepdim=True) > 1e-4
+    in_colour = (light - light[:, :1]).abs().amax((1, *b.axes), keepdim=True) > 1e-4
     noise = noise + in_colour * b.chance(0.5) * 0.5 * b.texture(0.6, 2.5) * b.normal(3)
-    shot = (floor + (1 - floor) * light.clamp(min=0) / (grey.mean((2, 3), keepdim=True).abs() + span / 2)).sqrt()
+    shot = (floor + (1 - floor) * light.clamp(min=0) / (grey.mean(b.axes, keepdim=True).abs() + span / 2)).sqrt()
     light = light + level * shot * noise * (0.3 + 0.7 * is_open)
     # Cameras sharpen, and the working grid enlarges the images of small objects.
     sharpening = b.chance(0.1) * b.uniform(0.3, 1.2) - b.chance(0.15)
@@ -46,8 +48,8 @@ def photograph(b: Brush, light: Tensor) -> tuple[Tensor, Tensor]:
 def stretch(b: Brush, light: Tensor) -> Tensor:
     """Scale as a part of a larger image would be, whose darkest and brightest pixels may lie elsewhere."""
     values = light[..., ::4, ::4].flatten(1).sort(1).values
-    low, high = (values[:, int(share * values.shape[1])].view(-1, 1, 1, 1) for share in (0.007, 0.997))
-    nearly_empty = (b.inside.mean((2, 3), keepdim=True) < 0.005) * b.chance(0.6)
+    low, high = (values[:, int(share * values.shape[1])].view_as(b.smallest) for share in (0.007, 0.997))
+    nearly_empty = (b.inside.mean(b.axes, keepdim=True) < 0.005) * b.chance(0.6)
     is_faint = torch.maximum(b.chance(0.17), nearly_empty)
     gain = torch.lerp(b.log_uniform(0.6, 1.3), b.log_uniform(0.12, 0.6), is_faint)
     gain = torch.lerp(gain, b.log_uniform(1.3, 3), b.chance(0.06) * (1 - is_faint))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import starmap
 from typing import Self
 
 import numpy as np
@@ -11,10 +10,9 @@ from numpy.typing import NDArray
 from rulesight.tasks.segment.arrays.label_maps import LabelMaps
 from rulesight.tasks.segment.config.recipe import Recipe
 from rulesight.tasks.segment.synthetic.painter import paintings
-from rulesight.tasks.segment.synthetic.stacks.painter import paint_stacks
 from rulesight.tasks.segment.synthetic.textures import Field
 
-SIDE = {2: 96, 3: 32}
+SIDE = {2: 96, 3: 32}  # of the crops that are learned from
 
 
 @dataclass(frozen=True)
@@ -23,11 +21,11 @@ class TrainingImage:
 
     channels: NDArray[np.float16]  # (1 or 3, *sides)
     labels: NDArray[np.integer]
-    targets: NDArray[np.uint8]  # (4, *sides), see Truth.targets
+    targets: NDArray[np.uint8]  # (4, *sides), see LabelMaps.targets
 
     @classmethod
     def of(cls, channels: Field, labels: NDArray[np.int32], known: NDArray[np.bool_] | None = None) -> Self:
-        """Take a real image. One that is smaller than a synthetic image is mirrored at its edges."""
+        """Take a real image. One that is smaller than a crop is mirrored at its edges."""
         targets = LabelMaps.from_labels(labels).targets(known)
         padding = [(0, max(SIDE[labels.ndim] - side, 0)) for side in labels.shape]
         return cls(
@@ -37,10 +35,8 @@ class TrainingImage:
         )
 
 
-def synthetic_images(rng: np.random.Generator, recipe: Recipe, *, wide: bool = False) -> Iterator[TrainingImage]:
-    """Draw images without end. Stacks that are `wide` hold whole objects, of which rules speak, and cost more."""
-    if recipe.ndim == 3:
-        yield from starmap(TrainingImage, paint_stacks(rng, recipe, *((3 * SIDE[3] // 2, 1) if wide else (SIDE[3], 2))))
+def synthetic_images(rng: np.random.Generator, recipe: Recipe) -> Iterator[TrainingImage]:
+    """Paint images or stacks without end."""
     for painting in paintings(rng, recipe):
-        targets = np.pad(painting.targets.numpy(), [(0, 1), (0, 0), (0, 0)], constant_values=255)
+        targets = np.pad(painting.targets.numpy(), [(0, 1), *[(0, 0)] * recipe.ndim], constant_values=255)
         yield TrainingImage(painting.channels().astype(np.float16), painting.labels.numpy(), targets)

@@ -1,4 +1,4 @@
-"""Where the objects of a synthetic 2D image lie: scattered, piled, spreading, in colonies, or tiling the plane."""
+"""Where the objects of a synthetic image lie: scattered, tiling it or, in 2D, piled, spreading or in colonies."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -20,6 +20,7 @@ from rulesight.tasks.segment.synthetic.tiling import tile_space
 
 SIDE = 180
 _SHAPE = (SIDE, SIDE)
+_SHAPES = {2: _SHAPE, 3: (44, 44, 44)}
 _SMALLEST = 12  # pixels
 
 Labels = NDArray[np.int32]
@@ -30,7 +31,7 @@ Placement = Literal["scattered", "piled", "spreading", "packed", "tiled"]
 class Layout:
     """Objects, and what a user might say of them. It costs more than a look, and so serves several."""
 
-    # (5, SIDE, SIDE): the nearest object, 4 x the distance inwards, 255 x depth, 4 x the distance outwards, contacts
+    # (5, *sides): the nearest object, 4 x the distance inwards, 255 x depth, 4 x the distance outwards, contacts
     maps: NDArray[np.int16]
     shape: Shape
     diameters: tuple[float, float]
@@ -38,8 +39,8 @@ class Layout:
 
 def _warped(rng: np.random.Generator, labels: Labels, amount: float) -> Labels:
     grain = rng.uniform(3, 8)
-    shifts = amount * grain / 4 * np.stack([texture(rng, _SHAPE, grain) for _ in range(2)])
-    return ndimage.map_coordinates(labels, np.indices(_SHAPE) + shifts, order=0, mode="nearest")
+    shifts = amount * grain / 4 * np.stack([texture(rng, labels.shape, grain) for _ in labels.shape])
+    return ndimage.map_coordinates(labels, np.indices(labels.shape) + shifts, order=0, mode="nearest")
 
 
 def _in_patches(rng: np.random.Generator, labels: Labels, lowest: float, highest: float) -> Labels:
@@ -50,8 +51,8 @@ def _in_patches(rng: np.random.Generator, labels: Labels, lowest: float, highest
 
 def _scattered(rng: np.random.Generator, recipe: Recipe) -> Labels:
     if rng.random() < 0.03:
-        return np.zeros(_SHAPE, np.int32)
-    labels = scatter_objects(rng, _SHAPE, log_uniform(rng, *recipe.diameters), choose_family(rng, recipe))
+        return np.zeros(_SHAPES[recipe.ndim], np.int32)
+    labels = scatter_objects(rng, _SHAPES[recipe.ndim], log_uniform(rng, *recipe.diameters), choose_family(rng, recipe))
     if rng.random() < 0.2:
         labels = labels * (rng.random(labels.max() + 1) < rng.uniform(0.1, 0.6))[labels]
     return _warped(rng, labels, rng.uniform(0, 0.8))
@@ -136,8 +137,8 @@ def _packed(rng: np.random.Generator, recipe: Recipe) -> Labels:
 
 def _tiled(rng: np.random.Generator, recipe: Recipe) -> Labels:
     """Fill the plane with cells of many sizes, or with a shaken honeycomb."""
-    if recipe.shape in ("any", "rod") or rng.random() < 0.5:
-        return tile_space(rng, _SHAPE, recipe)
+    if recipe.shape in ("any", "rod") or recipe.ndim == 3 or rng.random() < 0.5:
+        return tile_space(rng, _SHAPES[recipe.ndim], recipe)
     pitch = max(log_uniform(rng, *recipe.diameters), 5)
     reach = int(SIDE / pitch) + 2
     rows, columns = np.mgrid[-reach:reach, -reach:reach]

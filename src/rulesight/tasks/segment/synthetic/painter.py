@@ -1,4 +1,4 @@
-"""Whole synthetic 2D images: a layout, a look and a camera, with the truth and what a user would say of them."""
+"""Whole synthetic images: a layout, a look and a camera, with the truth and what a user would say of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -16,17 +16,16 @@ from rulesight.tasks.segment.synthetic.brush import Brush
 from rulesight.tasks.segment.synthetic.layouts import Layout, Placement, draw_layout
 from rulesight.tasks.segment.synthetic.looks import LOOKS, Look
 
-SIDE = 160
-_INNER = (..., slice(10, 10 + SIDE), slice(10, 10 + SIDE))  # blurs wrap round at a layout's sides
+_MARGIN = {2: 10, 3: 4}  # is cut off, as blurs wrap round at a layout's sides
 _CPU = torch.device("cpu")
 
 
 class Painting(NamedTuple):
     """One image on the working grid."""
 
-    colours: Tensor  # (3, SIDE, SIDE) of float16, from about 0 to 1
-    targets: Tensor  # (3, SIDE, SIDE) of uint8: foreground, contacts and depth, from 0 to 255
-    labels: Tensor  # (SIDE, SIDE) of int16
+    colours: Tensor  # (3, *sides) of float16, from about 0 to 1
+    targets: Tensor  # (3, *sides) of uint8: foreground, contacts and depth, from 0 to 255
+    labels: Tensor  # of int16
     description: Description
     dark: bool  # the objects or, if they are tiled, their walls
 
@@ -39,19 +38,19 @@ class Painting(NamedTuple):
 def _contrast(b: Brush, light: Tensor) -> Tensor:
     """Give how much brighter the objects are than the ground near them, in spreads, as a user would judge it."""
     grey, ground = light.mean(1, keepdim=True), (1 - b.inside) * torch.exp(-b.outer.clamp(max=99) / 12)
-    contrast = (b.mean(grey, b.inside) - b.mean(grey, ground)) / (grey.std((2, 3), keepdim=True) + 1e-6)
-    return torch.where(b.inside.amax((2, 3), keepdim=True) > 0, contrast + 0.15 * b.normal(), b.normal())
+    contrast = (b.mean(grey, b.inside) - b.mean(grey, ground)) / (grey.std(b.axes, keepdim=True) + 1e-6)
+    return torch.where(b.inside.amax(b.axes, keepdim=True) > 0, contrast + 0.15 * b.normal(), b.normal())
 
 
 def _with_opposites(b: Brush, light: Tensor) -> tuple[Tensor, Tensor]:
     """In a few images, mirror some objects' light about their ground's. Give the light, and 1 on those objects."""
     open_ground = (b.outer > 2).float()
-    has_ground = open_ground.mean((2, 3), keepdim=True) > 0.3
+    has_ground = open_ground.mean(b.axes, keepdim=True) > 0.3
     opposite = b.chance(0.14) * has_ground * b.some(b.uniform(0.1, 0.9))
     ground = (b.blur(light * open_ground, 8) + 0.01 * b.mean(light, open_ground)) / (b.blur(open_ground, 8) + 0.01)
     mirrored = torch.lerp(light, 2 * ground - light, opposite * (1.5 - b.outer / 2).clamp(0, 1))
     # Light cannot be negative, so the whole image gets brighter instead.
-    lift = (light.amin((1, 2, 3), keepdim=True) - mirrored.amin((1, 2, 3), keepdim=True)).clamp(min=0)
+    lift = (light.amin((1, *b.axes), keepdim=True) - mirrored.amin((1, *b.axes), keepdim=True)).clamp(min=0)
     return mirrored + lift, opposite * b.inside
 
 
@@ -69,7 +68,7 @@ def paint(
     light = look.paint(b)
     contrast = _contrast(b, light)
     negative = {"bright": contrast < 0, "dark": contrast > 0}.get(objects or "", b.chance(0.06) > 0)
-    light = torch.where(negative, light.amax((1, 2, 3), keepdim=True) * b.uniform(1, 1.3) - light, light)
+    light = torch.where(negative, light.amax((1, *b.axes), keepdim=True) * b.uniform(1, 1.3) - light, light)
     contrast = torch.where(negative, -contrast, contrast)
     polarities = contrast.sign() * (contrast.abs() > b.uniform(0.05, 0.7)) * b.chance(0.8)
     by_polarity: dict[float, Arrangement] = {1: "bright", -1: "dark", 0: "any"}
@@ -81,9 +80,10 @@ def paint(
     is_polar = torch.tensor([each in ("bright", "dark") for each in said], device=device).view_as(is_clear)
     light, visible = camera.photograph(b, torch.where(is_clear, with_opposites, light))
     visible = visible * (1 - opposite * is_clear * is_polar)
-    colours = camera.stretch(b, light).nan_to_num().clamp(-0.5, 4)[_INNER].half()
-    targets = (torch.cat([b.inside, b.contacts, b.depth], 1) * visible * 255 + 0.5)[_INNER].byte()
-    labels = (b.nearest * b.inside * visible)[_INNER][:, 0].short()
+    inner = (..., *[slice(_MARGIN[len(b.sides)], -_MARGIN[len(b.sides)])] * len(b.sides))
+    colours = camera.stretch(b, light).nan_to_num().clamp(-0.5, 4)[inner].half()
+    targets = (torch.cat([b.inside, b.contacts, b.depth], 1) * visible * 255 + 0.5)[inner].byte()
+    labels = (b.nearest * b.inside * visible)[inner][:, 0].short()
     descriptions = [
         Description(each, layout.shape, layout.diameters) for each, layout in zip(said, layouts, strict=True)
     ]
@@ -99,8 +99,10 @@ def _choose(rng: np.random.Generator, shares: Sequence[float]) -> int:
 
 def _placements(look: Look, recipe: Recipe | None) -> Mapping[Placement, float]:
     """Leave out the placements that would not give the recipe's shape."""
-    if recipe is None:
+    if recipe is None or recipe.objects == "tiled":
         return look.placements
+    if recipe.ndim == 3:
+        return {"scattered": 1}
     is_exact = bool(recipe.outlines) or recipe.shape in ("box", "rod")
     unfit = {"packed": recipe.shape != "rod" or bool(recipe.outlines), "spreading": is_exact}
     return {name: share for name, share in look.placements.items() if not unfit.get(name)}
@@ -110,7 +112,9 @@ def paintings(
     rng: np.random.Generator, recipe: Recipe | None = None, device: torch.device = _CPU, batch: int = 4
 ) -> Iterator[Painting]:
     """Paint without end, `batch` in each look: the objects of a recipe or, without one, objects of every kind."""
-    shares = [look.serves.get(recipe.objects, 0) if recipe else look.share for look in LOOKS]
+    shares = [
+        look.serves.get(recipe.objects, 0) * (recipe.ndim in look.ndims) if recipe else look.share for look in LOOKS
+    ]
     # Layouts are drawn on the CPU, and would keep a GPU waiting.
     looks_per_layout = 3 if device.type == "cpu" else 16
     stock: dict[Placement, list[Layout]] = {}

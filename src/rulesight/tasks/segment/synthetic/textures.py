@@ -1,4 +1,4 @@
-"""Random patterns for synthetic images."""
+"""Random numbers and patterns for layouts."""
 
 from functools import cache
 
@@ -36,10 +36,3 @@ def texture(rng: np.random.Generator, shape: tuple[int, ...], grain: float) -> F
     starts = rng.integers(0, np.array(sheet.shape) - shape + 1)
     cut = sheet[tuple(slice(start, start + side) for start, side in zip(starts, shape, strict=True))]
     return cut if rng.random() < 0.5 else -cut
-
-
-def ramp(rng: np.random.Generator, shape: tuple[int, ...]) -> Field:
-    """Give a plane in a random direction that rises by about 1 across the image, with mean 0."""
-    slopes = direction(rng, len(shape))
-    axes = np.ix_(*[np.linspace(-0.5, 0.5, side) * slope for side, slope in zip(shape, slopes, strict=True)])
-    return np.asarray(sum(axes), np.float32)

@@ -1,4 +1,4 @@
-"""The kinds of imaging, one module each. A look turns a brush into light (B, 1 or 3, side, side), about 0 to 1."""
+"""The kinds of imaging, one module each. A look turns a brush into light (B, 1 or 3, *sides), about 0 to 1."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -16,6 +16,7 @@ class Look(NamedTuple):
     share: float  # of pretraining's images
     serves: Mapping[Arrangement, float]  # its share of the images for one description
     placements: Mapping[Placement, float]  # how often it takes each
+    ndims: tuple[int, ...] = (2,)
 
 
 LOOKS = (
@@ -24,6 +25,7 @@ LOOKS = (
         3.4,
         {"bright": 7, "dark": 1, "any": 1},
         {"scattered": 8, "piled": 1.2, "spreading": 1.2, "packed": 0.5},
+        (2, 3),
     ),
     Look(stained.stained, 2.2, {"dark": 3, "any": 1}, {"scattered": 7, "piled": 2.5, "spreading": 0.2, "packed": 0.1}),
     Look(
@@ -43,6 +45,7 @@ LOOKS = (
         1.3,
         {"bright": 0.5, "dark": 0.5, "any": 1},
         {"scattered": 4, "piled": 3.5, "spreading": 2.3, "packed": 0.2},
+        (2, 3),
     ),
-    Look(walled.walled, 2.1, {"tiled": 1}, {"tiled": 1}),
+    Look(walled.walled, 2.1, {"tiled": 1}, {"tiled": 1}, (2, 3)),
 )
