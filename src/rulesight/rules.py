@@ -2,53 +2,21 @@
 
 from typing import TYPE_CHECKING, Any
 
-from rulesight.tasks.segment.rules import (
-    Alike,
-    Aspect,
-    Circle,
-    Convexity,
-    Count,
-    Ellipse,
-    Intensity,
-    Rectangle,
-    Ring,
-    Rod,
-    Roundness,
-    Rule,
-    Size,
-    Support,
-    Template,
-)
+from rulesight.tasks.segment import rules as _built_in
+from rulesight.tasks.segment.rules import *  # noqa: F403
 from rulesight.tasks.segment.rules.base import within
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.graph.objects import Objects
 
-__all__ = [
-    "Alike",
-    "Aspect",
-    "Circle",
-    "Convexity",
-    "Count",
-    "Ellipse",
-    "Intensity",
-    "Objects",
-    "Rectangle",
-    "Ring",
-    "Rod",
-    "Roundness",
-    "Rule",
-    "Size",
-    "Support",
-    "Template",
-    "within",
-]
+__all__ = ["Objects", "within"]
+__all__ += _built_in.__all__
 
 
 def __getattr__(name: str) -> Any:
     if name != "Objects":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from rulesight.tasks.segment.graph.objects import Objects  # It imports SciPy and torch, which take seconds.
+    from rulesight.tasks.segment.graph.objects import Objects  # It imports SciPy, which is slow.
 
     return Objects
 

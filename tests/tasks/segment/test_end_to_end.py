@@ -20,13 +20,14 @@ from scipy import ndimage
 import rulesight
 from rulesight.cli.main import main
 from rulesight.io.images.image import image_from_array
+from rulesight.metrics.instances import InstanceScores
 from rulesight.runs.checkpoint import Checkpoint
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks.segment.config.options import PredictOptions, Reading
 from rulesight.tasks.segment.inputs.entries import LoadedImage, list_inputs
 from rulesight.tasks.segment.inputs.working import to_working
 from rulesight.tasks.segment.results.batch import predict_files
-from rulesight.tasks.segment.rl.environment import Environment
+from rulesight.tasks.segment.rl.environment import Environment, Rollouts
 from rulesight.training import Validation
 from rulesight.training.loop import Loop
 
@@ -67,7 +68,7 @@ def run(data, tmp_path_factory):
     return rulesight.train(rulesight.SegmentConfig(images=data / "images", out=tmp_path_factory.mktemp("run"), **SMALL))
 
 
-def test_rules_alone_find_the_discs(run, data, capsys):
+def test_a_network_from_random_weights_finds_the_discs(run, data, capsys):
     assert main(["segment", "evaluate", str(run.path), str(data), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["by_iou"]["0.75"]["f1"] > 0.9
     assert run.report.exists()
@@ -142,6 +143,31 @@ def quick(images, out, **settings):
     settings = {"diameter": (16, 28), "learner": {"steps": 120}, "embeddings": {"steps": 2}} | settings
     config = rulesight.SegmentConfig(images=images, out=out, evidence="filters", tensorboard=False, **settings)
     return rulesight.load(rulesight.train(config).path)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_rules_alone_teach_a_random_policy_to_find_the_discs_unless_the_reward_is_negated(
+    sign, data, tmp_path, monkeypatch
+):
+    """Each disc is given in quarters, and nothing but the reward tells the policy to join them."""
+    rewards, rising = Rollouts.rewards, itertools.count()
+    monkeypatch.setattr(Rollouts, "rewards", lambda *arguments: sign * rewards(*arguments))
+    monkeypatch.setattr(Environment, "validate", lambda *_: Validation(next(rising)))  # so the last weights are kept
+
+    def quarters(labels):
+        centres = np.array([(0, 0), *ndimage.center_of_mass(labels, labels, range(1, 10))])[labels]
+        return ((4 * labels + (np.moveaxis(np.indices(labels.shape), 0, -1) > centres) @ (1, 2)) * (labels > 0)).astype(
+            "u1"
+        )
+
+    for seed in range(4):
+        PIL.Image.fromarray(quarters(field(seed)[1])).save(tmp_path / f"{seed}.png")
+    predictor = quick(
+        data / "images", tmp_path / "run", superpixels=tmp_path, learner={"steps": 200, "actor_rate": 3e-3}
+    )
+    (image, truth), scores = field(7), InstanceScores()
+    scores.add(predictor.predict(image, superpixels=quarters(truth)).labels, truth)
+    assert scores.f1(0.75) > 0.75 if sign > 0 else scores.f1(0.75) < 0.3
 
 
 def test_dark_coloured_objects_of_any_size_need_no_flag(tmp_path):

@@ -1,27 +1,25 @@
 """The demo: drawn landscapes, by day and at dusk."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter
 
 from rulesight.atomic import write_atomically
 from rulesight.io.photos.classes import read_classes
 from rulesight.io.photos.masks import Mask, write_mask
 from rulesight.io.photos.photo import to_bytes, write_photo
 from rulesight.tasks.enhance.config import EnhanceConfig, HeadSettings
+from rulesight.tasks.textures import smooth_noise
 
 _CLASSES = b"sky #7FB8E6\ngrass #8BC34A\nrock #8D6E63\n"
 _LOOKS = np.array([(0.62, 0.68, 0.75), (0.42, 0.48, 0.38), (0.27, 0.27, 0.25)])
 
 
 def draw_landscape(rng: np.random.Generator, shape: tuple[int, int], light: float) -> tuple[NDArray[np.uint8], Mask]:
-    def ripples(width: float) -> NDArray[np.float64]:
-        field = gaussian_filter(rng.normal(size=shape), width, mode="wrap")
-        return (field - field.mean()) / field.std()
-
+    ripples = partial(smooth_noise, rng, shape)
     ground = np.linspace(-1, 2, shape[0])[:, None] + 0.4 * ripples(shape[0] / 5) > 0
     mask = (ground * (1 + (ripples(shape[0] / 10) > 0.4))).astype(np.uint8)
     return to_bytes(light * (_LOOKS[mask].transpose(2, 0, 1) + 0.03 * ripples(1) + 0.02 * ripples(5))), mask

@@ -1,27 +1,25 @@
 """The demo: drawn aerial views of fields, ponds and roads."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter
 
 from rulesight.atomic import write_atomically
 from rulesight.io.photos.classes import read_classes
 from rulesight.io.photos.masks import Mask, write_mask
 from rulesight.io.photos.photo import to_bytes, write_photo
 from rulesight.tasks.fewshot.config import FewshotConfig
+from rulesight.tasks.textures import smooth_noise
 
 _CLASSES = b"field #7BB661\npond #2F6FDE\nroad #F2C14E\n"
 _LOOKS = np.array([(0.35, 0.5, 0.25), (0.15, 0.3, 0.45), (0.6, 0.57, 0.52)])
 
 
 def draw_view(rng: np.random.Generator, side: int) -> tuple[NDArray[np.uint8], Mask]:
-    def ripples(width: float) -> NDArray[np.float64]:
-        field = gaussian_filter(rng.normal(size=(side, side)), width, mode="wrap")
-        return (field - field.mean()) / field.std()
-
+    ripples = partial(smooth_noise, rng, (side, side))
     mask = np.where(np.abs(ripples(side / 5)) < 0.2, 2, ripples(side / 10) > 0.6).astype(np.uint8)
     texture = 0.05 * ripples(1) * (mask == 0) + 0.03 * ripples(side / 8) + rng.normal(0, 0.015, (3, side, side))
     return to_bytes(_LOOKS[mask].transpose(2, 0, 1) + texture), mask

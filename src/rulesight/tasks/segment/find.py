@@ -17,7 +17,7 @@ from rulesight.tasks.segment.config.training import Appearance, SegmentConfig
 from rulesight.tasks.segment.inputs.dataset import some_images, with_geometry
 from rulesight.tasks.segment.inputs.entries import list_inputs
 from rulesight.tasks.segment.inputs.survey import inferences
-from rulesight.tasks.segment.model.ready.inference import MOST_IMAGES, infer_diameters, with_ready_look
+from rulesight.tasks.segment.model.ready.inference import MOST_IMAGES, infer_diameters, with_look
 from rulesight.tasks.segment.model.ready.weights import read_ready
 from rulesight.tasks.segment.predictor import Segmentation, SegmentPredictor
 
@@ -47,7 +47,7 @@ def _completed(
                 else "No size shows; {:g} to {:g} is assumed."
             )
             note(size.format(*config.diameter) + " If that is wrong, give --diameter.")
-        config = with_ready_look(config, surveyed, weights)
+        config = with_look(config, surveyed, weights)
         for line in inferences(given, config):
             note(line)
     return config.completed()

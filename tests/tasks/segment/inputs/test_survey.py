@@ -3,7 +3,11 @@ import pytest
 from scipy import ndimage
 from skimage import data
 
-from rulesight.tasks.segment.inputs.survey import infer_colour, infer_objects, infer_walls
+from rulesight import SegmentConfig
+from rulesight.io.images.image import image_from_array
+from rulesight.tasks.segment.inputs.survey import infer_colour, infer_walls
+from rulesight.tasks.segment.model.ready import inference
+from rulesight.tasks.segment.model.ready.weights import read_ready
 
 
 def distances(spacing):
@@ -16,6 +20,11 @@ def distances(spacing):
 def photographed(mask):
     uneven = np.linspace(0, 0.6, 200) + np.random.default_rng(1).normal(0, 0.05, mask.shape)
     return (ndimage.gaussian_filter(1.0 * mask, 1) + uneven).astype(np.float32)
+
+
+def infer_objects(planes, diameter):
+    config = SegmentConfig(images="a", out="b", diameter=diameter, evidence="filters")
+    return inference.infer_objects([image_from_array(plane, "YX") for plane in planes], config, read_ready())
 
 
 @pytest.mark.parametrize("spacing", [28, 60])

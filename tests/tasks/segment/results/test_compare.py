@@ -73,13 +73,16 @@ def test_the_text_has_a_row_for_each_method_and_the_graph_is_built_once(evaluate
     calls, regions = [], Model.regions
     monkeypatch.setattr(Model, "regions", lambda model, image: calls.append(image) or regions(model, image))
     text = evaluate("--compare")
-    assert len(calls) == 1
+    assert len(calls) == 3  # and for a run without embeddings, an excerpt to learn them on and one to judge by
     assert text.startswith(evaluate().rstrip())
     assert all(re.search(rf"^{method.replace('_', ' ')}( +\d+\.\d{{3}}){{9}}$", text, re.M) for method in METHODS)
 
 
-def test_every_run_warms_up_embeddings_that_prediction_leaves_alone(run_and_data):
-    predictor = rulesight.load(run_and_data[0])
+def test_embeddings_are_trained_only_when_asked_for_and_prediction_leaves_them_alone(run_and_data, tmp_path):
+    plain = rulesight.load(run_and_data[0])
+    assert "embeddings" not in plain.folder.info.stages
+    assert not [name for name in plain.folder.read_weights() if name.startswith("embedder")]
+    predictor = rulesight.load(train(run_and_data[1], tmp_path, init=run_and_data[0], embeddings={"loss": "affinity"}))
     assert "embeddings" in predictor.folder.info.stages
     calls = []
     for network in predictor.model.embedder, predictor.model.actor:

@@ -16,7 +16,7 @@ from rulesight.tasks.segment.rl.environment import Environment, Rollouts
 from rulesight.tasks.segment.rl.training_graphs import TrainingGraph, true_cuts
 from rulesight.tasks.segment.rules import Ellipse, Size, Support
 from rulesight.tasks.segment.rules.reward import RuleReward, partition
-from rulesight.training import Engine, Stage
+from rulesight.training import Engine, Runtime, Stage
 
 REWARD = RuleReward((Size(), Ellipse(), Support()), (14, 30))
 SETTINGS = LearnerSettings(subgraph_sizes=(3, 6), actor_rate=5e-3, samples=16)
@@ -110,6 +110,16 @@ def test_a_graph_too_small_for_any_subgraph_is_learned_from(algorithm, graph_of,
         learner.actor.head.bias[0] = -0.5
     assert predict(learner).tolist() == [0, 0]
     assert predict(train(learner, tmp_path, 30)).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("warm", [True, False])
+@every_learner
+def test_with_the_default_steps_and_patience_a_rate_drops_when_nothing_improves(algorithm, warm, toy):
+    learner, steps = new_learner(algorithm, toy), LearnerSettings().tuning(algorithm, warm=warm).steps
+    learner.setup(Runtime(torch.device("cpu"), steps))
+    # The actor waits up to 80 steps for its critic.
+    rates = [learner.plateaus["actor"].step(-0.5) for _ in range(steps - 80)]
+    assert rates[-1] == pytest.approx(rates[0] * SETTINGS.rate_drop)
 
 
 def test_explorer_threads_teach_as_well_and_end_with_the_stage(toy, tmp_path):

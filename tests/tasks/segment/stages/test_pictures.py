@@ -8,7 +8,7 @@ from rulesight.tasks.segment.inputs.excerpts import excerpt
 from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.stages.pictures import Illustrator, principal_colours
 
-ALWAYS = {"image", "evidence", "superpixels", "embeddings", "actions", "rewards", "prediction"}
+ALWAYS = {"image", "evidence", "superpixels", "actions", "rewards", "prediction"}
 
 
 def model_for(ndim, **settings):

@@ -12,7 +12,7 @@ Loss = Literal["contrast", "affinity", "labels"]
 
 
 class EmbeddingSettings(Settings):
-    """A network that gives each pixel a vector."""
+    """A network that gives each pixel a vector. It is trained only if one of these settings is changed."""
 
     use: Literal["none", "frozen", "critic"] = Field(
         default="none", description="Whether the policy sees the embeddings: not, as warmed up, or trained further."
@@ -28,6 +28,10 @@ class EmbeddingSettings(Settings):
     steps: int = Field(default=120, ge=1, description="Steps of the warm-up. Stacks take half as many.")
     batch: int = Field(default=4, ge=2, le=256, description="Patches per step.")
     rate: float = Field(default=1e-2, gt=0, description="The highest learning rate of the warm-up.")
+
+    @property
+    def are_asked_for(self) -> bool:
+        return self != EmbeddingSettings()
 
     def chosen_loss(self, *, has_labels: bool) -> Loss:
         """Give the loss to warm up with, or raise a ConfigError if it needs labels that are missing."""

@@ -51,7 +51,11 @@ class LearnerSettings(Settings):
     temperature: float = Field(default=0.005, gt=0, description="The first weight of the entropy bonus.")
     target_rate: float = Field(default=0.1, gt=0, le=1, description="How fast the target critic follows.")
     side_loss: float = Field(default=0.0, ge=0, description="The penalty on an edge's two directions disagreeing.")
-    patience: int = Field(default=400, ge=1, description="Steps without progress after which a learning rate drops.")
+    patience: int = Field(
+        default=400,
+        ge=1,
+        description="Steps without progress after which a learning rate drops; at most half the stage.",
+    )
     rate_drop: float = Field(default=0.3, gt=0, le=1, description="The factor by which it then drops.")
     dice_share: tuple[Share, Share] = Field(
         default=(1.0, 0.5), description="The labels' share in the reward of labelled edges, at the start and the end."

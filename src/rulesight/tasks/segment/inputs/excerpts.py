@@ -14,7 +14,10 @@ from rulesight.tiling import Window
 def busiest_window(pixels: NDArray[Any], sides: Sequence[int]) -> Window:
     """Choose at most `sides`: of up to three places along each axis, the one with the most contrast."""
     spans = [
-        [slice(start, start + side) for start in np.unique(np.linspace(0, max(length - side, 0), 3).astype(int))]
+        [
+            slice(start, min(start + side, length))
+            for start in np.unique(np.linspace(0, max(length - side, 0), 3).astype(int))
+        ]
         for length, side in zip(pixels.shape, sides, strict=True)
     ]
     return max(itertools.product(*spans), key=lambda window: float(pixels[window].std()))

@@ -1,18 +1,15 @@
-"""What a few images say: which colours count, what stands out from what, and whether the stated size fits."""
+"""What a few images say: which colours count, how walls look, and whether the stated size fits."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
-from skimage.filters import threshold_otsu
 
 from rulesight.io.images.image import Image
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.arrays.resampling import resize
-from rulesight.tasks.segment.config.training import Arrangement, Polarity, SegmentConfig, working_pixel
-from rulesight.tasks.segment.graph.objects import UNIT_BALL
+from rulesight.tasks.segment.config.training import Polarity, SegmentConfig, working_pixel
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.exposure import to_grey
 from rulesight.tasks.segment.inputs.sizing import contradicts, estimate_diameter
@@ -52,72 +49,29 @@ def infer_colour(views: Sequence[View], diameter: float) -> tuple[float, float, 
     return red, green, blue
 
 
-def _skew(values: NDArray) -> float:
-    """From -1 to 1: how much further the bright tail reaches than the dark one."""
-    low, middle, high = np.percentile(values, [0.5, 50, 99.5])
-    return float((high + low - 2 * middle) / max(high - low, 1e-12))
-
-
-def _islands(mask: NDArray[np.bool_], diameters: tuple[float, float]) -> float:
-    """Give the share of the image in parts of the mask that have the size of an object, or of a few."""
-    sizes = np.bincount(native.components(mask).ravel())[1:]
-    diameter = 2 * (sizes / UNIT_BALL[mask.ndim]) ** (1 / mask.ndim)
-    return float(sizes[(diameter > 0.7 * diameters[0]) & (diameter < 1.5 * diameters[1])].sum() / mask.size)
-
-
-def _brightness_vote(plane: View, diameters: tuple[float, float]) -> float:
-    """From -1 to 1: objects are what stands out and, in crowded images, what forms islands."""
-    smooth, side = native.smooth(plane, 1.0), int(1.5 * diameters[1]) | 1
-    # Openings and closings follow a step, such as the rim of a well, where a blur would ring.
-    above, below = smooth - ndimage.grey_opening(smooth, side), ndimage.grey_closing(smooth, side) - smooth
-    bright, dark = (
-        _islands(rise > threshold_otsu(rise), diameters) * float(np.percentile(rise, 99)) for rise in (above, below)
-    )
-    spots = smooth - native.smooth(plane, np.sqrt(np.prod(diameters)) / 4)
-    lopsided = np.tanh(np.mean(spots**3) / max(spots.std() ** 3, 1e-30))
-    return float((bright - dark) / max(bright + dark, 1e-12) + _skew(above - below) + lopsided) / 3
-
-
 def infer_walls(planes: Sequence[View]) -> Polarity:
     """Walls are the thin lines, which a fine filter leaves as its longer tail."""
     skews = [np.mean((native.smooth(plane, 1.0) - native.smooth(plane, 4.0)) ** 3) for plane in planes]
     return "bright" if np.sign(skews).sum() > 0 else "dark"
 
 
-def _is_tiled(plane: View, walls: Polarity, diameter: float) -> bool:
-    """Whether the walls form one net that leaves no open ground, and shuts in most of the rest."""
-    detail = _detail(plane if walls == "bright" else -plane, diameter)
-    in_walls = detail > threshold_otsu(detail)
-    net, cells = (np.bincount(native.components(mask).ravel(), minlength=2)[1:] for mask in (in_walls, ~in_walls))
-    return bool(
-        in_walls.mean() < 0.42
-        and net.max() > 0.6 * net.sum()
-        and cells.max() < 0.5 * cells.sum()
-        and np.percentile(native.distance_to_zero(in_walls), 98) < 0.2 * diameter
-    )
+def with_colour(config: SegmentConfig, images: Sequence[Image]) -> SegmentConfig:
+    """Fill in the best grey, unless the network reads colour."""
+    if config.colour or config.evidence == "ready":
+        return config
+    diameter = np.sqrt(np.prod(config.diameter_px)) / working_pixel(config)
+    return config.replace(colour=infer_colour([view_of(image, config) for image in images], diameter))
 
 
-def infer_objects(planes: Sequence[View], diameters: tuple[float, float]) -> Arrangement:
-    """Tell from grey views whether the objects are bright, dark or tiled. Diameters are in working pixels."""
-    walls, diameter = infer_walls(planes), float(np.sqrt(np.prod(diameters)))
-    if np.mean([_is_tiled(plane, walls, diameter) for plane in planes]) > 0.5:
-        return "tiled"
-    return "bright" if sum(_brightness_vote(plane, diameters) for plane in planes) >= 0 else "dark"
-
-
-def with_look(config: SegmentConfig, images: Iterable[Image]) -> SegmentConfig:
-    """Fill in what the images say: what stands out from what and, unless the network reads colour, their best grey."""
-    views = [view_of(image, config) for image in images]
-    low, high = (diameter / working_pixel(config) for diameter in config.diameter_px)
-    colour = config.colour or (None if config.evidence == "ready" else infer_colour(views, np.sqrt(low * high)))
-    planes = [to_grey(np.moveaxis(view, 0, -1), colour) for view in views]
-    objects = config.objects or infer_objects(planes, (low, high))
-    walls = config.walls or (infer_walls(planes) if objects == "tiled" else None)
-    return config.replace(colour=colour, objects=objects, walls=walls)
+def with_walls(config: SegmentConfig, images: Sequence[Image]) -> SegmentConfig:
+    if config.objects != "tiled" or config.walls:
+        return config
+    planes = [to_grey(np.moveaxis(view_of(image, config), 0, -1), config.colour) for image in images]
+    return config.replace(walls=infer_walls(planes))
 
 
 def inferences(given: SegmentConfig, inferred: SegmentConfig) -> Iterator[str]:
-    """Tell the user what `with_look` decided."""
+    """Tell the user what was inferred."""
     if given.objects is None:
         yield f"The objects look {inferred.objects}. If they do not, give --objects."
     if given.walls is None and inferred.walls is not None:

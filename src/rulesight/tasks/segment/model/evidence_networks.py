@@ -33,7 +33,7 @@ class EvidenceNetwork(nn.Module):
         return torch.from_numpy(np.ascontiguousarray(images, np.float32)).to(self.unet.head.weight.device)
 
 
-def _as_chances(logits: Tensor) -> Maps:
+def as_chances(logits: Tensor) -> Maps:
     maps = logits.contiguous()
     maps[:, :2].sigmoid_()
     return maps.cpu().numpy()
@@ -54,7 +54,7 @@ class GreyEvidence(EvidenceNetwork):
 
     @torch.inference_mode()
     def read(self, channels: Maps) -> Evidence:
-        maps = _as_chances(self(self._as_tensor(channels[None])))[0]
+        maps = as_chances(self(self._as_tensor(channels[None])))[0]
         if self.objects == "tiled":
             maps[0] = 1
         return Evidence(*maps)
@@ -87,6 +87,6 @@ class ReadyEvidence(EvidenceNetwork):
     @torch.inference_mode()
     def read(self, channels: Maps) -> Evidence:
         def network(colours: Maps) -> Maps:
-            return _as_chances(self.unet(network_inputs(self._as_tensor(colours))))
+            return as_chances(self.unet(network_inputs(self._as_tensor(colours))))
 
         return read_evidence(network, channels, inverted=self.inverted, tiled=self.objects == "tiled")

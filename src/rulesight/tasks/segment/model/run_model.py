@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from rulesight.runs.folder import RunFolder
-from rulesight.runs.weights import load_arrays, restoring
+from rulesight.runs.weights import below, load_arrays, restoring
 from rulesight.tasks.segment.config.description import Description
 from rulesight.tasks.segment.config.recipe import Recipe
 from rulesight.tasks.segment.config.training import PolicySettings, SegmentConfig, working_pixel
@@ -39,14 +39,15 @@ def _evidence(config: SegmentConfig) -> EvidenceNetwork | FilterEvidence:
 class Model(nn.Module):
     """Everything that prediction needs. Its config has the inferred settings filled in."""
 
-    def __init__(self, config: SegmentConfig) -> None:
+    def __init__(self, config: SegmentConfig, *, with_embedder: bool = False) -> None:
         super().__init__()
         self.config = config
         self.reward = RuleReward(config.rules, config.diameter_px)
         self.evidence = _evidence(config)
         embedding = 0 if config.embeddings.use == "none" else config.embeddings.size
         self.actor = Actor(config.policy.width, config.policy.depth, embedding)
-        self.embedder = Embedder(config.ndim or 2, config.embeddings)
+        with_embedder |= config.embeddings.are_asked_for
+        self.embedder = Embedder(config.ndim or 2, config.embeddings) if with_embedder else None
         self.rater = Rater() if config.evidence == "ready" else None
         self.description = Description.of(Recipe.of(config))
         self.eval()
@@ -79,11 +80,9 @@ class Model(nn.Module):
     def observe(self, graph: RegionGraph, images: Sequence[Regions]) -> Observation:
         """Give what the policy sees of the joined graph of some images."""
         observation = observe(graph, self.reward)
-        return (
-            observation.with_embeddings(*embedding_features(self.embedder, images))
-            if self.actor.embedding
-            else observation
-        )
+        if self.embedder is None or not self.actor.embedding:
+            return observation
+        return observation.with_embeddings(*embedding_features(self.embedder, images))
 
     def actions(self, regions: Regions) -> NDArray[np.float32]:
         """Give each edge (E,) the policy's chance of being cut."""
@@ -103,6 +102,7 @@ class Model(nn.Module):
 def read_model(folder: RunFolder) -> Model:
     """Build a run's networks from its settings, and fill in its weights."""
     with restoring(folder.path):
-        model = Model(folder.read_config(SegmentConfig))
-        model.load_state_dict(folder.read_weights())
+        config, weights = folder.read_config(SegmentConfig), folder.read_weights()
+        model = Model(config, with_embedder=bool(below("embedder", weights)))  # every run of format 1 has one
+        model.load_state_dict(weights)
     return model

@@ -1,7 +1,8 @@
 """The policy beside its baselines, all on the same evidence and the same graph."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean, pstdev
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,17 @@ from rulesight.metrics.overlap import Overlap
 from rulesight.tasks.segment.graph.projection import project_labels, project_onto_superpixels
 from rulesight.tasks.segment.graph.region_graph import Indices
 from rulesight.tasks.segment.graph.regions import Regions
+from rulesight.tasks.segment.graph.working_image import WorkingImage
+from rulesight.tasks.segment.inputs.dataset import Dataset
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.working import to_working
+from rulesight.tasks.segment.model.embeddings.network import Embedder
 from rulesight.tasks.segment.model.embeddings.pooling import embedding_features
 from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.results import baselines
 from rulesight.tasks.segment.rules.search import greedy_search
+from rulesight.tasks.segment.stages.embeddings import fit_embeddings
+from rulesight.training import Engine
 
 METHODS = (
     "policy",
@@ -41,19 +47,32 @@ _COLUMNS = {
 }
 
 
+def _borrow_embedder(model: Model, image: WorkingImage) -> Embedder:
+    """Warm up embeddings for a run that has none, on the first image and without its labels."""
+    tiles = [replace(image, labels=None)]
+    with TemporaryDirectory() as folder:
+        changes = {"init": None, "device": model.device, "tensorboard": False, "wandb": None}
+        with Engine(config := model.config.replace(out=folder, **changes)) as engine:
+            engine.start(config, "")
+            model.embedder = Embedder(image.pixels.ndim, config.embeddings)
+            fit_embeddings(model, Dataset(config, tiles, tiles, "", []), engine)
+    return model.embedder
+
+
 def decide_by_every_method(model: Model, regions: Regions) -> dict[str, Indices]:
     """Give each superpixel of a labelled image its object, by each of `METHODS`."""
     graph, reward, labels = regions.graph, model.reward, regions.image.labels
     assert labels is not None
+    embedder = model.embedder or _borrow_embedder(model, regions.image)
     with torch.no_grad():
-        features = embedding_features(model.embedder, regions)
+        features = embedding_features(embedder, regions)
     return {
         "policy": model.decide(regions),
         "superpixel_ceiling": baselines.superpixel_ceiling(regions.superpixels, labels),
         "boundary_multicut": baselines.boundary_multicut(graph, reward),
         "greedy_search": greedy_search(graph, reward),
         "embedding_multicut": baselines.embedding_multicut(graph, reward, features),
-        "embedding_clustering": baselines.embedding_clustering(graph, reward, features, model.embedder.distance),
+        "embedding_clustering": baselines.embedding_clustering(graph, reward, features, embedder.distance),
     }
 
 

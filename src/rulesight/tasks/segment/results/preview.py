@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from rulesight.atomic import atomic_path
 from rulesight.io.report.charts import MUTED
 from rulesight.io.report.overlay import to_display
+from rulesight.tasks.segment.inputs.excerpts import busiest_window
 
 SOFTWARE_TAG = "rulesight preview"
 SMALLEST_COLOUR, LARGEST_COLOUR = "#00e5ff", "#ffb000"
@@ -62,7 +63,7 @@ def _draw(panel: Axes, name: str, pixels: NDArray[Any], diameters: tuple[float, 
     # The side of the square on show. It exceeds the image only where the large circle does.
     longest, legible = max(pixels.shape[:2]), max(_PANEL * low / _SMALLEST_SHOWN, 3 * high)
     side = max(longest if longest < 1.25 * legible else legible, 1.1 * high)  # cutting off a little gains nothing
-    rows, columns = _busiest_window(pixels, math.ceil(side))
+    rows, columns = busiest_window(_finite(pixels).mean(-1), [math.ceil(side)] * 2)  # The middle may be empty.
     stride = max(int(side / (2 * _PANEL)), 1)
     picture = to_display(_finite(pixels[rows, columns][::stride, ::stride]))
     height, width = rows.stop - rows.start, columns.stop - columns.start
@@ -84,18 +85,6 @@ def _draw(panel: Axes, name: str, pixels: NDArray[Any], diameters: tuple[float, 
         note += f", cut out at x = {columns.start:,}, y = {rows.start:,}"
     panel.text(0, 1 + 27 / _PANEL, _legible(name), transform=panel.transAxes, fontsize=11, parse_math=False)
     panel.text(0, 1 + 8 / _PANEL, note, transform=panel.transAxes, fontsize=9, color=MUTED)
-
-
-def _busiest_window(pixels: NDArray[Any], side: int) -> tuple[slice, slice]:
-    """Choose the square with the most contrast, since the middle of a sparse field may be empty."""
-    spans = []
-    for length in pixels.shape[:2]:
-        kept = min(side, length)
-        starts = np.linspace(0, length - kept, min(math.ceil(2 * length / kept) - 1, 12)).astype(int).tolist()
-        spans.append([slice(start, start + kept) for start in starts])
-    stride = max(side // 128, 1)
-    windows = [(rows, columns) for rows in spans[0] for columns in spans[1]]
-    return max(windows, key=lambda window: _finite(pixels[window][::stride, ::stride]).mean(axis=-1).std())
 
 
 def _finite(pixels: NDArray[Any]) -> NDArray[np.float64]:

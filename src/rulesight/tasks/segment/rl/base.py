@@ -66,12 +66,13 @@ class ReinforcementLearner(MadeOfParts):
     def setup(self, runtime: Runtime) -> None:
         self.runtime, settings = runtime, self.settings
         rates = {"actor": self.tuning.actor_rate, "critic": settings.critic_rate, "temperature": _TEMPERATURE_RATE}
+        patience = min(settings.patience, max(runtime.steps // 2, 1))  # or else a short stage would end first
         self.trained, self.optimisers, self.plateaus = {}, {}, {}
         for name, network in self.networks.items():
             optimiser = torch.optim.Adam(network.parameters(), rates[name], fused=True)
             self.trained[name], self.optimisers[name] = runtime.prepare(network, optimiser)
             if name != "temperature":
-                self.plateaus[name] = Plateau(rates[name], settings.patience, settings.rate_drop)
+                self.plateaus[name] = Plateau(rates[name], patience, settings.rate_drop)
         if self.embedder is not None:
             self.optimisers["embedder"] = torch.optim.Adam(self.embedder.parameters(), _EMBEDDER_RATE)
         self.start.to(runtime.device)

@@ -86,6 +86,8 @@ def embedding_loss(dataset: Dataset) -> Loss:
 
 
 def fit_embeddings(model: Model, dataset: Dataset, engine: Engine) -> None:
+    if model.embedder is None:
+        return
     config, settings = model.config, model.config.embeddings
     steps = stack_share(config, settings.steps)
     stage = Stage("embeddings", steps, validate_every=max(steps // 3, 40))

@@ -92,7 +92,7 @@ class Illustrator:
             "prediction": self._outlined(predicted),
         }
         if model.config.embeddings.use == "critic":
-            pictures["embeddings"] = self._embeddings()
+            pictures |= self._embeddings()
         scalars = {}
         if self.image.labels is not None:
             matches = match_objects(Overlap.between(predicted, self.image.labels))
@@ -122,8 +122,7 @@ class Illustrator:
             "image": self._enlarged(self._plane),
             "evidence": self._enlarged(_to_bytes(np.dstack([boundary, depth, 0.6 * foreground * (1 - boundary)]))),
             "superpixels": self._outlined(self._regions.superpixels),
-            "embeddings": self._embeddings(),
-        }
+        } | self._embeddings()
         if self.image.labels is not None:
             pictures["truth"] = self._outlined(self.image.labels)
         return pictures
@@ -148,5 +147,8 @@ class Illustrator:
         return picture
 
     @torch.no_grad()
-    def _embeddings(self) -> Picture:
-        return self._enlarged(principal_colours(self.model.embedder.embed(self._regions)[self.middle].cpu().numpy()))
+    def _embeddings(self) -> dict[str, Picture]:
+        if self.model.embedder is None:
+            return {}
+        vectors = self.model.embedder.embed(self._regions)[self.middle].cpu().numpy()
+        return {"embeddings": self._enlarged(principal_colours(vectors))}

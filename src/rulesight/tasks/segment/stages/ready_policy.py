@@ -14,6 +14,7 @@ from rulesight.tasks.segment.config.ready import PretrainConfig
 from rulesight.tasks.segment.graph.evidence import Evidence
 from rulesight.tasks.segment.graph.regions import Regions
 from rulesight.tasks.segment.graph.working_image import Grid, WorkingImage
+from rulesight.tasks.segment.model.evidence_networks import as_chances
 from rulesight.tasks.segment.model.observation import observe
 from rulesight.tasks.segment.model.policy import Actor, Rater
 from rulesight.tasks.segment.model.rating import Candidates, RatedCandidates, shared_pixels
@@ -45,14 +46,12 @@ class _Example(NamedTuple):
 def _examples(network: ReadyNetwork, rng: np.random.Generator, device: torch.device) -> Iterator[_Example]:
     for painting in paintings(rng, device=device):
         said = painting.description
-        maps = network(painting.colours[None].float(), torch.from_numpy(said.encoded()[None]).to(device))[
-            0
-        ].contiguous()
-        maps[:2].sigmoid_()
+        encoded = torch.from_numpy(said.encoded()[None]).to(device)
+        maps = as_chances(network(painting.colours[None].float(), encoded))[0]
         if said.objects == "tiled":
             maps[0] = 1
         grey, labels = painting.channels().mean(0), painting.labels.int().cpu().numpy()
-        regions = Regions.of(WorkingImage(grey, Grid(1.0, grey.shape), labels=labels), Evidence(*maps.cpu().numpy()))
+        regions = Regions.of(WorkingImage(grey, Grid(1.0, grey.shape), labels=labels), Evidence(*maps))
         reward = RuleReward(with_defaults((), said.shape, tiled=said.objects == "tiled"), said.diameters)
         if regions.graph.n_edges:
             sample = TrainingGraph(regions.graph, observe(regions.graph, reward), known_cuts(regions, reward))

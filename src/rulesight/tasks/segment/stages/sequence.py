@@ -8,8 +8,8 @@ import torch
 from rulesight.io.images.image import Image
 from rulesight.tasks.segment.config.training import SegmentConfig
 from rulesight.tasks.segment.inputs.dataset import read_dataset
-from rulesight.tasks.segment.inputs.survey import inferences, range_warning, with_look
-from rulesight.tasks.segment.model.ready.inference import MOST_IMAGES, with_ready_look
+from rulesight.tasks.segment.inputs.survey import inferences, range_warning
+from rulesight.tasks.segment.model.ready.inference import with_look
 from rulesight.tasks.segment.model.ready.weights import read_ready
 from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.stages.adaptation import adapt
@@ -23,17 +23,15 @@ from rulesight.training import Engine
 _SURVEYED_IMAGES = 9
 
 
-def _with_look(config: SegmentConfig, images: Iterator[Image]) -> SegmentConfig:
-    if config.evidence == "ready":
-        return with_ready_look(config, list(islice(images, MOST_IMAGES)), read_ready())
-    return with_look(config, islice(images, _SURVEYED_IMAGES))
-
-
 def learn(given: SegmentConfig, engine: Engine) -> tuple[Model, str | None]:
     """Give the trained model, and any warning about the range of diameters that the user has been given."""
     given, ready = choose_start(given, engine.note)
+
+    def surveyed(config: SegmentConfig, images: Iterator[Image]) -> SegmentConfig:
+        return with_look(config, list(islice(images, _SURVEYED_IMAGES)), ready or read_ready())
+
     with engine.status("Reading images"):
-        dataset = read_dataset(given, engine.fail, _with_look)
+        dataset = read_dataset(given, engine.fail, surveyed)
     config = dataset.config
     embedding_loss(dataset)  # A loss that needs labels is refused now, before anything is trained or written.
     for line in inferences(given, config):
@@ -43,7 +41,9 @@ def learn(given: SegmentConfig, engine: Engine) -> tuple[Model, str | None]:
     torch.manual_seed(engine.seed_for("model"))
     model = Model(config)
     if ready is None:
-        engine.load_init(model)
+        for name, network in model.named_children():
+            if name != "embedder" or model.actor.embedding:  # Otherwise the earlier run may have none.
+                engine.load_init(network, name)
     else:
         model.start_from(ready)
     engine.start(config, dataset.fingerprint)

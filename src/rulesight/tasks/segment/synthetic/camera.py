@@ -23,7 +23,7 @@ def _in_vessel(b: Brush) -> tuple[Tensor, Tensor]:
 def photograph(b: Brush, light: Tensor) -> tuple[Tensor, Tensor]:
     """Give the RGB image, and 1 where objects can be seen."""
     unevenness = b.log_uniform(0.01, 0.6) * b.ramp() + b.log_uniform(0.003, 0.08) * b.texture(15, 35)
-    light = light.expand(-1, 3, -1, -1) * unevenness.exp()
+    light = light.expand(-1, 3, *b.sides) * unevenness.exp()
     grey = light.mean(1, keepdim=True)
     span, (dimming, is_open) = grey.std(b.axes, keepdim=True) * 3 + 0.03, _in_vessel(b)
     light = light * dimming + b.chance(0.15) * b.uniform(-1, 2) * span * b.dots(1e-4, 1e-3, 0.5, 1)

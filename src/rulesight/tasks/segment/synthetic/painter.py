@@ -1,7 +1,7 @@
 """Whole synthetic images: a layout, a look and a camera, with the truth and what a user would say of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -80,7 +80,7 @@ def paint(
     is_polar = torch.tensor([each in ("bright", "dark") for each in said], device=device).view_as(is_clear)
     light, visible = camera.photograph(b, torch.where(is_clear, with_opposites, light))
     visible = visible * (1 - opposite * is_clear * is_polar)
-    inner = (..., *[slice(_MARGIN[len(b.sides)], -_MARGIN[len(b.sides)])] * len(b.sides))
+    inner: Any = (..., *[slice(_MARGIN[len(b.sides)], -_MARGIN[len(b.sides)])] * len(b.sides))
     colours = camera.stretch(b, light).nan_to_num().clamp(-0.5, 4)[inner].half()
     targets = (torch.cat([b.inside, b.contacts, b.depth], 1) * visible * 255 + 0.5)[inner].byte()
     labels = (b.nearest * b.inside * visible)[inner][:, 0].short()

@@ -11,7 +11,7 @@ from rulesight.tasks.segment.config.training import Arrangement, SegmentConfig, 
 from rulesight.tasks.segment.graph.region_graph import Floats
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.excerpts import busiest_window
-from rulesight.tasks.segment.inputs.survey import with_look
+from rulesight.tasks.segment.inputs.survey import with_colour, with_walls
 from rulesight.tasks.segment.inputs.working import spacing_of, to_working
 from rulesight.tasks.segment.model.ready.model import ReadyModel
 from rulesight.tasks.segment.model.ready.weights import ReadyWeights
@@ -49,14 +49,15 @@ class _Trial(NamedTuple):
 def _try(images: Sequence[Image], config: SegmentConfig, weights: ReadyWeights, objects: Arrangement) -> _Trial:
     """Segment the busiest part of each image, or of the middle slice of a stack."""
     # The user's rules may hold sizes, or need a stack.
-    config = config.replace(objects=objects, walls=config.walls if objects == "tiled" else None, ndim=2, rules=())
+    walls = config.walls if objects == "tiled" else None
+    config = config.replace(evidence="ready", objects=objects, walls=walls, ndim=2, rules=())
     parts = []
     for image in images[:MOST_IMAGES]:
         plane = image.pixels if image.pixels.ndim == 3 else image.pixels[len(image.pixels) // 2]
         sides = np.rint(_SIDE * working_pixel(config) / spacing_of(image, config)[-2:]).astype(int).tolist()
         pixel_size = image.pixel_size and image.pixel_size[-2:]
         parts.append(replace(image, pixels=plane[busiest_window(plane[..., 0], sides)], pixel_size=pixel_size))
-    model = ReadyModel(with_look(config, parts).completed(), weights)
+    model = ReadyModel(with_walls(config, parts).completed(), weights)
     lit = [working for part in parts if (working := to_working(LoadedImage(part), model.config)) is not None]
     columns = [np.zeros((len(_Trial._fields), 0))]
     for regions in map(model.regions, lit):
@@ -89,7 +90,7 @@ def infer_objects(images: Sequence[Image], config: SegmentConfig, weights: Ready
     """Find objects of any brightness, and see whether they fill the image, or nearly all stand out the same way."""
     found = _try(images, config, weights, "any")
     if not found.merit:
-        return "any"
+        return "any" if config.evidence == "ready" else "bright"
     if found.cover.sum() > 0.6 and _try(images, config, weights, "tiled").quality >= found.quality - 0.01:
         return "tiled"
     brighter = float(np.average(found.contrast > 0, weights=found.rating))
@@ -97,8 +98,10 @@ def infer_objects(images: Sequence[Image], config: SegmentConfig, weights: Ready
     is_clear = (
         max(brighter, 1 - brighter) > 0.8 and _try(images, config, weights, polarity).quality > found.quality - 0.06
     )
-    return polarity if is_clear else "any"
+    return "any" if config.evidence == "ready" and not is_clear else polarity
 
 
-def with_ready_look(config: SegmentConfig, images: Sequence[Image], weights: ReadyWeights) -> SegmentConfig:
-    return with_look(config.replace(objects=config.objects or infer_objects(images, config, weights)), images)
+def with_look(config: SegmentConfig, images: Sequence[Image], weights: ReadyWeights) -> SegmentConfig:
+    """Fill in the colour, the objects and the walls, as far as they are left out and matter."""
+    config = with_colour(config, images)
+    return with_walls(config.replace(objects=config.objects or infer_objects(images, config, weights)), images)
