@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rulesight.tasks.fewshot.config import FewshotConfig
     from rulesight.tasks.forecast.config import ForecastConfig
     from rulesight.tasks.locate.config import LocateConfig
-    from rulesight.tasks.segment.config.training import SegmentConfig
+    from rulesight.tasks.segment.config import SegmentConfig
 
 __version__ = "0.1.0"
 

@@ -40,6 +40,15 @@ def train(config: TrainConfig) -> Run:
 
     Raises:
         RulesightError: The settings, the inputs or the run folder cannot be used.
+
+    Examples:
+        `steps=1` makes this a quick trial. Leave it out in real use.
+
+        >>> import rulesight, skimage
+        >>> skimage.io.imsave("coins.png", coins := skimage.data.coins())
+        >>> run = rulesight.train(rulesight.SegmentConfig(images="coins.png", diameter=(35, 70), out="run", steps=1))
+        >>> rulesight.load(run.path).predict(coins).count
+        24
     """
     check_out(config)  # Before the imports below, which take seconds.
     wait_passively()
@@ -58,7 +67,7 @@ def load(path: str | Path, device: str = "auto") -> Any:
     """Load the predictor of a finished run onto `device`: auto, cpu, cuda or mps. No code in the folder is run.
 
     Returns:
-        The predictor of the run's task. Its method `predict` takes arrays.
+        The predictor of the run's task. Its method `predict` takes arrays, as in the example of `train`.
 
     Raises:
         RulesightError: The folder is no finished run, is damaged, or needs a newer rulesight.
@@ -106,6 +115,9 @@ def find(
         superpixels: Your own superpixels, of the image's spatial shape.
         model: A run of `segment pretrain`, in place of the model that is shipped.
         threads: The cores to compute on. Left out, all of them, but at most 8.
+
+    Returns:
+        The objects: `labels` of the image's spatial shape, their `count`, and how well each fits the rules.
 
     Raises:
         RulesightError: The image or the description cannot be used.

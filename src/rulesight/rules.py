@@ -7,7 +7,7 @@ from rulesight.tasks.segment.rules import *  # noqa: F403
 from rulesight.tasks.segment.rules.base import within
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.graph.objects import Objects
+    from rulesight.tasks.segment.graph import Objects
 
 __all__ = ["Objects", "within"]
 __all__ += _built_in.__all__
@@ -16,7 +16,7 @@ __all__ += _built_in.__all__
 def __getattr__(name: str) -> Any:
     if name != "Objects":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from rulesight.tasks.segment.graph.objects import Objects  # It imports SciPy, which is slow.
+    from rulesight.tasks.segment.graph import Objects  # It imports SciPy, which is slow.
 
     return Objects
 

@@ -41,6 +41,20 @@ def test_links_lead_somewhere_and_commands_parse(page):
             build_parser().parse_args(words)
 
 
+@pytest.mark.parametrize(("heading", "folder"), [("segment", "tasks/segment"), ("io", "io")])
+def test_the_tables_of_rooms_agree_with_the_tree(heading, folder):
+    def names(path):
+        return {each.stem + "/" * each.is_dir() for each in path.iterdir() if not each.name.startswith("_")}
+
+    section = PAGES["docs/architecture.md"].split(f"## The rooms of `{heading}`")[1].split("\n## ")[0]
+    listed = {
+        room: set(re.findall("`(.*?)`", row)) for room, row in re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", section, re.M)
+    }
+    root = ROOT / "src/rulesight" / folder
+    assert listed == {name[:-1]: names(root / name) for name in names(root) if name.endswith("/")}
+    assert len(list(root.glob("*.py"))) <= (5 if heading == "segment" else 1)
+
+
 def test_the_reference_is_current():
     assert runpy.run_path(str(ROOT / "docs/make_reference.py"))["reference"]() == PAGES["docs/reference.md"]
 

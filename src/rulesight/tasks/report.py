@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from rulesight.io.photos.classes import Classes, hex_of
+from rulesight.io.photos import Classes, hex_of
 from rulesight.io.report.charts import learning_curves
 from rulesight.io.report.html import write_html
 from rulesight.runs.folder import RunFolder

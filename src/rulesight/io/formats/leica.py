@@ -8,17 +8,9 @@ import liffile
 from numpy.typing import NDArray
 
 from rulesight.errors import InputError
+from rulesight.io.formats import stored
 from rulesight.io.formats.raw import read_raw
-from rulesight.io.formats.stored import (
-    AllSeries,
-    Box,
-    Header,
-    Series,
-    check_size,
-    known_steps,
-    micrometres,
-    split_positions,
-)
+from rulesight.io.formats.stored import AllSeries, Box, Header, Series
 
 
 def list_series(path: Path) -> AllSeries:
@@ -26,7 +18,7 @@ def list_series(path: Path) -> AllSeries:
     with _open(path) as file:
         for index, image in enumerate(file.images):
             if isinstance(image, liffile.LifImage):
-                found += split_positions(_series(path, index, image), "M")
+                found += stored.split_positions(_series(path, index, image), "M")
             else:
                 found.append(InputError("holds photon counts over lifetime (FLIM). Export an intensity image."))
     return found or [InputError("holds no image. Export it again.")]
@@ -48,14 +40,14 @@ def _series(path: Path, index: int, image: liffile.LifImage) -> Series:
     if block.size < image.nbytes or block.offset + block.size > path.stat().st_size:
         raise ValueError("it ends before its last pixels")
     # Leica gives the distance from the first pixel's centre to the last one's, in metres.
-    steps = {axis: micrometres(abs(at[1] - at[0]), "m") for axis, at in image.coords.items() if len(at) > 1}
+    steps = {axis: stored.micrometres(abs(at[1] - at[0]), "m") for axis, at in image.coords.items() if len(at) > 1}
     header = Header(
         axes="".join(axis if axis in tuple("TZYXCSM") else "Q" for axis in image.dims),
         shape=image.shape,
         dtype=image.dtype.name,
         rgb=image.sizes.get("S") == 3,
         can_stream="S" not in image.dims,
-        pixel_size=known_steps(*map(steps.get, "ZYX")),
+        pixel_size=stored.known_steps(*map(steps.get, "ZYX")),
     )
     if header.can_stream:
         return Series(header, partial(read_raw, path, block.offset, image.shape, image.dtype))
@@ -66,5 +58,5 @@ def _load_colours(path: Path, index: int, header: Header, box: Box) -> NDArray[A
     """Leave padded rows and the order of the colours to liffile, which reads all of the image."""
     with _open(path) as file:
         image = file.images[index]
-        check_size(header.shape, header.axes, image.dtype.itemsize)
+        stored.check_size(header.shape, header.axes, image.dtype.itemsize)
         return image.asarray()[box]

@@ -8,17 +8,8 @@ import nd2
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.io.formats.stored import (
-    AllSeries,
-    Box,
-    Header,
-    Series,
-    box_shape,
-    known_steps,
-    micrometres,
-    pieces_stream,
-    split_positions,
-)
+from rulesight.io.formats import stored
+from rulesight.io.formats.stored import AllSeries, Box, Header, Series
 
 
 def list_series(path: Path) -> AllSeries:
@@ -34,11 +25,11 @@ def list_series(path: Path) -> AllSeries:
 
     def load(box: Box) -> NDArray[Any]:
         chosen = np.arange(math.prod(loops)).reshape(loops)[box[: len(loops)]]
-        array = np.empty((chosen.size, *box_shape(box[len(loops) :])), dtype)
+        array = np.empty((chosen.size, *stored.box_shape(box[len(loops) :])), dtype)
         with nd2.ND2File(path) as file:
             for number, target in zip(chosen.flat, array, strict=True):
                 target[...] = file.read_frame(number).reshape(exposure)[box[len(loops) :]]
-        return array.reshape(box_shape(box))
+        return array.reshape(stored.box_shape(box))
 
     def load_colours(box: Box) -> NDArray[Any]:
         return load((*box[:-1], slice(0, 3)))[..., ::-1][..., box[-1]]  # Nikon stores blue first
@@ -48,15 +39,15 @@ def list_series(path: Path) -> AllSeries:
         volume = channels[0].volume
         # An axis without calibration reports 1 µm.
         steps = zip(volume.axesCalibration, volume.axesCalibrated, strict=True)
-        x, y, z = (micrometres(step, "um") if is_calibrated else None for step, is_calibrated in steps)
-        pixel_size = known_steps(z, y, x)
+        x, y, z = (stored.micrometres(step, "um") if is_calibrated else None for step, is_calibrated in steps)
+        pixel_size = stored.known_steps(z, y, x)
     header = Header(
         axes="".join(sizes).replace("U", "Q"),
         shape=tuple(sizes.values()),
         dtype=dtype.name,
         rgb="S" in sizes,
-        can_stream=is_raw or pieces_stream(math.prod(exposure) * dtype.itemsize, math.prod(loops)),
+        can_stream=is_raw or stored.pieces_stream(math.prod(exposure) * dtype.itemsize, math.prod(loops)),
         pixel_size=pixel_size,
         channel_names=tuple(channel.channel.name for channel in channels),
     )
-    return [*split_positions(Series(header, load_colours if header.rgb else load), "P")]
+    return [*stored.split_positions(Series(header, load_colours if header.rgb else load), "P")]

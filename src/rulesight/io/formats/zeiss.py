@@ -13,17 +13,8 @@ from czifile import czifile
 from numpy.typing import NDArray
 
 from rulesight.errors import InputError
-from rulesight.io.formats.stored import (
-    AllSeries,
-    Box,
-    Header,
-    Series,
-    box_shape,
-    known_steps,
-    micrometres,
-    paste,
-    pieces_stream,
-)
+from rulesight.io.formats import stored
+from rulesight.io.formats.stored import AllSeries, Box, Header, Series
 
 JPEG, JPEG_XR, ZSTD, ZSTD_WITH_HEADER = 1, 4, 5, 6
 
@@ -61,16 +52,16 @@ def _series(path: Path, blocks: list[Any], metadata: ElementTree.Element) -> Ser
     positions = [block.file_position for block in blocks]
 
     def load(box: Box) -> NDArray[Any]:
-        array = np.zeros(box_shape(box), dtype)
+        array = np.zeros(stored.box_shape(box), dtype)
         touched = (starts < [span.stop for span in box]) & (starts + sizes > [span.start for span in box])
         with tifffile.FileHandle(path) as file:
             for index in np.flatnonzero(touched.all(axis=1)):
                 pixels = _decode(czifile.Segment(file, positions[index]).data())
-                paste(array, box, pixels.reshape(sizes[index]), tuple(starts[index]))
+                stored.paste(array, box, pixels.reshape(sizes[index]), tuple(starts[index]))
         return array
 
     steps = {
-        distance.get("Id"): micrometres(float(distance.findtext("Value") or 0), "m")
+        distance.get("Id"): stored.micrometres(float(distance.findtext("Value") or 0), "m")
         for distance in metadata.findall("Metadata/Scaling/Items/Distance")
     }
     channels = metadata.findall("Metadata/Information/Image/Dimensions/Channels/Channel")
@@ -82,8 +73,8 @@ def _series(path: Path, blocks: list[Any], metadata: ElementTree.Element) -> Ser
         rgb=bool(lengths[-1] >= 3),
         alpha=bool(lengths[-1] == 4),
         lossy=any(block.compression in (JPEG, JPEG_XR) for block in blocks),
-        can_stream=pieces_stream(max(map(math.prod, sizes.tolist())) * dtype.itemsize, len(blocks)),
-        pixel_size=known_steps(*map(steps.get, "ZYX")),
+        can_stream=stored.pieces_stream(max(map(math.prod, sizes.tolist())) * dtype.itemsize, len(blocks)),
+        pixel_size=stored.known_steps(*map(steps.get, "ZYX")),
         channel_names=tuple(channel.get("Name", "") for channel in channels),
     )
     return Series(header, load)

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rulesight.io.photos.classes import Classes
-from rulesight.io.photos.masks import Mask
+from rulesight.io.photos import Classes, Mask
 from rulesight.metrics.niqe import NiqeModel, grey_levels
 from rulesight.nn.pretrained import load_pretrained, restored, stored
 from rulesight.nn.resizing import resized

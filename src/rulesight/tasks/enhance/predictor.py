@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rulesight.io.photos.photo import Photo, photo_from_array, to_bytes
+from rulesight.io.photos import Photo, photo_from_array, to_bytes
 from rulesight.runs.folder import RunFolder
 from rulesight.runs.weights import restoring
 from rulesight.tasks.enhance.config import EnhanceConfig, PredictOptions

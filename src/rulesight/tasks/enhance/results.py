@@ -6,8 +6,7 @@ from pathlib import Path
 
 from rulesight.io.exchange.tables import write_table
 from rulesight.io.listing.discovery import find_images
-from rulesight.io.photos.masks import coloured, write_mask
-from rulesight.io.photos.photo import Photo, read_photo, write_photo
+from rulesight.io.photos import Photo, coloured, read_photo, write_mask, write_photo
 from rulesight.runs.folder import REPORT
 from rulesight.runs.results import results_folder
 from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table

@@ -8,10 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rulesight.io.photos.classes import IGNORE, Classes
-from rulesight.io.photos.masks import Mask
-from rulesight.io.photos.pairs import Pair
-from rulesight.io.photos.photo import Photo, read_photo
+from rulesight.io.photos import IGNORE, Classes, Mask, Pair, Photo, read_photo
 from rulesight.tasks.batch import Outcome, hold_out
 from rulesight.tiling import Window
 

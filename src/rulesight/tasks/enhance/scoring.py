@@ -13,9 +13,7 @@ from numpy.typing import NDArray
 from rulesight.atomic import write_atomically
 from rulesight.errors import InputError
 from rulesight.io.listing.discovery import find_images
-from rulesight.io.photos.masks import Mask, coloured
-from rulesight.io.photos.pairs import Pair, find_pairs
-from rulesight.io.photos.photo import Photo, read_photo, to_bytes
+from rulesight.io.photos import Mask, Pair, Photo, coloured, find_pairs, read_photo, to_bytes
 from rulesight.metrics.niqe import BLOCK, is_large_enough
 from rulesight.metrics.quality import psnr, ssim
 from rulesight.metrics.semantic import ClassCounts

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rulesight.errors import InputError
-from rulesight.io.photos.classes import IGNORE, Classes
+from rulesight.io.photos import IGNORE, Classes
 from rulesight.nn.pretrained import colour_statistics, load_pretrained, normalised
 
 LOADER = "AutoModelForSemanticSegmentation"

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 
 from rulesight.errors import ConfigError, InputError
-from rulesight.io.photos.classes import Classes, read_classes
-from rulesight.io.photos.pairs import Pair, digest_files, find_pairs
+from rulesight.io.photos import Classes, Pair, digest_files, find_pairs, read_classes
 from rulesight.metrics.niqe import BLOCK, NiqeModel, grey_levels, is_large_enough
 from rulesight.nn.pretrained import load_pretrained
 from rulesight.tasks.batch import Outcome, spread

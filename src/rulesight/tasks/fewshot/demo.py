@@ -8,9 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.atomic import write_atomically
-from rulesight.io.photos.classes import read_classes
-from rulesight.io.photos.masks import Mask, write_mask
-from rulesight.io.photos.photo import to_bytes, write_photo
+from rulesight.io.photos import Mask, read_classes, to_bytes, write_mask, write_photo
 from rulesight.tasks.fewshot.config import FewshotConfig
 from rulesight.tasks.textures import smooth_noise
 

@@ -6,8 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.io.photos.masks import Mask
-from rulesight.io.photos.photo import Photo, photo_from_array
+from rulesight.io.photos import Mask, Photo, photo_from_array
 from rulesight.runs.folder import RunFolder
 from rulesight.runs.weights import from_tensor, restoring
 from rulesight.tasks.fewshot.config import FewshotConfig

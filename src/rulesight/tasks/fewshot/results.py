@@ -7,11 +7,8 @@ import numpy as np
 
 from rulesight.io.exchange.tables import write_table
 from rulesight.io.listing.discovery import ImageFile, find_images
-from rulesight.io.photos.classes import IGNORE
+from rulesight.io.photos import IGNORE, Mask, Pair, Photo, coloured, find_pairs, read_photo, write_mask, write_photo
 from rulesight.io.photos.geotiff import read_georeference, write_geotiff
-from rulesight.io.photos.masks import Mask, coloured, write_mask
-from rulesight.io.photos.pairs import Pair, find_pairs
-from rulesight.io.photos.photo import Photo, read_photo, write_photo
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.runs.folder import REPORT
 from rulesight.runs.results import results_folder

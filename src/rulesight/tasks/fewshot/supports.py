@@ -8,10 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from rulesight.errors import ConfigError, InputError
-from rulesight.io.photos.classes import IGNORE, Classes, read_classes
-from rulesight.io.photos.masks import Mask
-from rulesight.io.photos.pairs import Pair
-from rulesight.io.photos.photo import Photo, read_photo
+from rulesight.io.photos import IGNORE, Classes, Mask, Pair, Photo, read_classes, read_photo
 from rulesight.tasks.batch import Outcome
 from rulesight.tasks.fewshot.config import FewshotConfig
 

@@ -3,7 +3,7 @@
 import torch
 
 from rulesight.errors import ConfigError
-from rulesight.io.photos.pairs import digest_files, find_pairs
+from rulesight.io.photos import digest_files, find_pairs
 from rulesight.runs.folder import MODEL, REPORT, RunFolder
 from rulesight.runs.weights import as_tensor
 from rulesight.tasks.batch import Outcome, spread

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from rulesight.errors import InputError
 from rulesight.io.listing.discovery import files_by_id
-from rulesight.io.photos.photo import Photo, read_photo, upright_boxes
+from rulesight.io.photos import Photo, read_photo, upright_boxes
 from rulesight.tasks.locate.config import Sources
 
 _MAX_XML_BYTES, _MAX_JSON_BYTES = 2**22, 2**30

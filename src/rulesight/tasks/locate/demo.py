@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from rulesight.atomic import write_atomically
-from rulesight.io.photos.photo import write_photo
+from rulesight.io.photos import write_photo
 from rulesight.tasks.locate.config import LocateConfig
 
 _SIZE = 160, 120

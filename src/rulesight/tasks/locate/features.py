@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rulesight.io.photos.photo import Photo
+from rulesight.io.photos import Photo
 from rulesight.nn.pretrained import normalised
 from rulesight.nn.resizing import resized
 

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from rulesight.io.photos.photo import Photo
+from rulesight.io.photos import Photo
 from rulesight.tasks.locate.actions import NAMES
 from rulesight.tasks.locate.model import Proposals
 from rulesight.tasks.locate.predictor import in_pixels

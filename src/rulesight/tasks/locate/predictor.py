@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.io.photos.photo import Photo, photo_from_array
+from rulesight.io.photos import Photo, photo_from_array
 from rulesight.nn.pretrained import restored
 from rulesight.runs.folder import RunFolder
 from rulesight.runs.weights import below, restoring

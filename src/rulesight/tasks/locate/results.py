@@ -11,7 +11,7 @@ import numpy as np
 from rulesight.atomic import atomic_path
 from rulesight.io.exchange.tables import write_table
 from rulesight.io.listing.discovery import find_images
-from rulesight.io.photos.photo import read_photo
+from rulesight.io.photos import read_photo
 from rulesight.runs.folder import REPORT
 from rulesight.runs.results import results_folder
 from rulesight.tasks.batch import Outcome, Progress, counted, spread

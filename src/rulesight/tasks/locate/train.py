@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from rulesight.errors import InputError
-from rulesight.io.photos.pairs import digest_files
+from rulesight.io.photos import digest_files
 from rulesight.nn.pretrained import DINOV2_KINDS, load_pretrained
 from rulesight.runs.folder import REPORT
 from rulesight.tasks.batch import Outcome, hold_out, spread

@@ -7,8 +7,8 @@ from PIL import Image
 from skimage import data
 
 from rulesight.atomic import atomic_path
+from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.config.learner import LearnerSettings
-from rulesight.tasks.segment.config.training import SegmentConfig
 from rulesight.tasks.segment.rules import Intensity
 
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from rulesight.errors import InputError
 from rulesight.io.images.image import Image, errors_naming, image_from_array
 from rulesight.io.images.lazy import pick_channel
+from rulesight.tasks.segment.config import Appearance, SegmentConfig
 from rulesight.tasks.segment.config.ready import FindSettings
-from rulesight.tasks.segment.config.training import Appearance, SegmentConfig
 from rulesight.tasks.segment.inputs.dataset import some_images, with_geometry
 from rulesight.tasks.segment.inputs.entries import list_inputs
 from rulesight.tasks.segment.inputs.survey import inferences

@@ -15,12 +15,8 @@ from rulesight.errors import InputError, RunError
 from rulesight.io.images.image import Image, errors_naming, image_from_array
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks.segment.arrays.numbering import renumbered
-from rulesight.tasks.segment.config.options import Reading
-from rulesight.tasks.segment.config.training import SegmentConfig
-from rulesight.tasks.segment.graph.projection import project_labels, project_onto_superpixels
-from rulesight.tasks.segment.graph.region_graph import Indices
-from rulesight.tasks.segment.graph.regions import Regions
-from rulesight.tasks.segment.graph.working_image import WorkingImage
+from rulesight.tasks.segment.config import Reading, SegmentConfig
+from rulesight.tasks.segment.graph import Indices, Regions, WorkingImage, project_labels, project_onto_superpixels
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.working import to_working
 from rulesight.tasks.segment.model.ready.weights import read_ready
@@ -100,9 +96,7 @@ class SegmentPredictor:
 
     @classmethod
     def load(cls, folder: RunFolder, device: str = "auto") -> Self:
-        from rulesight.tasks.segment.model.run_model import (
-            read_model,  # torch takes seconds to import, and `ready` needs none
-        )
+        from rulesight.tasks.segment.model.run_model import read_model  # not above, as `ready` needs no torch
         from rulesight.training.devices import pick_device
 
         # A cluster's workers may have other devices than we do, so they choose their own.
@@ -143,6 +137,9 @@ class SegmentPredictor:
             pixel_size: Micrometres along both y and x, or (y, x) or (z, y, x). The default is the run's.
             boundaries: Your own boundary map, of the image's spatial shape.
             superpixels: Your own superpixels, of the image's spatial shape.
+
+        Returns:
+            The objects, with labels of the image's spatial shape. `rulesight.train` has an example.
         """
         image, spatial = np.asarray(image), "ZYX"[-(self.config.ndim or 2) :]
         is_colour = image.ndim == len(spatial) + 1 and image.shape[-1] in (1, 3, 4)

@@ -6,7 +6,7 @@ from rulesight.atomic import PARTIAL_PREFIX
 from rulesight.errors import RunError
 from rulesight.io.images.labels import is_written_labels
 from rulesight.runs.results import PARTS
-from rulesight.tasks.segment.config.training import SegmentConfig
+from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.inputs.entries import list_inputs
 from rulesight.tasks.segment.predictor import SegmentPredictor
 from rulesight.tasks.segment.results.batch import write_results

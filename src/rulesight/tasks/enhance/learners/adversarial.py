@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rulesight.io.photos.classes import IGNORE
+from rulesight.io.photos import IGNORE
 from rulesight.nn.resizing import panel
 from rulesight.tasks.enhance.config import GanSettings
 from rulesight.tasks.enhance.samples import Sample, Split, random_window

@@ -6,8 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from rulesight.io.photos.masks import Mask
-from rulesight.io.photos.photo import Photo
+from rulesight.io.photos import Mask, Photo
 from rulesight.nn.pretrained import DINOV2_KINDS, load_pretrained, normalised, restored, stored
 from rulesight.nn.resizing import resized
 from rulesight.nn.standardise import Standardise

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rulesight.io.photos.classes import IGNORE
+from rulesight.io.photos import IGNORE
 from rulesight.tasks.fewshot.dinov2.model import PromptedDino
 from rulesight.tasks.fewshot.dinov2.pixels import pixel_features
 from rulesight.tasks.fewshot.supports import Support

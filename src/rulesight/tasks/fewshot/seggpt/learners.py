@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rulesight.io.photos.classes import IGNORE
+from rulesight.io.photos import IGNORE
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.nn.resizing import panel
 from rulesight.tasks.fewshot.config import Schedule

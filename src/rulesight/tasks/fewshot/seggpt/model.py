@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rulesight.io.photos.masks import Mask, resized_mask
-from rulesight.io.photos.photo import Photo
+from rulesight.io.photos import Mask, Photo, resized_mask
 from rulesight.nn.pretrained import denormalised, load_pretrained, normalised, restored, stored
 from rulesight.nn.resizing import resized
 from rulesight.runs.weights import as_tensor, below, from_tensor, prefixed

@@ -10,8 +10,7 @@ import torch
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
-from rulesight.io.photos.classes import IGNORE
-from rulesight.io.photos.masks import resized_mask
+from rulesight.io.photos import IGNORE, resized_mask
 from rulesight.nn.resizing import resized
 from rulesight.tasks.fewshot.seggpt.colours import fixed_palette, half_mask, random_mask
 from rulesight.tasks.fewshot.seggpt.painter import Painter

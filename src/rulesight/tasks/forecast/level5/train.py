@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from rulesight.errors import InputError
-from rulesight.io.photos.pairs import digest_files
+from rulesight.io.photos import digest_files
 from rulesight.tasks.batch import counted, spread, spread_indices
 from rulesight.tasks.forecast.config import CHOP, DEBUG_STEPS, ForecastConfig
 from rulesight.tasks.forecast.level5.learner import Likelihood

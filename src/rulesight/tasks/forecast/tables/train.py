@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from rulesight.errors import InputError
-from rulesight.io.photos.pairs import digest_files
+from rulesight.io.photos import digest_files
 from rulesight.tasks.batch import Outcome, counted, spread_indices
 from rulesight.tasks.forecast.config import DEBUG_STEPS, ForecastConfig
 from rulesight.tasks.forecast.scoring import write_validation

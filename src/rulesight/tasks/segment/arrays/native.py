@@ -40,7 +40,9 @@ def watershed(height: NDArray, seeds: NDArray[np.int32], mask: NDArray[np.bool_]
 
 
 def multicut(n_nodes: int, ends: NDArray[np.int64], costs: NDArray) -> NDArray[np.int64]:
-    """Partition a graph by greedy additive edge contraction.
+    """Partition a graph by greedy additive edge contraction (Keuper et al., ICCV 2015).
+
+    It approximates the multicut, which minimises the sum of the costs of the cut edges.
 
     Args:
         n_nodes: The number of nodes.
@@ -49,6 +51,12 @@ def multicut(n_nodes: int, ends: NDArray[np.int64], costs: NDArray) -> NDArray[n
 
     Returns:
         Each node's part (N,), numbered from 0 without gaps.
+
+    Examples:
+        The strong repulsion between nodes 0 and 2 outweighs the weak attraction between 1 and 2.
+
+        >>> multicut(3, np.array([[0, 1], [1, 2], [0, 2]]), np.array([3.0, 1.0, -2.0]))
+        array([0, 0, 1])
     """
     if len(ends) == 0:
         return np.arange(n_nodes)

@@ -5,6 +5,15 @@
 `description` that the ready network is told.
 """
 
-from rulesight.tasks.segment.config.training import Arrangement, SegmentConfig, working_pixel
-
-__all__ = ["Arrangement", "SegmentConfig", "working_pixel"]
+from rulesight.tasks.segment.config.description import LENGTH, SHAPES, USUAL_DIAMETER, Description
+from rulesight.tasks.segment.config.options import EvaluateOptions, PredictOptions, Reading
+from rulesight.tasks.segment.config.recipe import Recipe
+from rulesight.tasks.segment.config.training import (
+    Appearance,
+    Arrangement,
+    NetworkSettings,
+    Polarity,
+    PolicySettings,
+    SegmentConfig,
+    working_pixel,
+)

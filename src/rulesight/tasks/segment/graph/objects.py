@@ -50,6 +50,10 @@ class Objects:
             labels: (Y, X), or (Z, Y, X) with equal voxel sides: 0 for the background, and a number for each object.
             image: Intensities of the same shape, from about 0 to 1. Left out, objects have intensity 1.
             diameter: The range that `Size` judges by. Left out, it is the range of these objects.
+
+        Examples:
+            >>> Objects.from_labels([[7, 7, 0, 2]]).size.tolist()
+            [1.0, 2.0]
         """
         labels = np.asarray(labels)
         if labels.ndim not in UNIT_BALL or labels.dtype.kind not in "biu" or labels.size == 0 or labels.min() < 0:

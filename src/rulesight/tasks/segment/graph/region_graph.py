@@ -211,7 +211,21 @@ def _face_lengths(superpixels: NDArray[np.int32], before: Indices, after: Indice
 
 
 def build_graph(superpixels: NDArray[np.int32], image: NDArray, evidence: Evidence, grid: Grid) -> RegionGraph:
-    """Read the pixels once. Superpixels must count from 1 without gaps; superpixel k becomes node k."""
+    """Read the pixels once, into sums that add up over any group of superpixels.
+
+    A group's centroid is then first / size, and its covariance second / size less the centroid's outer product.
+
+    Args:
+        superpixels: (*sides), from 1 without gaps, and 0 for the background. Superpixel k becomes node k.
+        image: Scaled intensities of the same shape, as are the maps of `evidence`.
+        grid: Turns working pixels into the input's, in which all sums are given.
+
+    Examples:
+        >>> ones = np.ones((1, 4), np.float32)
+        >>> graph = build_graph(np.array([[0, 1, 1, 2]]), ones, Evidence(ones, ones, ones), Grid(2.0, (2, 8)))
+        >>> graph.nodes.size.tolist(), graph.nodes.first[1].tolist(), graph.edges.ends.tolist()
+        ([0.0, 8.0, 4.0], [8.0, 32.0], [[0, 1], [1, 2]])
+    """
     ndim, nodes = superpixels.ndim, _sum_nodes(superpixels, image, evidence, grid)
     before, after = find_faces(superpixels)
     one, other = superpixels.ravel()[before].astype(np.int64), superpixels.ravel()[after]

@@ -13,8 +13,8 @@ from rulesight.errors import InputError
 from rulesight.io.images.image import Image
 from rulesight.io.images.lazy import pick_channel
 from rulesight.parallel import Workers
-from rulesight.tasks.segment.config.training import SegmentConfig
-from rulesight.tasks.segment.graph.working_image import WorkingImage
+from rulesight.tasks.segment.config import SegmentConfig
+from rulesight.tasks.segment.graph import WorkingImage
 from rulesight.tasks.segment.inputs.entries import ImageList, ListedImage, LoadedImage, list_inputs, naming
 from rulesight.tasks.segment.inputs.survey import typical_diameter
 from rulesight.tasks.segment.inputs.tiles import expose, plan_tiles

@@ -16,7 +16,7 @@ from rulesight.io.listing.catalogue import catalogue
 from rulesight.io.listing.companions import Companion, companions
 from rulesight.io.listing.patterns import UNMATCHED
 from rulesight.parallel import Died
-from rulesight.tasks.segment.config.options import Reading
+from rulesight.tasks.segment.config import Reading
 from rulesight.tasks.segment.inputs.exposure import Exposure
 from rulesight.tiling import Window
 

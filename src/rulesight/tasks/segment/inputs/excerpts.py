@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.tasks.segment.graph.working_image import WorkingImage
+from rulesight.tasks.segment.graph import WorkingImage
 from rulesight.tiling import Window
 
 

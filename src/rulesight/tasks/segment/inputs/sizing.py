@@ -13,8 +13,8 @@ from scipy import ndimage
 
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.arrays.resampling import resize
-from rulesight.tasks.segment.config.training import Arrangement
-from rulesight.tasks.segment.graph.objects import UNIT_BALL
+from rulesight.tasks.segment.config import Arrangement
+from rulesight.tasks.segment.graph import UNIT_BALL
 
 TOLERANCE = 1.4  # the factor by which an estimate may miss the range
 

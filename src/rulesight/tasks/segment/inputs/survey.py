@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rulesight.io.images.image import Image
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.arrays.resampling import resize
-from rulesight.tasks.segment.config.training import Polarity, SegmentConfig, working_pixel
+from rulesight.tasks.segment.config import Polarity, SegmentConfig, working_pixel
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.exposure import to_grey
 from rulesight.tasks.segment.inputs.sizing import contradicts, estimate_diameter

@@ -9,7 +9,7 @@ import numpy as np
 from rulesight.io.images.lazy import LazyImage
 from rulesight.parallel import Workers
 from rulesight.tasks.segment.arrays.saturation import highest_values
-from rulesight.tasks.segment.config.training import SegmentConfig, working_pixel
+from rulesight.tasks.segment.config import SegmentConfig, working_pixel
 from rulesight.tasks.segment.inputs.entries import ListedImage, naming, survived
 from rulesight.tasks.segment.inputs.exposure import Exposure, IntensitySample
 from rulesight.tasks.segment.inputs.working import intensity_samples, levels_of, signals_of, spacing_of

@@ -11,8 +11,8 @@ from rulesight.io.images.image import Image
 from rulesight.io.images.lazy import LazyImage, pick_channel
 from rulesight.tasks.segment.arrays.numbering import renumbered
 from rulesight.tasks.segment.arrays.resampling import resize, resize_labels
-from rulesight.tasks.segment.config.training import SegmentConfig, working_pixel
-from rulesight.tasks.segment.graph.working_image import Grid, WorkingImage
+from rulesight.tasks.segment.config import SegmentConfig, working_pixel
+from rulesight.tasks.segment.graph import Grid, WorkingImage
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.exposure import (
     Exposure,

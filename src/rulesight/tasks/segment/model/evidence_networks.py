@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rulesight.nn.unet import UNet
-from rulesight.tasks.segment.graph.evidence import Evidence
+from rulesight.tasks.segment.graph import Evidence
 from rulesight.tasks.segment.model.ready.network import N_INPUTS, network_inputs
 from rulesight.tasks.segment.model.ready.views import Maps, read_evidence
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from rulesight.tasks.segment.graph.objects import Objects
-from rulesight.tasks.segment.graph.region_graph import Floats, RegionGraph
+from rulesight.tasks.segment.graph import Floats, Objects, RegionGraph
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.reward import RuleReward
 

@@ -6,7 +6,7 @@ from scipy import ndimage
 from torch import nn
 
 from rulesight.tasks.segment.arrays import native
-from rulesight.tasks.segment.graph.evidence import Evidence
+from rulesight.tasks.segment.graph import Evidence
 
 Map = NDArray[np.float32]
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rulesight.tasks.segment.graph.region_graph import RegionGraph
+from rulesight.tasks.segment.graph import RegionGraph
 from rulesight.tasks.segment.model.features import EDGE_FEATURES, NODE_FEATURES, graph_features
 from rulesight.tasks.segment.rules.reward import RuleReward
 

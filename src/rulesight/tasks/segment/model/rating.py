@@ -9,10 +9,8 @@ from scipy import sparse
 from scipy.special import expit
 
 from rulesight.tasks.segment.arrays.numbering import renumbered
-from rulesight.tasks.segment.config.description import LENGTH, Description
-from rulesight.tasks.segment.graph.hierarchy import Hierarchy
-from rulesight.tasks.segment.graph.objects import Objects
-from rulesight.tasks.segment.graph.region_graph import Floats, Indices, RegionGraph
+from rulesight.tasks.segment.config import LENGTH, Description
+from rulesight.tasks.segment.graph import Floats, Hierarchy, Indices, Objects, RegionGraph
 from rulesight.tasks.segment.model.ready.weights import Arrays
 from rulesight.tasks.segment.rules import Size
 from rulesight.tasks.segment.rules.base import combine

@@ -10,12 +10,8 @@ from torch import nn
 
 from rulesight.runs.folder import RunFolder
 from rulesight.runs.weights import below, load_arrays, restoring
-from rulesight.tasks.segment.config.description import Description
-from rulesight.tasks.segment.config.recipe import Recipe
-from rulesight.tasks.segment.config.training import PolicySettings, SegmentConfig, working_pixel
-from rulesight.tasks.segment.graph.region_graph import Indices, RegionGraph
-from rulesight.tasks.segment.graph.regions import Regions
-from rulesight.tasks.segment.graph.working_image import WorkingImage
+from rulesight.tasks.segment.config import Description, PolicySettings, Recipe, SegmentConfig, working_pixel
+from rulesight.tasks.segment.graph import Indices, RegionGraph, Regions, WorkingImage
 from rulesight.tasks.segment.model.embeddings.network import Embedder
 from rulesight.tasks.segment.model.embeddings.pooling import embedding_features
 from rulesight.tasks.segment.model.evidence_networks import EvidenceNetwork, GreyEvidence, ReadyEvidence

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from rulesight.tasks.segment.arrays.numbering import renumbered
 from rulesight.tasks.segment.config.embeddings import Distance
-from rulesight.tasks.segment.graph.region_graph import Indices, RegionGraph
-from rulesight.tasks.segment.graph.superpixels import majority_labels
+from rulesight.tasks.segment.graph import Indices, RegionGraph, majority_labels
 from rulesight.tasks.segment.model.embeddings.distances import normalised
 from rulesight.tasks.segment.model.embeddings.pooling import EmbeddingFeatures
 from rulesight.tasks.segment.rules.reward import RuleReward

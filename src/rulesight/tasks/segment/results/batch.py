@@ -15,7 +15,7 @@ from rulesight.metrics.instances import Matches
 from rulesight.parallel import Cluster, Died, ProcessPool, Workers
 from rulesight.runs.folder import REPORT
 from rulesight.tasks.batch import Progress, counted
-from rulesight.tasks.segment.config.options import PredictOptions
+from rulesight.tasks.segment.config import PredictOptions
 from rulesight.tasks.segment.inputs.entries import ImageList, ListedImage, failure_of, list_inputs, naming, survived
 from rulesight.tasks.segment.inputs.exposure import Exposure
 from rulesight.tasks.segment.inputs.tiles import expose, plan_tiles, working_size

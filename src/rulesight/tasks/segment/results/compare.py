@@ -12,10 +12,7 @@ from numpy.typing import NDArray
 from rulesight.metrics.clustering import adapted_rand, variation_of_information
 from rulesight.metrics.instances import InstanceScores
 from rulesight.metrics.overlap import Overlap
-from rulesight.tasks.segment.graph.projection import project_labels, project_onto_superpixels
-from rulesight.tasks.segment.graph.region_graph import Indices
-from rulesight.tasks.segment.graph.regions import Regions
-from rulesight.tasks.segment.graph.working_image import WorkingImage
+from rulesight.tasks.segment.graph import Indices, Regions, WorkingImage, project_labels, project_onto_superpixels
 from rulesight.tasks.segment.inputs.dataset import Dataset
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.working import to_working

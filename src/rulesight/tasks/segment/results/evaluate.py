@@ -14,7 +14,7 @@ from rulesight.metrics.clustering import AdaptedRand, VariationOfInformation, ad
 from rulesight.metrics.instances import InstanceScores
 from rulesight.metrics.overlap import Overlap
 from rulesight.parallel import Workers
-from rulesight.tasks.segment.config.options import EvaluateOptions
+from rulesight.tasks.segment.config import EvaluateOptions
 from rulesight.tasks.segment.inputs.entries import ListedImage, list_inputs, naming
 from rulesight.tasks.segment.inputs.tiles import expose, plan_tiles
 from rulesight.tasks.segment.inputs.working import check_fits

@@ -11,7 +11,7 @@ from rulesight.io.exchange.tables import TEXT_OPTIONS
 from rulesight.io.images.lazy import pick_channel
 from rulesight.io.listing.companions import companions
 from rulesight.io.report.overlay import draw_outlines, to_display
-from rulesight.tasks.segment.config.training import SegmentConfig
+from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.inputs.entries import ListedImage
 from rulesight.tasks.segment.inputs.working import spacing_of
 from rulesight.tasks.segment.results.outputs import Outputs

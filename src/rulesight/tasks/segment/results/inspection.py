@@ -8,8 +8,7 @@ import numpy as np
 from rulesight.errors import InputError, RunError
 from rulesight.io.images.lazy import pick_channel
 from rulesight.runs.folder import PREVIEW
-from rulesight.tasks.segment.config.options import PredictOptions
-from rulesight.tasks.segment.config.training import SegmentConfig
+from rulesight.tasks.segment.config import PredictOptions, SegmentConfig
 from rulesight.tasks.segment.inputs.dataset import shuffled_time_points, with_geometry
 from rulesight.tasks.segment.inputs.entries import ImageList, ListedImage, list_inputs, naming
 from rulesight.tasks.segment.inputs.tiles import memory_need, plan_tiles

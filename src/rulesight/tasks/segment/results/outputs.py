@@ -13,7 +13,7 @@ from rulesight.errors import RunError
 from rulesight.io.images.labels import is_written_labels
 from rulesight.runs.folder import PREVIEW, REPORT
 from rulesight.runs.results import PARTS, check_results_out, lock_results
-from rulesight.tasks.segment.config.options import PredictOptions
+from rulesight.tasks.segment.config import PredictOptions
 from rulesight.tasks.segment.inputs.entries import ImageList, ListedImage
 from rulesight.tasks.segment.results.rows import OBJECTS_HEADER
 from rulesight.tasks.segment.results.summary import IMAGES_HEADER, Summary

@@ -6,7 +6,7 @@ import numpy as np
 
 from rulesight.io.images.lazy import Failure
 from rulesight.metrics.instances import Matches
-from rulesight.tasks.segment.config.training import SegmentConfig
+from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.inputs.survey import range_warning
 from rulesight.tasks.segment.results.summary import N_BINS, Summary, bin_edges
 

@@ -17,8 +17,7 @@ from rulesight.runs.results import PARTS
 from rulesight.runs.writer import writing_to
 from rulesight.tasks.segment.arrays.numbering import renumbered
 from rulesight.tasks.segment.arrays.saturation import saturated_pixels
-from rulesight.tasks.segment.config.options import PredictOptions
-from rulesight.tasks.segment.config.training import SegmentConfig
+from rulesight.tasks.segment.config import PredictOptions, SegmentConfig
 from rulesight.tasks.segment.inputs.entries import ListedImage, LoadedImage
 from rulesight.tasks.segment.inputs.working import spacing_of
 from rulesight.tasks.segment.results.canvas import Canvas

@@ -17,7 +17,10 @@ _ENTROPY_WEIGHT = 0.05
 
 
 class AdvantageActorCritic(ReinforcementLearner):
-    """The actor makes those actions likelier that a critic of sub-graphs rates above the others."""
+    """The actor makes those actions likelier that a critic of sub-graphs rates above the others.
+
+    It minimises the mean over sub-graphs g of -(Q(a_g) - mean Q) log p(a_g), for fresh actions a (4 S, E).
+    """
 
     def build(self) -> dict[str, nn.Module]:
         actor = self.actor

@@ -14,7 +14,10 @@ _ENTROPY_WEIGHT = 0.05
 
 
 class ActorOnly(ReinforcementLearner):
-    """The actor makes those actions likelier whose objects earned more than in the other rollouts."""
+    """The actor makes those actions likelier whose objects earned more than in the other rollouts.
+
+    It minimises the mean of -w A log p(a) over stored actions a (S, E), with advantage A and w = min(p / p_then, 2).
+    """
 
     def learn(self, rollouts: Rollouts) -> None:
         objects = rollouts.objects()

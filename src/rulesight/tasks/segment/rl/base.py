@@ -42,7 +42,24 @@ def centred(values: Tensor) -> Tensor:
 
 
 class ReinforcementLearner(MadeOfParts):
-    """A subclass defines `learn`, and `build` if it trains more than the actor. Close it to stop explorer threads."""
+    """A subclass defines `learn`, and `build` if it trains more than the actor. Close it to stop explorer threads.
+
+    Examples:
+        One step of each learner, on a graph of two superpixels without labels.
+
+        >>> from rulesight.rules import Objects, Size
+        >>> from rulesight.tasks.segment.config.learner import LearnerSettings
+        >>> from rulesight.tasks.segment.rl import LEARNERS, training_graphs
+        >>> from rulesight.tasks.segment.rules.reward import RuleReward
+        >>> graph, reward = Objects.from_labels([[0, 1, 2]])._graph, RuleReward([Size()], (1, 2))
+        >>> graphs = [training_graphs.TrainingGraph.of(graph, reward, np.full(graph.n_edges, np.nan))]
+        >>> environment = Environment(graphs, graphs, reward, settings := LearnerSettings())
+        >>> for name, kind in LEARNERS.items():
+        ...     learner = kind(Actor(8, 1), environment, settings.tuning(name, warm=False))
+        ...     learner.setup(Runtime(torch.device("cpu"), steps=1))
+        ...     print(name, "critic_loss" in learner.step(0), end="; ")
+        sac True; a2c True; object-sac True; actor False;
+    """
 
     def __init__(self, actor: Actor, environment: Environment, tuning: Tuning, extras: Extras | None = None) -> None:
         self.actor, self.environment, self.tuning, self.extras = actor, environment, tuning, extras

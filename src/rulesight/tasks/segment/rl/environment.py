@@ -10,8 +10,7 @@ from torch import Tensor
 
 from rulesight.rl.replay import Experience
 from rulesight.tasks.segment.config.learner import LearnerSettings
-from rulesight.tasks.segment.graph.region_graph import RegionGraph
-from rulesight.tasks.segment.graph.regions import Regions
+from rulesight.tasks.segment.graph import RegionGraph, Regions
 from rulesight.tasks.segment.model.embeddings.network import Embedder
 from rulesight.tasks.segment.model.embeddings.pooling import embedding_features
 from rulesight.tasks.segment.model.observation import Observation

@@ -15,7 +15,10 @@ from rulesight.tasks.segment.rl.environment import Rollouts
 
 
 class ObjectSoftActorCritic(ReinforcementLearner):
-    """The actor climbs the gradient of the lower of two critics of objects, with one learned temperature."""
+    """The actor climbs the gradient of the lower of two critics of objects, with one learned temperature.
+
+    It minimises alpha log p(a_k) - min(Q1, Q2)(a_k) for fresh actions a (S, E), with objects k weighed by their edges.
+    """
 
     def build(self) -> dict[str, nn.Module]:
         return {

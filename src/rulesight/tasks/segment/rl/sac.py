@@ -15,7 +15,11 @@ from rulesight.tasks.segment.rl.environment import Rollouts
 
 
 class SoftActorCritic(ReinforcementLearner):
-    """The actor climbs the gradient of a critic of sub-graphs, with one learned temperature per size."""
+    """The actor climbs the gradient of a critic of sub-graphs, with one learned temperature per size.
+
+    As in Haarnoja et al. (ICML 2018), but with episodes of one step, it minimises the mean over sub-graphs g of
+    alpha log p(a_g) - Q(a_g), for fresh actions a (S, E) that carry gradients.
+    """
 
     def build(self) -> dict[str, nn.Module]:
         sizes = self.settings.subgraph_sizes

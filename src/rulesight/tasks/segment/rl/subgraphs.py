@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from rulesight.tasks.segment.graph.region_graph import Indices, RegionGraph
+from rulesight.tasks.segment.graph import Indices, RegionGraph
 
 
 def cover_with_subgraphs(graph: RegionGraph, size: int, rng: np.random.Generator) -> Indices:

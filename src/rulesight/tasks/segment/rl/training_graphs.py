@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.tasks.segment.graph.region_graph import Indices, RegionGraph
-from rulesight.tasks.segment.graph.regions import Regions
-from rulesight.tasks.segment.graph.superpixels import majority_labels
-from rulesight.tasks.segment.model.observation import Observation
+from rulesight.tasks.segment.graph import Indices, RegionGraph, Regions, majority_labels
+from rulesight.tasks.segment.model.observation import Observation, observe
 from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.rules.reward import RuleReward
 
@@ -24,6 +22,10 @@ class TrainingGraph:
     observation: Observation
     cuts: NDArray[np.float32]  # (E,): 1 where the truth cuts an edge, 0 where it merges, NaN without truth
     images: Sequence[Regions] = ()  # kept only where embeddings go on learning
+
+    @classmethod
+    def of(cls, graph: RegionGraph, reward: RuleReward, cuts: NDArray[np.float32]) -> "TrainingGraph":
+        return cls(graph, observe(graph, reward), cuts)
 
 
 def true_cuts(graph: RegionGraph, node_labels: Indices) -> NDArray[np.float32]:

@@ -11,7 +11,7 @@ from rulesight.config import Settings
 from rulesight.errors import ConfigError
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.graph.objects import Objects
+    from rulesight.tasks.segment.graph import Objects
 
 Scores = NDArray[np.floating]
 
@@ -62,6 +62,10 @@ def within(values: Scores, low: float | Scores, high: float | Scores, tolerance:
     """Score 1 inside a range, and 1/2 at a factor of 1 + `tolerance` outside it.
 
     The tail is long, so that of two poor candidates the nearer one still wins.
+
+    Examples:
+        >>> within(np.array([10.0, 15.0, 26.0]), 10, 20, tolerance=0.3).round(2).tolist()
+        [1.0, 1.0, 0.5]
     """
     values = np.maximum(values, 1e-9)
     excess = np.log(np.maximum(np.maximum(low / values, values / high), 1))

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 from rulesight.tasks.segment.rules.base import RangeFromZero, Rule, Scores, falloff, within
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.graph.objects import Objects
+    from rulesight.tasks.segment.graph import Objects
 
 
 def _outside(values: Scores, bounds: tuple[float, float]) -> Scores:

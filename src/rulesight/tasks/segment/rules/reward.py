@@ -10,8 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.arrays.numbering import renumbered
-from rulesight.tasks.segment.graph.objects import UNIT_BALL, Objects
-from rulesight.tasks.segment.graph.region_graph import Floats, Indices, RegionGraph
+from rulesight.tasks.segment.graph import UNIT_BALL, Floats, Indices, Objects, RegionGraph
 from rulesight.tasks.segment.rules.base import Rule, combine
 
 
@@ -26,7 +25,23 @@ def partition(graph: RegionGraph, actions: NDArray) -> Indices:
 
 @dataclass(frozen=True)
 class RuleReward:
-    """The user's rules, applied to partitions."""
+    """The user's rules, applied to partitions of a graph with N nodes and E edges. Rewards run from 0 to 1.
+
+    An object earns the product of its rules' scores, r = prod(score ** weight), and an edge the mean of its ends.
+    Hilt et al. (ICCV Workshops 2023) take the maximum of the ends instead.
+
+    Attributes:
+        diameters: The stated range, in the run's pixels.
+
+    Examples:
+        Two halves of a square earn less than the square, whose diameter of 11.3 is in the range.
+
+        >>> from rulesight.rules import Size
+        >>> graph = Objects.from_labels(np.pad(np.tile(np.repeat([1, 2], 5), (10, 1)), 1))._graph
+        >>> reward = RuleReward([Size(whole=0)], (11, 12))
+        >>> [reward.edge_rewards(graph, np.array(objects)).mean().round(2).item() for objects in ([0, 1, 2], [0, 1, 1])]
+        [0.4, 1.0]
+    """
 
     rules: Sequence[Rule]
     diameters: tuple[float, float]
@@ -46,10 +61,12 @@ class RuleReward:
         node_objects = partition(graph, actions)
         objects, sides = self.objects(graph, node_objects), node_objects[graph.edges.ends]
         is_speck = np.append(False, (objects.size < self.speck_size(objects.ndim)) & (objects.cut_off == 0))
-        edge, end = np.nonzero(is_speck[sides] & (sides.all(1) & (sides[:, 0] != sides[:, 1]))[:, None])
+        parts_objects = sides.all(1) & (sides[:, 0] != sides[:, 1])
+        edge, end = np.nonzero(is_speck[sides] & parts_objects[:, None])
         if len(edge):
-            order = np.argsort((actions[edge] - 1) * graph.edges.length[edge], kind="stable")
-            joined = sides[edge[order][np.unique(sides[edge, end][order], return_index=True)[1]]]
+            closest_first = np.argsort((actions[edge] - 1) * graph.edges.length[edge], kind="stable")
+            first_of_speck = np.unique(sides[edge, end][closest_first], return_index=True)[1]
+            joined = sides[edge[closest_first][first_of_speck]]
             links = sparse.coo_array((np.ones(len(joined)), tuple(joined.T)), shape=(len(is_speck),) * 2)
             node_objects = connected_components(links, directed=False)[1].astype(np.int64)[node_objects]
         return self.wanted_only(graph, node_objects)

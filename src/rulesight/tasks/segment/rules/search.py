@@ -4,8 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from rulesight.tasks.segment.arrays.numbering import renumbered
-from rulesight.tasks.segment.graph.objects import Objects
-from rulesight.tasks.segment.graph.region_graph import Floats, Indices, RegionGraph
+from rulesight.tasks.segment.graph import Floats, Indices, Objects, RegionGraph
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.reward import RuleReward, partition
 

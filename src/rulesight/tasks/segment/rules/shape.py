@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 from rulesight.tasks.segment.rules.base import Range, Rule, Scores, falloff, within
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.graph.objects import Objects
+    from rulesight.tasks.segment.graph import Objects
 
 
 class Ellipse(Rule):

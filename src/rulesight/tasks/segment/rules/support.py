@@ -8,7 +8,7 @@ from pydantic import Field
 from rulesight.tasks.segment.rules.base import Rule, Scores
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.graph.objects import Objects
+    from rulesight.tasks.segment.graph import Objects
 
 
 class Support(Rule):

@@ -13,7 +13,7 @@ from rulesight.tasks.segment.rules.base import Rule, Scores, falloff
 from rulesight.tasks.segment.rules.polygons import Polygon, distances, moments, trace, upright
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.graph.objects import Objects
+    from rulesight.tasks.segment.graph import Objects
 
 
 _TRACED = 8  # each example adds to the cost of every step

@@ -9,12 +9,8 @@ from numpy.typing import NDArray
 
 from rulesight.tasks.segment.arrays.native import distance_to_zero
 from rulesight.tasks.segment.arrays.numbering import renumbered
-from rulesight.tasks.segment.config.recipe import Recipe
-from rulesight.tasks.segment.config.training import working_pixel
-from rulesight.tasks.segment.graph.evidence import Evidence
-from rulesight.tasks.segment.graph.region_graph import build_graph
-from rulesight.tasks.segment.graph.regions import Regions
-from rulesight.tasks.segment.graph.working_image import WorkingImage
+from rulesight.tasks.segment.config import Recipe, working_pixel
+from rulesight.tasks.segment.graph import Evidence, Regions, WorkingImage, build_graph
 from rulesight.tasks.segment.inputs.dataset import Dataset
 from rulesight.tasks.segment.model.evidence_networks import EvidenceNetwork
 from rulesight.tasks.segment.model.run_model import Model

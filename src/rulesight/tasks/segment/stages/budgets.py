@@ -1,7 +1,6 @@
 """How much each stage does, which depends on stacks, on the steps and on what the start already knows."""
 
-from rulesight.tasks.segment.config.recipe import Recipe
-from rulesight.tasks.segment.config.training import SegmentConfig
+from rulesight.tasks.segment.config import Recipe, SegmentConfig
 
 
 def stack_share(config: SegmentConfig, amount: int) -> int:

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.config.embeddings import Loss
-from rulesight.tasks.segment.graph.regions import Regions
-from rulesight.tasks.segment.graph.working_image import WorkingImage
+from rulesight.tasks.segment.graph import Regions, WorkingImage
 from rulesight.tasks.segment.inputs.dataset import Dataset
 from rulesight.tasks.segment.inputs.excerpts import excerpt
 from rulesight.tasks.segment.model.embeddings.losses import LOSSES

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
-from rulesight.tasks.segment.config.recipe import Recipe
+from rulesight.tasks.segment.config import Recipe
 from rulesight.tasks.segment.inputs.dataset import Dataset
 from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.stages.budgets import fine_tuning, has_news_for_ready, image_count, stack_share

@@ -12,9 +12,7 @@ from rulesight.io.report.charts import ACCENT, MUTED, new_chart
 from rulesight.io.report.overlay import draw_outlines, to_display
 from rulesight.metrics.instances import THRESHOLDS, Matches, match_objects
 from rulesight.metrics.overlap import Overlap
-from rulesight.tasks.segment.graph.region_graph import Indices, find_faces
-from rulesight.tasks.segment.graph.regions import Regions
-from rulesight.tasks.segment.graph.working_image import WorkingImage
+from rulesight.tasks.segment.graph import Indices, Regions, WorkingImage, find_faces
 from rulesight.tasks.segment.inputs.excerpts import excerpt
 from rulesight.tasks.segment.model.embeddings.pooling import edges_between
 from rulesight.tasks.segment.model.run_model import Model

@@ -5,8 +5,8 @@ from torch import nn
 
 from rulesight.errors import RunError
 from rulesight.runs.weights import load_arrays
+from rulesight.tasks.segment.config import PolicySettings
 from rulesight.tasks.segment.config.ready import PretrainConfig
-from rulesight.tasks.segment.config.training import PolicySettings
 from rulesight.tasks.segment.model.policy import Actor, Rater
 from rulesight.tasks.segment.model.ready.network import ReadyNetwork
 from rulesight.tasks.segment.model.ready.weights import read_ready

@@ -9,13 +9,10 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from rulesight.tasks.segment.config.description import Description
+from rulesight.tasks.segment.config import Description
 from rulesight.tasks.segment.config.ready import PretrainConfig
-from rulesight.tasks.segment.graph.evidence import Evidence
-from rulesight.tasks.segment.graph.regions import Regions
-from rulesight.tasks.segment.graph.working_image import Grid, WorkingImage
+from rulesight.tasks.segment.graph import Evidence, Grid, Regions, WorkingImage
 from rulesight.tasks.segment.model.evidence_networks import as_chances
-from rulesight.tasks.segment.model.observation import observe
 from rulesight.tasks.segment.model.policy import Actor, Rater
 from rulesight.tasks.segment.model.rating import Candidates, RatedCandidates, shared_pixels
 from rulesight.tasks.segment.model.ready.network import ReadyNetwork
@@ -54,7 +51,7 @@ def _examples(network: ReadyNetwork, rng: np.random.Generator, device: torch.dev
         regions = Regions.of(WorkingImage(grey, Grid(1.0, grey.shape), labels=labels), Evidence(*maps))
         reward = RuleReward(with_defaults((), said.shape, tiled=said.objects == "tiled"), said.diameters)
         if regions.graph.n_edges:
-            sample = TrainingGraph(regions.graph, observe(regions.graph, reward), known_cuts(regions, reward))
+            sample = TrainingGraph.of(regions.graph, reward, known_cuts(regions, reward))
             yield _Example(sample, said, shared_pixels(regions.superpixels, labels))
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 import torch
 
 from rulesight.io.images.image import Image
-from rulesight.tasks.segment.config.training import SegmentConfig
+from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.inputs.dataset import read_dataset
 from rulesight.tasks.segment.inputs.survey import inferences, range_warning
 from rulesight.tasks.segment.model.ready.inference import with_look

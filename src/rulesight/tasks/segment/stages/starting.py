@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rulesight.errors import ConfigError
 from rulesight.runs.folder import CONFIG, RunFolder
-from rulesight.tasks.segment.config.training import NetworkSettings, SegmentConfig
+from rulesight.tasks.segment.config import NetworkSettings, SegmentConfig
 from rulesight.tasks.segment.model.ready.weights import ReadyWeights, is_ready_model, read_ready
 
 

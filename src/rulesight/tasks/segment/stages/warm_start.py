@@ -9,10 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
-from rulesight.tasks.segment.config.recipe import Recipe
-from rulesight.tasks.segment.config.training import working_pixel
-from rulesight.tasks.segment.graph.regions import Regions
-from rulesight.tasks.segment.graph.working_image import Grid, WorkingImage
+from rulesight.tasks.segment.config import Recipe, working_pixel
+from rulesight.tasks.segment.graph import Grid, Regions, WorkingImage
 from rulesight.tasks.segment.inputs.dataset import Dataset
 from rulesight.tasks.segment.model.observation import Observation
 from rulesight.tasks.segment.model.policy import Actor

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.tasks.segment.arrays.label_maps import LabelMaps
-from rulesight.tasks.segment.config.recipe import Recipe
+from rulesight.tasks.segment.config import Recipe
 from rulesight.tasks.segment.synthetic.painter import paintings
 from rulesight.tasks.segment.synthetic.textures import Field
 

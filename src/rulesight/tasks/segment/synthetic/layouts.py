@@ -10,8 +10,7 @@ from scipy import ndimage, spatial
 
 from rulesight.tasks.segment.arrays.label_maps import LabelMaps
 from rulesight.tasks.segment.arrays.native import components, distance_to_zero, spread_labels
-from rulesight.tasks.segment.config.description import SHAPES, USUAL_DIAMETER
-from rulesight.tasks.segment.config.recipe import Recipe
+from rulesight.tasks.segment.config import SHAPES, USUAL_DIAMETER, Recipe
 from rulesight.tasks.segment.rules.selection import Shape
 from rulesight.tasks.segment.synthetic.scatter import overlap_windows, scatter_objects
 from rulesight.tasks.segment.synthetic.shapes import adherent_cells, choose_family

@@ -8,9 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rulesight.tasks.segment.config.description import Description
-from rulesight.tasks.segment.config.recipe import Recipe
-from rulesight.tasks.segment.config.training import Arrangement
+from rulesight.tasks.segment.config import Arrangement, Description, Recipe
 from rulesight.tasks.segment.synthetic import camera
 from rulesight.tasks.segment.synthetic.brush import Brush
 from rulesight.tasks.segment.synthetic.layouts import Layout, Placement, draw_layout

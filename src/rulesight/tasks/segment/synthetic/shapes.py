@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from skimage.draw import polygon2mask
 
 from rulesight.tasks.segment.arrays.native import distance_to_zero
-from rulesight.tasks.segment.config.recipe import Recipe
+from rulesight.tasks.segment.config import Recipe
 from rulesight.tasks.segment.synthetic.textures import direction, log_uniform
 
 Reach = NDArray[np.float32]

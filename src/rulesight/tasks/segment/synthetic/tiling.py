@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.tasks.segment.arrays.native import components, spread_labels
-from rulesight.tasks.segment.config.recipe import Recipe
+from rulesight.tasks.segment.config import Recipe
 from rulesight.tasks.segment.synthetic.textures import direction, log_uniform, texture
 
 _MOST_CELLS = 400

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rulesight.nn.unet import UNet
 from rulesight.tasks.segment.config.embeddings import EmbeddingSettings
-from rulesight.tasks.segment.graph.regions import Regions
+from rulesight.tasks.segment.graph import Regions
 from rulesight.tasks.segment.model.embeddings.distances import normalised
 
 

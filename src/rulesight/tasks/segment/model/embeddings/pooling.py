@@ -10,8 +10,7 @@ from torch import Tensor
 
 from rulesight.nn.graph import group_mean
 from rulesight.tasks.segment.config.embeddings import Distance
-from rulesight.tasks.segment.graph.region_graph import Indices, RegionGraph
-from rulesight.tasks.segment.graph.regions import Regions
+from rulesight.tasks.segment.graph import Indices, RegionGraph, Regions
 from rulesight.tasks.segment.model.embeddings.distances import affinity, distance
 from rulesight.tasks.segment.model.embeddings.network import Embedder
 from rulesight.tasks.segment.model.embeddings.pairs import along_axes, paired

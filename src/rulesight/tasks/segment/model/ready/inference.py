@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rulesight.io.images.image import Image
-from rulesight.tasks.segment.config.training import Arrangement, SegmentConfig, working_pixel
-from rulesight.tasks.segment.graph.region_graph import Floats
+from rulesight.tasks.segment.config import Arrangement, SegmentConfig, working_pixel
+from rulesight.tasks.segment.graph import Floats
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.excerpts import busiest_window
 from rulesight.tasks.segment.inputs.survey import with_colour, with_walls

@@ -3,12 +3,8 @@
 import os
 from typing import TYPE_CHECKING
 
-from rulesight.tasks.segment.config.description import Description
-from rulesight.tasks.segment.config.recipe import Recipe
-from rulesight.tasks.segment.config.training import SegmentConfig
-from rulesight.tasks.segment.graph.region_graph import Floats, Indices, RegionGraph
-from rulesight.tasks.segment.graph.regions import Regions
-from rulesight.tasks.segment.graph.working_image import WorkingImage
+from rulesight.tasks.segment.config import Description, Recipe, SegmentConfig
+from rulesight.tasks.segment.graph import Floats, Indices, RegionGraph, Regions, WorkingImage
 from rulesight.tasks.segment.model.features import graph_features
 from rulesight.tasks.segment.model.rating import Candidates, choose_objects
 from rulesight.tasks.segment.model.ready.policy import cut_chances

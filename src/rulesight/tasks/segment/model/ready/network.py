@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rulesight.nn.unet import UNet
-from rulesight.tasks.segment.config.description import LENGTH
+from rulesight.tasks.segment.config import LENGTH
 
 N_INPUTS = 5
 

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import expit
 
-from rulesight.tasks.segment.graph.region_graph import Floats, RegionGraph
+from rulesight.tasks.segment.graph import Floats, RegionGraph
 from rulesight.tasks.segment.model.ready.weights import Arrays
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.tasks.segment.graph.evidence import Evidence
+from rulesight.tasks.segment.graph import Evidence
 from rulesight.tasks.segment.inputs.tiles import STRIDE
 from rulesight.tiling import tiles_with_margins
 

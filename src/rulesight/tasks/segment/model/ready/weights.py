@@ -14,7 +14,7 @@ from scipy.special import expit
 from rulesight.errors import RunError
 from rulesight.runs.checksums import read_arrays
 from rulesight.runs.folder import MODEL, RunFolder
-from rulesight.tasks.segment.config.description import Description
+from rulesight.tasks.segment.config import Description
 from rulesight.tasks.segment.config.ready import SHIPPED, PretrainConfig
 
 Arrays = dict[str, NDArray[Any]]

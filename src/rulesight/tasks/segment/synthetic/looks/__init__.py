@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from rulesight.tasks.segment.config.training import Arrangement
+from rulesight.tasks.segment.config import Arrangement
 from rulesight.tasks.segment.synthetic.brush import Brush
 from rulesight.tasks.segment.synthetic.layouts import Placement
 from rulesight.tasks.segment.synthetic.looks import fluorescence, lit, ringed, stained, transmitted, walled
