@@ -72,8 +72,7 @@ def warm_start(model: Model, dataset: Dataset, engine: Engine) -> None:
     def graphs() -> tuple[list[Regions], ...]:
         """Of synthetic images, of labelled ones, and of those that are held out."""
         recipe, rng = Recipe.of(config), np.random.default_rng(engine.seed_for("policy scenes"))
-        # The policy sees an image whole, and a stack holds many times the superpixels of an image.
-        count = image_count(config, settings.scenes * (3 if recipe.ndim == 2 else 1), steps)
+        count = image_count(config, 3 * settings.scenes, steps)  # The policy sees each image whole, not in crops.
         synthetic = islice(synthetic_images(rng, recipe), 0 if config.evidence == "filters" else count)
         labelled = ([tile for tile in tiles if tile.labels is not None] for tiles in (dataset.tiles, dataset.held_out))
         return [_regions_of(model, image) for image in synthetic], *(
