@@ -18,6 +18,12 @@ def test_a_choice_holds_within_its_block_and_for_blocks_that_make_none():
     assert torch.get_num_threads() == before
 
 
+def test_a_programs_own_lower_choice_stands(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    assert thread_count() == 2
+
+
 def test_a_command_has_torch_wait_passively(tmp_path):
     program = """
 import os, sys

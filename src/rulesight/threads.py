@@ -33,7 +33,8 @@ def usable_cores() -> int:
 
 def thread_count() -> int:
     """Give the number of threads for one network."""
-    return _chosen or min(usable_cores(), _MOST_BY_DEFAULT)
+    torch = sys.modules.get("torch")  # A program may have lowered its threads itself.
+    return _chosen or min(usable_cores(), torch.get_num_threads() if torch else _MOST_BY_DEFAULT, _MOST_BY_DEFAULT)
 
 
 @contextmanager

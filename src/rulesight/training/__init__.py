@@ -11,14 +11,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Engine", "Learner", "Runtime", "Stage", "StageResult", "Validation"]
 
-_MODULES = {
-    "Engine": "engine",
-    "Learner": "learner",
-    "Runtime": "runtime",
-    "Stage": "stage",
-    "StageResult": "stage",
-    "Validation": "learner",
-}
+_MODULES = {name: name.lower() for name in __all__} | {"StageResult": "stage", "Validation": "learner"}
 
 
 def __getattr__(name: str) -> Any:

@@ -102,7 +102,7 @@ def test_axes_are_never_guessed_from_lengths(tmp_path):
 
 def test_time_series_and_several_series_are_refused_but_a_thumbnail_is_not(tmp_path):
     tifffile.imwrite(tmp_path / "t.tif", STACK, imagej=True, metadata={"axes": "TYX"})
-    assert "time series of 5 frames" in refusal(tmp_path / "t.tif")
+    assert "time-lapse of 5 time points" in refusal(tmp_path / "t.tif")
     for name, subfiletype in ("two.tif", 0), ("preview.tif", 1):
         with tifffile.TiffWriter(tmp_path / name) as writer:
             writer.write(GREY)

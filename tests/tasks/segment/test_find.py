@@ -13,10 +13,9 @@ from skimage import data
 
 import rulesight
 from rulesight.cli.parser import build_parser
+from rulesight.rules import Aspect, Circle, Intensity
 from rulesight.tasks.segment.config.ready import SHIPPED
 from rulesight.tasks.segment.model.ready.runtime import OnnxNetwork
-from rulesight.tasks.segment.rules.context import Intensity
-from rulesight.tasks.segment.rules.shape import Aspect
 
 DISCS = {"diameter": (16, 28), "objects": "bright"}
 FLAGS = "--diameter", 16, 28, "--objects", "bright"
@@ -86,11 +85,12 @@ def test_without_a_diameter_it_is_estimated_and_said(radius, capsys):
 
 
 @pytest.mark.parametrize(
-    ("light", "said"), [(discs(), "bright"), (-discs(), "dark"), (discs((1, -1) * 4 + (1,)), "any")]
+    ("light", "said"),
+    [(discs(), "look bright"), (-discs(), "look dark"), (discs((1, -1) * 4 + (1,)), "show no one brightness")],
 )
 def test_the_look_is_inferred_and_said(light, said, capsys):
     assert rulesight.find(photograph(light, 128, 80), (16, 28)).count == 9
-    assert f"The objects look {said}." in capsys.readouterr().err
+    assert f"The objects {said}." in capsys.readouterr().err
 
 
 def test_cells_that_fill_the_image_are_inferred(capsys):
@@ -150,6 +150,11 @@ def test_a_field_without_objects_gives_none(image, diameter):
     ("image", "settings", "message"),
     [
         (np.zeros(5), {}, "Give `axes`"),
+        (np.zeros((30, 30, 2)), {}, "Give `axes`"),
+        (np.eye(40), {"diameter": (200, 500)}, "longest side, 40"),
+        (np.zeros((50, 500, 500), np.uint8), {"diameter": (3, 4), "objects": "bright"}, "in tiles"),
+        (np.eye(9), {"boundaries": [[1]]}, r"shape \(1, 1\)"),
+        (np.eye(9), {"model": __file__}, "is not a run"),
         (np.eye(9), {"diameter": (9, 3)}, "reversed"),
         (np.eye(9), {"diameter": ("3um", "9um")}, "pixel_size"),
         (np.eye(9), {"objects": "pale"}, "objects"),
@@ -200,3 +205,14 @@ def test_a_bad_file_stops_no_other_while_the_size_is_estimated(cli, tmp_path):
     (tmp_path / "in/b.png").write_bytes((tmp_path / "in/a.png").read_bytes()[:200])
     assert "b.png" in cli("segment", "find", tmp_path / "in", "--out", tmp_path / "out", "--no-report", code=1)
     assert len(rows(tmp_path / "out/objects.csv")) == 9
+
+
+def test_a_rule_with_sizes_is_checked_against_the_estimated_diameter():
+    assert rulesight.find(photograph(discs(radius=30)), rules=[Circle(radius=(25, 35))]).count == 9
+
+
+def test_empty_wells_have_no_say_in_what_is_inferred(cli, tmp_path):
+    for number in range(10):
+        PIL.Image.fromarray(photograph(discs(radius=25) * (number == 0))).save(tmp_path / f"{number}.png")
+    assert "look bright" in cli("segment", "find", tmp_path, "--out", tmp_path / "out", "--no-report")
+    assert [row["flags"] for row in rows(tmp_path / "out/objects.csv")] == [""] * 9

@@ -12,24 +12,27 @@ from numpy.typing import NDArray
 from rulesight.errors import InputError
 from rulesight.io.images.image import Image, errors_naming, image_from_array
 from rulesight.io.images.lazy import pick_channel
-from rulesight.tasks.segment.config import Appearance, SegmentConfig
+from rulesight.tasks.segment.config import Appearance, SegmentConfig, working_pixel
 from rulesight.tasks.segment.config.ready import FindSettings
 from rulesight.tasks.segment.inputs.dataset import some_images, with_geometry
 from rulesight.tasks.segment.inputs.entries import list_inputs
 from rulesight.tasks.segment.inputs.survey import inferences
+from rulesight.tasks.segment.inputs.working import spacing_of
 from rulesight.tasks.segment.model.ready.inference import MOST_IMAGES, infer_diameters, with_look
 from rulesight.tasks.segment.model.ready.weights import read_ready
 from rulesight.tasks.segment.predictor import Segmentation, SegmentPredictor
 
 _STAND_IN = (16.0, 32.0)  # for diameters that are still to be estimated, or that nothing shows
+_MOST_PIXELS = 2**27  # of an array on the working grid, which is segmented whole
 
 Note = Callable[[str], None]
 
 
-def _described(settings: FindSettings, **more: Any) -> SegmentConfig:
+def _described(settings: FindSettings) -> SegmentConfig:
     """Give the config of a run that would start from this description. It names no file, as results depend on none."""
     said = {name: getattr(settings, name) for name in Appearance.model_fields}
-    return SegmentConfig(images=(Path(),), out=Path(), diameter=settings.diameter or _STAND_IN, **said, **more)
+    said |= {} if settings.diameter else {"rules": ()}  # Their sizes are checked once the diameters are known.
+    return SegmentConfig(images=(Path(),), out=Path(), diameter=settings.diameter or _STAND_IN, **said)
 
 
 def _completed(
@@ -40,7 +43,7 @@ def _completed(
         given, surveyed, weights = config, images(), read_ready(settings.model)
         if settings.diameter is None:
             diameters = infer_diameters(surveyed, config, weights)
-            config = config.replace(diameter=diameters or _STAND_IN)
+            config = config.replace(diameter=diameters or _STAND_IN, rules=settings.rules if diameters else ())
             size = (
                 "The objects look {:g} to {:g} pixels across."
                 if diameters
@@ -75,8 +78,11 @@ def find_in_array(
     superpixels: NDArray[np.integer] | None = None,
 ) -> Segmentation:
     is_colour = image.ndim > 2 and image.shape[-1] in (1, 3, 4)
-    if settings.axes is None and image.ndim - is_colour not in (2, 3):
-        raise InputError(f"The array has shape {image.shape}, which is no image and no stack. Give `axes`.")
+    may_be_channels = image.ndim > 2 and image.shape[-1] <= 8 and not is_colour
+    if settings.axes is None and (may_be_channels or image.ndim - is_colour not in (2, 3)):
+        raise InputError(
+            f"The array has shape {image.shape}, which does not tell its axes. Give `axes`, such as 'YXC'."
+        )
     axes = settings.axes or "ZYX"[is_colour - image.ndim :] + "S" * is_colour
     arranged, config = image_from_array(image, axes, settings.pixel_size), _described(settings)
     if config.in_micrometres and arranged.pixel_size is None:
@@ -86,6 +92,13 @@ def find_in_array(
     with errors_naming("The array"):
         picked = pick_channel(arranged, settings.channel)
     predictor = _predictor(_completed(config, settings, lambda: [picked], note), settings.model)
+    sides = spacing_of(picked, predictor.config) * picked.pixels.shape[:-1]
+    if settings.diameter and predictor.config.diameter_px[0] > sides.max() > _STAND_IN[0]:
+        raise InputError(f"The smallest diameter exceeds the longest side, {sides.max():,.0f} pixels. Check its unit.")
+    if np.prod(sides / working_pixel(predictor.config)) > _MOST_PIXELS:
+        raise InputError(
+            "The array has over 2^27 pixels once resampled. Save it, and `segment find` will work in tiles."
+        )
     return predictor.segment_array(picked, boundaries, superpixels)
 
 

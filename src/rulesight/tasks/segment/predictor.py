@@ -157,6 +157,7 @@ class SegmentPredictor:
         superpixels: NDArray[np.integer] | None,
         channel: str | None = None,
     ) -> Segmentation:
+        boundaries, superpixels = (None if each is None else np.asarray(each) for each in (boundaries, superpixels))
         for name, values in ("boundaries", boundaries), ("superpixels", superpixels):
             if values is None and getattr(self.config, name) is not None:
                 raise InputError(f"The run was trained with your own {name}. Give them here too.")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rulesight import SegmentConfig
-from rulesight.tasks.segment.graph.objects import Objects
+from rulesight.rules import Objects
 
 
 @pytest.fixture(scope="session")

@@ -7,8 +7,8 @@ from scipy.spatial import ConvexHull
 from skimage.measure import regionprops
 
 from rulesight import InputError
+from rulesight.rules import Objects
 from rulesight.tasks.segment.arrays.outlines import Outlines, box_sides, hull_sizes
-from rulesight.tasks.segment.graph.objects import Objects
 from rulesight.tasks.segment.rules.polygons import moments
 
 seeds = st.integers(0, 10_000)

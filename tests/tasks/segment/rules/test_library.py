@@ -3,19 +3,28 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rulesight.rules import (
+    Alike,
+    Aspect,
+    Circle,
+    Convexity,
+    Count,
+    Ellipse,
+    Intensity,
+    Objects,
+    Rectangle,
+    Ring,
+    Rod,
+    Roundness,
+    Size,
+    Support,
+    Template,
+    within,
+)
 from rulesight.tasks.segment.graph.evidence import Evidence
-from rulesight.tasks.segment.graph.objects import Objects
 from rulesight.tasks.segment.graph.region_graph import RegionGraph, build_graph
 from rulesight.tasks.segment.graph.working_image import Grid
-from rulesight.tasks.segment.rules.base import combine, within
-from rulesight.tasks.segment.rules.circle import Circle
-from rulesight.tasks.segment.rules.context import Count, Intensity, Ring
-from rulesight.tasks.segment.rules.hull import Convexity, Rectangle
-from rulesight.tasks.segment.rules.rod import Rod
-from rulesight.tasks.segment.rules.shape import Aspect, Ellipse, Roundness
-from rulesight.tasks.segment.rules.size import Alike, Size
-from rulesight.tasks.segment.rules.support import Support
-from rulesight.tasks.segment.rules.template import Template
+from rulesight.tasks.segment.rules.base import combine
 
 ELL = Template(outlines=[[(0, 0), (0, 36), (12, 36), (12, 12), (24, 12), (24, 0)]])
 LIBRARY = [

@@ -1,12 +1,7 @@
 import pytest
 
 from rulesight import ConfigError
-from rulesight.tasks.segment.rules.circle import Circle
-from rulesight.tasks.segment.rules.context import Count, Intensity, Ring
-from rulesight.tasks.segment.rules.hull import Convexity, Rectangle
-from rulesight.tasks.segment.rules.rod import Rod
-from rulesight.tasks.segment.rules.shape import Aspect, Roundness
-from rulesight.tasks.segment.rules.template import Template
+from rulesight.rules import Aspect, Circle, Convexity, Count, Intensity, Rectangle, Ring, Rod, Roundness, Template
 
 BAR = Template(outlines=[[(0, 0), (0, 50), (10, 50), (10, 0)]])
 

@@ -6,13 +6,9 @@ import pytest
 from PIL import Image
 
 from rulesight import ConfigError, SegmentConfig
+from rulesight.rules import Aspect, Objects, Ring, Rule, Size, Template
 from rulesight.runs.changes import changed_settings
-from rulesight.tasks.segment.graph.objects import Objects
-from rulesight.tasks.segment.rules.base import Rule, combine
-from rulesight.tasks.segment.rules.context import Ring
-from rulesight.tasks.segment.rules.shape import Aspect
-from rulesight.tasks.segment.rules.size import Size
-from rulesight.tasks.segment.rules.template import Template
+from rulesight.tasks.segment.rules.base import combine
 
 PLUGIN = """
 from rulesight.rules import Rule

@@ -5,9 +5,9 @@ import pytest
 from skimage import data
 
 import rulesight
+from rulesight.rules import Rectangle
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks.segment.model.ready.weights import read_ready
-from rulesight.tasks.segment.rules.hull import Rectangle
 from rulesight.tasks.segment.stages.starting import choose_start
 
 FIRST_RELEASE = Path(__file__).parents[3] / "product/stored/format-1/segment/run"
@@ -38,3 +38,21 @@ def test_training_starts_where_find_is_and_learns_from_synthetic_images_only_wha
     run = rulesight.train(settings).path
     assert set(RunFolder(run).info.stages) & {"evidence", "warm-start", "rating"} == stages
     assert rules or rulesight.load(run).predict(data.coins()).count == 24
+
+
+def test_a_resumed_run_keeps_what_it_inferred():
+    stored = RunFolder(FIRST_RELEASE).read_config(rulesight.SegmentConfig)
+    assert choose_start(config(out=FIRST_RELEASE, resume=True, objects=None), print)[0].objects == stored.objects
+
+
+def test_own_settings_and_another_description_bring_back_the_stages_on_synthetic_images(tmp_path):
+    def stages(name, **settings):
+        run = rulesight.train(config(images=tmp_path / "a.png", out=tmp_path / name, steps=1, **settings))
+        return set(RunFolder(run.path).info.stages) & {"evidence", "warm-start"}
+
+    PIL.Image.fromarray(data.coins()[:150]).save(tmp_path / "a.png")
+    assert stages("first", network={"batch": 4}) == {"evidence"}
+    assert stages("same", init=tmp_path / "first") == set()
+    assert stages("other", init=tmp_path / "first", shape="convex") == {"evidence", "warm-start"}
+    with pytest.raises(rulesight.ConfigError, match="Leave out --evidence"):
+        stages("wrong", init=tmp_path / "first", evidence="network")

@@ -5,11 +5,9 @@ import pytest
 from skimage.measure import regionprops
 
 from rulesight import SegmentConfig
+from rulesight.rules import Rectangle, Rod, Template
 from rulesight.tasks.segment.arrays.label_maps import LabelMaps
 from rulesight.tasks.segment.config.recipe import Recipe
-from rulesight.tasks.segment.rules.hull import Rectangle
-from rulesight.tasks.segment.rules.rod import Rod
-from rulesight.tasks.segment.rules.template import Template
 from rulesight.tasks.segment.synthetic.collage import PseudoLabelled, collages, cut_out
 from rulesight.tasks.segment.synthetic.images import synthetic_images
 from rulesight.tasks.segment.synthetic.shapes import choose_family
@@ -34,14 +32,15 @@ def test_drawn_objects_have_the_diameter_asked_for(shape, ndim):
 @pytest.mark.parametrize("ndim", [2, 3])
 @pytest.mark.parametrize("objects", ["bright", "dark", "tiled"])
 def test_objects_or_walls_stand_out_from_the_rest(objects, ndim):
-    contrasts = []
+    contrasts, covers = [], []
     for scene in islice(synthetic_images(np.random.default_rng(0), Recipe(ndim, (10, 20), "any", objects)), 16):
         image = scene.channels.mean(0)
         assert np.isfinite(image).all()
-        assert ndim == 2 or scene.labels.all() == (objects == "tiled")  # a vessel may hide part of an image
+        covers.append(scene.labels.all())
         marked = scene.targets[1 if objects == "tiled" else 0] > 0
         if marked.any():
             contrasts.append(image[marked].mean() - image[~marked].mean())
+    assert (np.mean(covers) > 0.5) == (objects == "tiled")  # a vessel may hide part of an image
     assert np.median(contrasts) > 0.05
 
 

@@ -119,8 +119,12 @@ def _some_tiles(
 
 
 def some_images(inputs: ImageList, config: SegmentConfig) -> Iterator[Image]:
-    """Give the chosen channel of the readable time points in a random order or, of a large time point, one tile."""
-    return (parts[0].image for _, parts in _readable(inputs, config, {}))
+    """Give the chosen channel of images that are not blank, in a random order. Of a large one, give a tile."""
+    readable, in_colour = (
+        itertools.islice(_readable(inputs, config, {}), _MOST_IMAGES),
+        config.replace(evidence="ready"),
+    )
+    return (first.image for _, (first, *_) in readable if to_working(first, in_colour) is not None)
 
 
 def _sample(

@@ -73,7 +73,8 @@ def with_walls(config: SegmentConfig, images: Sequence[Image]) -> SegmentConfig:
 def inferences(given: SegmentConfig, inferred: SegmentConfig) -> Iterator[str]:
     """Tell the user what was inferred."""
     if given.objects is None:
-        yield f"The objects look {inferred.objects}. If they do not, give --objects."
+        look = "show no one brightness" if inferred.objects == "any" else f"look {inferred.objects}"
+        yield f"The objects {look}. If that is wrong, give --objects."
     if given.walls is None and inferred.walls is not None:
         yield f"The walls look {inferred.walls}. If they do not, give --objects tiled and --walls."
 

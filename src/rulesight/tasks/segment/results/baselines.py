@@ -5,23 +5,15 @@ Like `Model.decide`, each gives every superpixel (N,) its object, counted from 1
 
 import numpy as np
 import torch
-from bioimage_cpp import distance
 from numpy.typing import NDArray
 
 from rulesight.tasks.segment.arrays.numbering import renumbered
 from rulesight.tasks.segment.config.embeddings import Distance
 from rulesight.tasks.segment.graph import Indices, RegionGraph, majority_labels
-from rulesight.tasks.segment.model.embeddings.distances import normalised
+from rulesight.tasks.segment.model.embeddings.distances import distance, normalised
 from rulesight.tasks.segment.model.embeddings.pooling import EmbeddingFeatures
+from rulesight.tasks.segment.rules import search
 from rulesight.tasks.segment.rules.reward import RuleReward
-from rulesight.tasks.segment.rules.search import (
-    after_merging,
-    first_choices,
-    foreground_multicut,
-    membership,
-    singletons,
-    touching_pairs,
-)
 
 
 def superpixel_ceiling(superpixels: NDArray[np.int32], labels: NDArray[np.integer]) -> Indices:
@@ -31,7 +23,7 @@ def superpixel_ceiling(superpixels: NDArray[np.int32], labels: NDArray[np.intege
 
 def boundary_multicut(graph: RegionGraph, reward: RuleReward) -> Indices:
     """Cut where the evidence shows a seam or a dip in depth. Of the rules, only the size of a speck is used."""
-    return _without_specks(graph, reward, foreground_multicut(graph, graph.boundary_probability))
+    return _without_specks(graph, reward, search.foreground_multicut(graph, graph.boundary_probability))
 
 
 def embedding_multicut(
@@ -39,22 +31,22 @@ def embedding_multicut(
 ) -> Indices:
     """Favour a cut where one minus the mean affinity is above `limit`, and a merge where it is below."""
     unlike = features.edges.detach().cpu().numpy()[:, 0]
-    return _without_specks(graph, reward, foreground_multicut(graph, unlike / (unlike + limit)))
+    return _without_specks(graph, reward, search.foreground_multicut(graph, unlike / (unlike + limit)))
 
 
 def embedding_clustering(
     graph: RegionGraph, reward: RuleReward, features: EmbeddingFeatures, kind: Distance, limit: float = 0.4
 ) -> Indices:
     """Join the neighbours with the closest mean embeddings, again and again, while those lie within `limit`."""
-    integrals, objects = features.nodes.detach().cpu().numpy() * graph.nodes.size[:, None], singletons(graph)
+    integrals, objects = features.nodes.detach().cpu().numpy() * graph.nodes.size[:, None], search.singletons(graph)
     while True:
-        pairs, members = touching_pairs(graph, objects), membership(objects)
+        pairs, members = search.touching_pairs(graph, objects), search.membership(objects)
         means = members @ integrals / np.maximum(members @ graph.nodes.size, 1e-9)[:, None]
         one, other = normalised(torch.from_numpy(means[pairs]), kind).unbind(1)
-        chosen = first_choices(pairs, limit - distance(one, other, kind).numpy())
+        chosen = search.first_choices(pairs, limit - distance(one, other, kind).numpy())
         if len(chosen) == 0:
             return _without_specks(graph, reward, objects)
-        objects = after_merging(objects, chosen)
+        objects = search.after_merging(objects, chosen)
 
 
 def _without_specks(graph: RegionGraph, reward: RuleReward, objects: Indices) -> Indices:

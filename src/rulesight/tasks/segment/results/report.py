@@ -39,12 +39,8 @@ def write_report(
         skipped=skipped,
         curves=learning_curves(predictor.folder.read_curves() if predictor.folder else {}),
         provenance=provenance(predictor.folder)
-        | {"Stated diameters": f"{low:.3g} to {high:.3g} pixels" + (f" of {pixel:.4g} µm" if pixel else "")}
-        | (
-            {}
-            if predictor.folder
-            else {"Model": f"the ready one, for {config.objects} objects of {config.shape} shape"}
-        ),
+        | {"Diameters": f"{low:.3g} to {high:.3g} pixels" + (f" of {pixel:.4g} µm" if pixel else "")}
+        | ({} if predictor.folder else {"Model": f"a ready one, for {config.objects} objects of {config.shape} shape"}),
         tally=tally,
         random=gallery.random(),
         worst=gallery.worst(),

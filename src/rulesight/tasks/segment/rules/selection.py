@@ -5,21 +5,17 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from rulesight.tasks.segment.rules import (
-    Alike,
-    Circle,
-    Convexity,
-    Ellipse,
-    Rectangle,
-    Ring,
-    Rod,
-    Rule,
-    Size,
-    Support,
-    Template,
-)
+from rulesight.tasks.segment.rules.base import Rule
+from rulesight.tasks.segment.rules.circle import Circle
 from rulesight.tasks.segment.rules.conflicts import find_conflict
+from rulesight.tasks.segment.rules.context import Ring
+from rulesight.tasks.segment.rules.hull import Convexity, Rectangle
 from rulesight.tasks.segment.rules.kinds import to_rule
+from rulesight.tasks.segment.rules.rod import Rod
+from rulesight.tasks.segment.rules.shape import Ellipse
+from rulesight.tasks.segment.rules.size import Alike, Size
+from rulesight.tasks.segment.rules.support import Support
+from rulesight.tasks.segment.rules.template import Template
 
 Shape = Literal["round", "rod", "convex", "any"]
 AnyRule = Annotated[SerializeAsAny[Rule], BeforeValidator(to_rule)]

@@ -1,6 +1,8 @@
 """How much each stage does, which depends on stacks, on the steps and on what the start already knows."""
 
-from rulesight.tasks.segment.config import Recipe, SegmentConfig
+from rulesight.runs.folder import RunFolder
+from rulesight.tasks.segment.config import Description, Recipe, SegmentConfig
+from rulesight.tasks.segment.model.ready.weights import is_ready_model
 
 
 def stack_share(config: SegmentConfig, amount: int) -> int:
@@ -18,7 +20,10 @@ def fine_tuning(config: SegmentConfig, steps: int, rate: float, divisor: int) ->
     return (-(-steps // divisor), rate / divisor) if config.evidence == "ready" else (steps, rate)
 
 
-def has_news_for_ready(config: SegmentConfig) -> bool:
-    """Tell whether labels or rules show the ready model more of the objects than their description does."""
+def has_news_for_ready(config: SegmentConfig, own_settings: bool) -> bool:
+    """Tell whether a stage on synthetic images is asked for by its `own_settings`, or has anything to teach."""
     recipe = Recipe.of(config)
-    return config.labels is not None or recipe.shape == "box" or bool(recipe.outlines or recipe.aspects)
+    if config.init is not None and not is_ready_model(config.init):  # Its description is folded into its weights.
+        earlier = Recipe.of(RunFolder(config.init).read_config(SegmentConfig))
+        own_settings |= Description.of(earlier) != Description.of(recipe)
+    return own_settings or config.labels is not None or recipe.shape == "box" or bool(recipe.outlines or recipe.aspects)

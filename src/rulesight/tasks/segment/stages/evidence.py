@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
-from rulesight.tasks.segment.config import Recipe
+from rulesight.tasks.segment.config import NetworkSettings, Recipe
 from rulesight.tasks.segment.inputs.dataset import Dataset
 from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.stages.budgets import fine_tuning, has_news_for_ready, image_count, stack_share
@@ -70,7 +70,8 @@ class EvidenceLearner(Supervised[Batch]):
 
 def fit_evidence(model: Model, dataset: Dataset, engine: Engine) -> None:
     config, settings = model.config, model.config.network
-    if config.evidence == "filters" or (config.evidence == "ready" and not has_news_for_ready(config)):
+    has_news = has_news_for_ready(config, settings != NetworkSettings(widths=settings.widths))
+    if config.evidence == "filters" or (config.evidence == "ready" and not has_news):
         return
     steps, rate = fine_tuning(config, settings.steps, settings.rate, 10)
     stage = Stage("evidence", steps, validate_every=500)

@@ -6,6 +6,7 @@ from itertools import islice
 import torch
 
 from rulesight.io.images.image import Image
+from rulesight.runs.folder import INFO
 from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.inputs.dataset import read_dataset
 from rulesight.tasks.segment.inputs.survey import inferences, range_warning
@@ -39,7 +40,8 @@ def learn(given: SegmentConfig, engine: Engine) -> tuple[Model, str | None]:
     if wrong_range := range_warning(dataset.typical_diameters, config):
         engine.note(f"Warning: {wrong_range}")
     torch.manual_seed(engine.seed_for("model"))
-    model = Model(config)
+    begun = engine.folder.info.stages if config.resume and (config.out / INFO).exists() else ()
+    model = Model(config, with_embedder="embeddings" in begun)  # Every run of format 1 has that stage.
     if ready is None:
         for name, network in model.named_children():
             if name != "embedder" or model.actor.embedding:  # Otherwise the earlier run may have none.

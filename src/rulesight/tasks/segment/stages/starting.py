@@ -10,24 +10,28 @@ from rulesight.tasks.segment.model.ready.weights import ReadyWeights, is_ready_m
 
 def choose_start(config: SegmentConfig, note: Callable[[str], None]) -> tuple[SegmentConfig, ReadyWeights | None]:
     """Settle `evidence` and the network's widths. Give the ready weights, unless the run does not start from them."""
-    has_own_ready_model = config.init is not None and is_ready_model(config.init)
-    if config.evidence != "ready":
-        if has_own_ready_model:
-            raise ConfigError(f"{config.init} is a ready model, which --evidence {config.evidence} would not use.")
-        return config, None
+    if config.resume and (config.out / CONFIG).exists():
+        # What the run inferred when it began stands, whatever would be inferred today.
+        stored = RunFolder(config.out).read_config(SegmentConfig)
+        left_out = [name for name in ("objects", "walls", "colour") if getattr(config, name) is None]
+        kept = {name: getattr(stored, name) for name in left_out if config.objects in (None, stored.objects)}
+        config = config.replace(**kept, evidence=stored.evidence if config.evidence == "ready" else config.evidence)
     has_own_widths = config.network.widths != NetworkSettings().widths
-    earlier = None if has_own_ready_model else config.init
-    is_resumed = config.resume and (config.out / CONFIG).exists()
-    if is_resumed and RunFolder(config.out).read_config(SegmentConfig).evidence == "network":
-        return config.replace(evidence="network"), None
-    if earlier is not None:
-        stored = RunFolder(earlier).read_config(SegmentConfig)
-        network = config.network if has_own_widths else config.network.replace(widths=stored.network.widths)
-        return config.replace(evidence="ready" if stored.evidence == "ready" else "network", network=network), None
-    ready = read_ready(config.init)
-    if has_own_widths and config.network.widths != ready.widths:
-        if has_own_ready_model:
-            raise ConfigError(f"The network of {config.init} has other widths. Leave out network.widths.")
+    if config.init is not None and not is_ready_model(config.init):
+        stored = RunFolder(config.init).read_config(SegmentConfig)
+        if config.evidence == "ready" and stored.evidence != "ready":
+            note(f"{config.init} did not start from the ready model, so this run has --evidence network.")
+            config = config.replace(evidence="network")
+        elif config.evidence == "network" and stored.evidence == "ready":
+            raise ConfigError(f"{config.init} started from the ready model. Leave out --evidence network.")
+        elif config.evidence == "ready" and not has_own_widths:
+            config = config.replace(network=config.network.replace(widths=stored.network.widths))
+        return config, None
+    ready = read_ready(config.init) if config.evidence == "ready" else None
+    if ready is not None and (not has_own_widths or config.network.widths == ready.widths):
+        return config.replace(network=config.network.replace(widths=ready.widths)), ready
+    if config.init is not None:
+        raise ConfigError(f"{config.init} is a ready model. Leave out --evidence and --network.widths.")
+    if ready is not None:
         note("The network starts from random weights, as network.widths are not the ready model's.")
-        return config.replace(evidence="network"), None
-    return config.replace(network=config.network.replace(widths=ready.widths)), ready
+    return config.replace(evidence="network" if ready else config.evidence), None

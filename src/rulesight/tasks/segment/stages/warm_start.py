@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from rulesight.tasks.segment.config import Recipe, working_pixel
+from rulesight.tasks.segment.config.training import PolicySettings
 from rulesight.tasks.segment.graph import Grid, Regions, WorkingImage
 from rulesight.tasks.segment.inputs.dataset import Dataset
 from rulesight.tasks.segment.model.observation import Observation
@@ -64,7 +65,7 @@ def warm_start(model: Model, dataset: Dataset, engine: Engine) -> None:
     is_ready = config.evidence == "ready" and model.fits_ready_policy
     if config.evidence == "filters" and config.labels is None:
         return
-    if is_ready and not has_news_for_ready(config):
+    if is_ready and not has_news_for_ready(config, settings != PolicySettings()):
         return
     steps, rate = fine_tuning(config, settings.steps, settings.rate, 3 if is_ready else 1)
 

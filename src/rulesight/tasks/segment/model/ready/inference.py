@@ -76,7 +76,7 @@ def infer_diameters(images: Sequence[Image], config: SegmentConfig, weights: Rea
         scaled = config.replace(diameter=(middle / _SPREAD, middle * _SPREAD), rules=())
         return _try(images, scaled, weights, config.objects or "any")
 
-    longest = max(max(image.pixels.shape[-3:-1]) for image in images)
+    longest = max(max(image.pixels.shape[-3:-1]) for image in images) if images else 1
     middles = _SMALLEST * 2.0 ** np.arange(max(int(np.log2(longest / 3 / _SMALLEST)), 0) + 1)
     best = max(map(at_scale, middles.tolist()), key=lambda trial: trial.merit)
     if not best.merit:

@@ -57,7 +57,7 @@ class ReadyWeights:
 
 def is_ready_model(path: Path) -> bool:
     """Tell whether a path names a ready model, and not a run of `train`."""
-    return path.is_file() or RunFolder(path).info.task == PretrainConfig.task
+    return path.suffix == ".safetensors" or RunFolder(path).info.task == PretrainConfig.task
 
 
 def read_ready(path: Path | None = None) -> ReadyWeights:
@@ -66,7 +66,7 @@ def read_ready(path: Path | None = None) -> ReadyWeights:
         return _shipped()
     if not is_ready_model(path):
         raise RunError(f"{path} is no run of `segment pretrain`. To use a run of `train`, give it to `predict`.")
-    arrays = read_arrays(path if path.is_file() else RunFolder(path).finished_model())
+    arrays = read_arrays(path if path.suffix == ".safetensors" else RunFolder(path).finished_model())
     arrays = {name: each.astype(np.float32) if each.dtype.kind == "f" else each for name, each in arrays.items()}
     if "ranges" not in arrays:
         raise RunError(f"{path} is no ready model. Give a run of `segment pretrain`, or its {MODEL}.")
