@@ -12,7 +12,11 @@ from PIL import Image
 from scipy import ndimage
 from skimage import color, feature, filters, measure, morphology, segmentation
 
-THRESHOLDS = {"otsu": filters.threshold_otsu, "li": filters.threshold_li}
+# At its default tolerance, Li's iteration may never end on floats.
+THRESHOLDS = {
+    "otsu": filters.threshold_otsu,
+    "li": lambda image: filters.threshold_li(image, tolerance=np.ptp(image) / 1e4),
+}
 # Threshold, blur in pixels, and the least distance between seeds as a share of the middle diameter. With 0, no split.
 SETTINGS = list(itertools.product(THRESHOLDS, (1.0, 2.0), (0, 0.2, 0.3, 0.45)))
 
