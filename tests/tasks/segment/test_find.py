@@ -138,6 +138,12 @@ def test_balls_in_a_stack_with_a_long_z_step_keep_their_volume():
     assert 3 * np.bincount(labels.ravel())[1:] == pytest.approx([4 / 3 * np.pi * 12**3] * 2, rel=0.3)
 
 
+def test_a_stack_of_two_slices_is_read_from_above():
+    assert (
+        rulesight.find(photograph(np.stack([discs()] * 2)), (8, 20), objects="bright", pixel_size=(4, 1, 1)).count == 9
+    )
+
+
 @pytest.mark.parametrize("diameter", [None, (16, 28)])
 @pytest.mark.parametrize(
     "image", [np.zeros((64, 64)), np.random.default_rng(0).poisson(20, (200, 200, 3)), np.ones((1, 1)), np.eye(2)]

@@ -81,8 +81,9 @@ class ReadyEvidence(EvidenceNetwork):
             views.append(
                 self.unet(network_inputs(planes.flatten(0, 1))).unflatten(0, planes.shape[:2]).movedim(1, axis)
             )
-        stacked = torch.stack(views)
-        return torch.cat([stacked[:, :, :2].mean(0), stacked[:, :, 2:].amin(0)], 1)
+        # The least logit stands in for the product of chances that `read` takes.
+        foreground, boundary, depth = torch.stack(views).unbind(2)
+        return torch.stack([foreground.amin(0), boundary.mean(0), depth.amin(0)], 1)
 
     @torch.inference_mode()
     def read(self, channels: Maps) -> Evidence:

@@ -12,6 +12,7 @@ from rulesight.tiling import tiles_with_margins
 
 _MOST_PIXELS = 2**21  # in one pass, which bounds the memory
 _MARGIN = 3 * STRIDE
+_THINNEST = 10  # slices; from the side, a thinner stack shows no whole object
 
 Maps = NDArray[np.float32]
 Network = Callable[[Maps], Maps]
@@ -42,13 +43,15 @@ def read_evidence(network: Network, channels: Maps, *, inverted: bool, tiled: bo
     if colours.ndim == 3:
         maps = _read_planes(network, colours[None])[0]
     else:
-        views = (np.moveaxis(_read_planes(network, np.moveaxis(colours, axis, 0)), 0, axis) for axis in (1, 2, 3))
+        axes = (1, 2, 3) if colours.shape[1] >= _THINNEST else (1,)
+        views = (np.moveaxis(_read_planes(network, np.moveaxis(colours, axis, 0)), 0, axis) for axis in axes)
         maps = next(views)
-        for view in views:
-            maps[:2] += view[:2]
-            # A plane that grazes an object shows a middle where there is none. Another plane sees the rim there.
-            np.minimum(maps[2], view[2], out=maps[2])
-        maps[:2] /= 3
+        # A plane that grazes an object, or passes through its haze, errs alone. So all views must agree.
+        for foreground, boundary, depth in views:
+            maps[0] *= foreground
+            maps[1] += boundary
+            np.minimum(maps[2], depth, out=maps[2])
+        maps[1] /= len(axes)
     if tiled:
         maps[0] = 1
     return Evidence(*maps)
