@@ -13,7 +13,7 @@ from rulesight.runs.curves import Curves, read_curves
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It adds ready models, and the runs that start from them. Format 1 needs no migration.
 
 INFO = "run.json"
 CONFIG = "config.toml"
