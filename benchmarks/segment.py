@@ -25,9 +25,10 @@ from rulesight.tasks.segment.results import baselines
 from rulesight.tasks.segment.rules.search import greedy_search
 
 ALGORITHMS = get_args(Algorithm)
-DEFAULT_RUNS = {name: Job(name) for name in SETS}
-VARIANTS = [Job("nuclei_u2os", flags) for flags in ("--labels", "--diameter 10 30", "--diameter 22.5 67.5")]
-VARIANTS += [Job("he_nuclei", "--labels"), Job("nuclei3d_ovule", "--evidence network")]
+NAMES = "nuclei_u2os", "nuclei_dsb", "worms_bbbc010", "he_nuclei", "em_isbi2012", "nuclei3d_ovule"
+DEFAULT_RUNS = {name: Job(name) for name in NAMES}
+VARIANTS = [Job("nuclei_u2os", flags) for flags in ("--diameter 10 30", "--diameter 22.5 67.5")]
+VARIANTS += [Job("he_nuclei", "--labels")]
 FROM_RANDOM = [Job("nuclei_u2os", f"--evidence filters --algorithm {name}") for name in ALGORITHMS]
 
 
@@ -94,7 +95,7 @@ def learners() -> None:
 
 def rewards() -> None:
     header("Set (`train`)", "Beats its halves", "Beats its merge with a neighbour")
-    for name in "nuclei_u2os", "nuclei_dsb", "worms_bbbc010", "nuclei3d_ovule", "em_isbi2012":
+    for name in NAMES:
         outcomes = audit(model_of(DEFAULT_RUNS[name]), labelled(name, "train"))
         row(name, *(f"{np.mean(wins):.1%} of {len(wins):,}" for wins in outcomes))
 
