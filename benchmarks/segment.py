@@ -10,7 +10,7 @@ from typing import get_args
 import numpy as np
 from audit import audit
 from harness import header, print_tables, row
-from jobs import SETS, Job, labelled
+from jobs import Job, labelled
 
 from rulesight.metrics.instances import InstanceScores
 from rulesight.metrics.overlap import Overlap

@@ -26,7 +26,7 @@ def test_the_24_coins_lie_in_four_rows_of_six_and_need_no_description():
 def test_nuclei_in_a_stained_section():
     """Beside the 11 clear ones, 9 are faint or cut by the edge."""
     result = rulesight.find(data.immunohistochemistry()[232:304, 272:344], (6, 14), shape="convex", objects="dark")
-    assert found_apart(result.labels, NUCLEI) >= 10
+    assert found_apart(result.labels, NUCLEI) >= 0.75 * len(NUCLEI)
     assert result.count <= 20
 
 

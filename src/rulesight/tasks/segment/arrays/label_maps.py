@@ -21,14 +21,9 @@ class LabelMaps:
     """Maps of the labels' shape."""
 
     labels: NDArray[np.int32]
-    outlines: NDArray[np.bool_]  # pixels with a neighbour of another label
-    contacts: NDArray[np.bool_]  # those of them where neither label is background
+    contacts: NDArray[np.bool_]  # pixels next to another object
     distance: NDArray[np.float32]  # to the object's outline; 0 in the background
     depth: NDArray[np.float32]  # the distance over its largest value in the object, from 0 to 1
-
-    @property
-    def count(self) -> int:
-        return int(self.labels.max())
 
     @classmethod
     def from_labels(cls, labels: NDArray[np.int32]) -> "LabelMaps":
@@ -43,9 +38,7 @@ class LabelMaps:
         distance = (distance_to_zero(inside & ~outlines) + np.float32(0.5)) * inside
         deepest = np.full(labels.max() + 1, 1.0, np.float32)
         np.maximum.at(deepest, labels.ravel(), distance.ravel())
-        return cls(
-            labels, outlines, contacts, distance, np.minimum(distance / np.minimum(deepest, _DEEPEST)[labels], 1)
-        )
+        return cls(labels, contacts, distance, np.minimum(distance / np.minimum(deepest, _DEEPEST)[labels], 1))
 
     def targets(self, known: NDArray[np.bool_] | None = None) -> NDArray[np.uint8]:
         """Stack foreground, contacts, depth and where these are known, each scaled to 0..255."""

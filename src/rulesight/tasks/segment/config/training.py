@@ -59,7 +59,7 @@ class NetworkSettings(Settings):
 
     steps: int = Field(default=3000, ge=1, description="Training steps.")
     scenes: int = Field(default=4000, ge=8, le=50_000, description="The most synthetic images to make.")
-    batch: int = Field(default=8, ge=4, le=256, description="Images per step. Stacks take half as many.")
+    batch: int = Field(default=8, ge=4, le=256, description="Images per step. Stacks and the ready model take half.")
     rate: float = Field(default=6e-3, gt=0, description="The highest learning rate.")
     widths: tuple[Annotated[int, Field(ge=1, le=1024)], ...] = Field(
         default=(16, 32, 64, 64),

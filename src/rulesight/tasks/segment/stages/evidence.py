@@ -16,23 +16,28 @@ from rulesight.tasks.segment.synthetic.images import SIDE, TrainingImage, synthe
 from rulesight.training import Engine, Stage, Validation
 from rulesight.training.supervised import Supervised
 
+_WIDE = 160  # On small crops, the ready network learns to lean on their padding, which a whole image lacks.
+
 Batch = tuple[Tensor, Tensor]  # images (B, C, *sides) and targets (B, 4, *sides)
 
 
-def _stack(synthetic: Sequence[TrainingImage], rng: np.random.Generator) -> Batch:
-    """Cut a piece of the usual size from each image."""
+def _stack(chosen: Sequence[TrainingImage], rng: np.random.Generator, wide: bool) -> Batch:
+    """Cut a piece of the usual size from each image or, if `wide`, the largest square that all of them hold."""
     images, targets = [], []
-    for image in synthetic:
-        side = SIDE[image.labels.ndim]
+    side = min(_WIDE, *(min(each.labels.shape) for each in chosen)) if wide else SIDE[chosen[0].labels.ndim]
+    for image in chosen:
         window = [slice(start, start + side) for start in rng.integers(np.array(image.labels.shape) - side + 1)]
         images.append(image.channels[:, *window])
         targets.append(image.targets[(slice(None), *window)])
     return torch.from_numpy(np.stack(np.broadcast_arrays(*images))).float(), torch.from_numpy(np.stack(targets)) / 255
 
 
-def varied_batch(sources: Sequence[tuple[Sequence[TrainingImage], int]], rng: np.random.Generator) -> Batch:
+def varied_batch(
+    sources: Sequence[tuple[Sequence[TrainingImage], int]], rng: np.random.Generator, wide: bool = False
+) -> Batch:
     """Draw the given number of images from each source, mirrored, turned and with a little more or less contrast."""
-    images, targets = _stack([pool[int(rng.integers(len(pool)))] for pool, count in sources for _ in range(count)], rng)
+    chosen = [pool[int(rng.integers(len(pool)))] for pool, count in sources for _ in range(count)]
+    images, targets = _stack(chosen, rng, wide)
     gain = torch.from_numpy(np.exp(rng.normal(0, 0.15, (len(images),) + (1,) * (images.ndim - 1)))).float()
     mirrored = [-axis for axis in range(1, images.ndim - 1) if rng.random() < 0.5]
     images, targets = (images * gain).flip(mirrored), targets.flip(mirrored)
@@ -54,10 +59,10 @@ def evidence_loss(maps: Tensor, targets: Tensor, known: Tensor) -> Tensor:
 class EvidenceLearner(Supervised[Batch]):
     """Fits foreground and boundary by cross-entropy, and depth by absolute error."""
 
-    def __init__(self, network: nn.Module, rate: float, held_out: Sequence[TrainingImage]) -> None:
+    def __init__(self, network: nn.Module, rate: float, held_out: Sequence[TrainingImage], wide: bool = False) -> None:
         super().__init__(network, rate)
         rng = np.random.default_rng(0)
-        self.held_out = [_stack(held_out[start : start + 16], rng) for start in range(0, len(held_out), 16)]
+        self.held_out = [_stack(held_out[start : start + 16], rng, wide) for start in range(0, len(held_out), 16)]
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
         images, targets = (part.to(self.runtime.device) for part in batch)
@@ -81,10 +86,11 @@ def fit_evidence(model: Model, dataset: Dataset, engine: Engine) -> None:
             drawn = list(islice(synthetic_images(rng, recipe), image_count(config, settings.scenes, steps)))
         held_out = min(len(drawn) // 8 * 2, 48)
         real = [TrainingImage.of(tile.channels, tile.labels) for tile in dataset.tiles if tile.labels is not None]
-        batch = stack_share(config, settings.batch)
+        wide = config.evidence == "ready" and config.ndim == 2
+        batch = stack_share(config, settings.batch) // (1 + wide)
         # The fewer the labelled images, the more the synthetic ones must keep the network from learning them by heart.
         n_real = round(batch * min(0.75, 0.25 + len(real) / 32)) if real else 0
         sources = [(drawn[held_out:], batch - n_real), (real, n_real)]
-        learner = EvidenceLearner(model.evidence, rate, drawn[:held_out] + real[:8])
-        result = engine.fit(stage, learner, lambda rng: varied_batch(sources, rng))
+        learner = EvidenceLearner(model.evidence, rate, drawn[:held_out] + real[:8], wide)
+        result = engine.fit(stage, learner, lambda rng: varied_batch(sources, rng, wide))
     model.evidence.load_state_dict(result.weights)
