@@ -81,6 +81,6 @@ def test_find_and_train_take_a_ready_model_of_ones_own(own, cli, tmp_path):
 def test_changed_weights_are_refused(tmp_path):
     content = bytearray(SHIPPED.read_bytes())
     content[-1000] ^= 1
-    (tmp_path / "copy").write_bytes(content)
-    with pytest.raises(rulesight.RunError, match="copy is damaged"):
-        read_ready(tmp_path / "copy")
+    (tmp_path / "copy.safetensors").write_bytes(content)
+    with pytest.raises(rulesight.RunError, match=r"copy\.safetensors is damaged"):
+        read_ready(tmp_path / "copy.safetensors")
