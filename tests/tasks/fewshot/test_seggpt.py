@@ -71,7 +71,7 @@ def test_the_answer_follows_the_prompts_colours(model, base):
 
 def test_a_new_class_trains_only_its_prompt(base, cli, tmp_path):
     write_set(tmp_path / "test", 4, 3, seed=3)
-    schedule = {"epochs": 2, "batch": 8, "rate": 0.1, "cycle": 200, "warm_up": 5}
+    schedule = {"epochs": 7, "batch": 8, "rate": 0.1, "cycle": 200, "warm_up": 5}
     settings = {"novel": schedule, "validation_samples": 32}
     config = rulesight.FewshotConfig(
         **write_set(tmp_path / "train", 4, 3, seed=2), init=base, out=tmp_path / "run", seggpt=settings
