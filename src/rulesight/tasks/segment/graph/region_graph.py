@@ -109,6 +109,12 @@ class RegionGraph:
         return np.where(self.to_background, 1, (np.minimum(1.5 * self.edges.boundary, 1) + dip) / 2)
 
     @cached_property
+    def middles(self) -> Floats:
+        """The middle (E, ndim) of each contact."""
+        counts = np.bincount(self.faces.edge)
+        return np.column_stack([np.bincount(self.faces.edge, along) / counts for along in self.faces.position.T])
+
+    @cached_property
     def clump_size(self) -> Floats:
         """The size (N,) of the connected foreground that each node is part of."""
         clumps = self._joined_by(~self.to_background)

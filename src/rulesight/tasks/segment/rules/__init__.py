@@ -7,9 +7,9 @@ that contradict each other. `reward` applies them to partitions, and `search` lo
 
 from rulesight.tasks.segment.rules.base import Rule
 from rulesight.tasks.segment.rules.circle import Circle
-from rulesight.tasks.segment.rules.context import Count, Intensity, Ring
+from rulesight.tasks.segment.rules.context import Count, Intensity, Ring, Spacing
 from rulesight.tasks.segment.rules.hull import Convexity, Rectangle
-from rulesight.tasks.segment.rules.rod import Rod
+from rulesight.tasks.segment.rules.rod import Length, Rod
 from rulesight.tasks.segment.rules.shape import Aspect, Ellipse, Roundness
 from rulesight.tasks.segment.rules.size import Alike, Size
 from rulesight.tasks.segment.rules.support import Support
@@ -23,12 +23,14 @@ __all__ = [
     "Count",
     "Ellipse",
     "Intensity",
+    "Length",
     "Rectangle",
     "Ring",
     "Rod",
     "Roundness",
     "Rule",
     "Size",
+    "Spacing",
     "Support",
     "Template",
 ]

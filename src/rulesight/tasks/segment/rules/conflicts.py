@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from rulesight.tasks.segment.rules import Aspect, Circle, Count, Intensity, Rectangle, Ring, Rod, Roundness, Rule
+from rulesight.tasks.segment.rules import Aspect, Circle, Count, Intensity, Length, Rectangle, Ring, Rod, Roundness, Rule
 from rulesight.tasks.segment.rules.polygons import moments
 from rulesight.tasks.segment.rules.template import Template
 
@@ -55,6 +55,8 @@ def _bounds(rule: Rule, ndim: int) -> Bounds:
             centre = rule.centre or "the middle"
             angles = {"any": (0, 90), "radial": (0, 0), "tangential": (90, 90)}[rule.orientation]
             return {f"a distance from {centre}": rule.radius, f"an angle to the line from {centre}": angles}
+        case Length():
+            return {"a length": rule.range}
         case Count():
             return {"a count": rule.range}
         case Intensity():

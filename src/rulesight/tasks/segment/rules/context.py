@@ -3,11 +3,14 @@
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
 from rulesight.tasks.segment.rules.base import RangeFromZero, Rule, Scores, falloff, within
 
 if TYPE_CHECKING:
+    from scipy.spatial import KDTree
+
     from rulesight.tasks.segment.graph import Objects
 
 
@@ -51,11 +54,43 @@ class Count(Rule):
     def __call__(self, objects: "Objects") -> Scores:
         if objects.overlapping:
             return np.ones(len(objects))
-        low, high = (bound * objects.tile_share for bound in self.range)
+        return within(objects.tile_count.astype(float), *self.in_tile(objects.tile_share), self.tolerance)
+
+    def in_tile(self, share: Scores) -> tuple[Scores, Scores]:
+        """Give the least and the greatest number in a tile that covers this share of its image."""
+        low, high = (bound * share for bound in self.range)
         # Objects fall on a tile by chance: allow two binomial spreads, and more for those that reach in from outside.
-        rest = 1 - objects.tile_share
-        low, high = low - 2 * np.sqrt(low * rest), high + 3 * np.sqrt((high + 1) * rest)
-        return within(objects.tile_count.astype(float), low, np.maximum(high, 0.5), self.tolerance)
+        rest = 1 - share
+        return low - 2 * np.sqrt(low * rest), np.maximum(high + 3 * np.sqrt((high + 1) * rest), 0.5)
+
+
+class Spacing(Rule):
+    """Favours objects that lie apart, as where each well holds one. Of two that are too close, the better one stays."""
+
+    kind: Literal["spacing"] = "spacing"
+    distance: float = Field(gt=0, description="The least distance between the centres of two objects, in pixels.")
+    tolerance: float = Field(default=0.5, gt=0, description="The relative miss that scores 1/2.")
+
+    def __call__(self, objects: "Objects") -> Scores:
+        if objects.overlapping:  # Rival candidates are no neighbours.
+            return np.ones(len(objects))
+        tree = self._tree(objects)
+        nearest = tree.query(tree.data, [2])[0][:, 0]
+        return within(np.minimum(nearest, self.distance), self.distance, np.inf, self.tolerance)
+
+    def thinned(self, objects: "Objects", merits: Scores) -> NDArray[np.bool_]:
+        """Tell which objects stay when each, from the best down, removes those that are too close to it."""
+        tree, kept = self._tree(objects), np.ones(len(objects), bool)
+        for best in np.argsort(-merits, kind="stable"):
+            if kept[best]:
+                kept[tree.query_ball_point(tree.data[best], self.distance * (1 - 1e-9))] = False
+                kept[best] = True
+        return kept
+
+    def _tree(self, objects: "Objects") -> "KDTree":
+        from scipy.spatial import KDTree  # `--help` would wait for it
+
+        return KDTree(np.column_stack([objects.centre, 2 * self.distance * objects._image]))
 
 
 class Intensity(Rule):

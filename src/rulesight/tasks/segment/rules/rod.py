@@ -1,11 +1,11 @@
-"""The rule for rods, straight or bent."""
+"""Rules for long objects, straight or bent."""
 
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from pydantic import Field
 
-from rulesight.tasks.segment.rules.base import Range, Rule, Scores, within
+from rulesight.tasks.segment.rules.base import Range, RangeFromZero, Rule, Scores, within
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.graph import Objects
@@ -45,3 +45,20 @@ class Rod(Rule):
             if stated is not None:
                 scores = scores * within(values, *stated, self.tolerance)
         return scores
+
+
+class Length(Rule):
+    """Keeps only the objects of a given length, measured along any bend."""
+
+    selects = True
+    kind: Literal["length"] = "length"
+    range: RangeFromZero = Field(description="The least and greatest length, in pixels.")
+    tolerance: float = Field(default=0.02, gt=0, description="The relative miss that scores 1/2.")
+
+    def __call__(self, objects: "Objects") -> Scores:
+        # The outline tells a slim object's length even in a coil, but says little of a stout one's.
+        width, along = rod_sides(objects)
+        slimness = np.clip(along / width / 3 - 1, 0, 1)
+        # The ellipse with a rod's moments is a little longer than the rod.
+        straight = objects.axes[:, -1] * (0.87 + 0.13 / objects.aspect)
+        return within(straight + slimness * np.maximum(along - straight, 0), *self.range, self.tolerance)
