@@ -1,0 +1,110 @@
+"""Read the ROIs that ImageJ saves: one in a .roi file, or the ROI Manager's list in a ZIP."""
+
+import re
+import zipfile
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from roifile import ROI_OPTIONS, ROI_SUBTYPE, ROI_TYPE, ImagejRoi
+
+from rulesight.errors import InputError
+from rulesight.io.drawings.shapes import Shape, area_of, check_bytes
+
+Points = NDArray[np.float64]  # (n, 2) of x and y
+
+_HEADER_BYTES = 64
+_POINTS_OF_STEP = {0: 1, 1: 1, 2: 2, 3: 3, 4: 0}  # in a composite's path: move, line, two kinds of curve, close
+_PLACE_IN_NAME = re.compile(r"(_z\d+)?(_t\d+)?$")  # ImageJ renames a ROI after its entry in our ZIP
+_SLICE_IN_NAME = re.compile(r"(\d{4,6})-\d{4,6}-\d{4,6}")  # the ROI Manager's own name: slice, y and x
+
+
+def read_rois(path: Path) -> list[Shape]:
+    if path.suffix.lower() == ".roi":
+        return [_shape(path.read_bytes(), path.stem)]
+    # roifile's own reader of ZIPs fails on folders and on the hidden files that macOS adds.
+    with zipfile.ZipFile(path) as archive:
+        named = [(PurePosixPath(entry.filename), entry) for entry in archive.infolist()]
+        rois = [(name, entry) for name, entry in named if name.suffix.lower() == ".roi" and name.name[0] != "."]
+        if named and not rois:
+            raise InputError("holds no ImageJ ROIs. Save them with More > Save in the ROI Manager.")
+        check_bytes(sum(entry.file_size for _, entry in rois))
+        return [_shape(archive.read(entry), name.stem) for name, entry in rois]
+
+
+def _shape(content: bytes, file_name: str) -> Shape:
+    roi = ImagejRoi.frombytes(content)
+    # roifile passes over a missing second header, which holds the name and the position.
+    if int.from_bytes(content[_HEADER_BYTES - 4 : _HEADER_BYTES]) + _HEADER_BYTES > len(content):
+        raise ValueError("a ROI ends early")
+    name, z, t, position = roi.name or file_name, roi.z_position, roi.t_position, roi.position
+    if not (z or t or position) and (match := _SLICE_IN_NAME.match(name)):
+        position = int(match[1])
+    if t or roi.c_position:
+        position = 0
+    elif position:
+        z = 0  # some versions repeat a plain position as the slice
+    return Shape(_area(roi), _PLACE_IN_NAME.sub("", name), _from_0(z), _from_0(t), _from_0(position))
+
+
+def _from_0(number: int) -> int | None:
+    return number - 1 if number else None
+
+
+def _area(roi: ImagejRoi) -> shapely.Geometry:
+    rings = []
+    if roi.multi_coordinates is not None:
+        rings = _composite(roi.multi_coordinates.tolist())
+    elif roi.roitype in (ROI_TYPE.POLYGON, ROI_TYPE.FREEHAND, ROI_TYPE.TRACED):  # also ellipses and rotated rectangles
+        corners = np.asarray(roi.coordinates(), float)
+        rings = [_spline(corners) if roi.options & ROI_OPTIONS.SPLINE_FIT else corners]
+    elif roi.roitype in (ROI_TYPE.RECT, ROI_TYPE.OVAL) and roi.subtype not in (ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE):
+        rings = [_rounded_box(roi)]
+    areas = [area_of(shapely.polygons(ring), even_odd=True) for ring in rings if len(ring) > 2]
+    # A ring within another is a hole. Joining them in pairs stays quick for thousands of holes.
+    while len(areas) > 1:
+        areas = [*shapely.symmetric_difference(areas[:-1:2], areas[1::2]), *areas[len(areas) // 2 * 2 :]]
+    return areas[0] if areas else shapely.Polygon()
+
+
+def _rounded_box(roi: ImagejRoi) -> Points:
+    """An oval is a box that is all corners. roifile's coordinates ignore rounding and fractions of a pixel."""
+    start, size = np.array([roi.left, roi.top]), np.array([roi.right - roi.left, roi.bottom - roi.top]) % 2**16
+    if roi.subpixelrect:
+        start, size = np.array([roi.xd, roi.yd]), np.array([roi.widthd, roi.heightd])
+    radii = (size if roi.roitype == ROI_TYPE.OVAL else np.minimum(size, roi.rounded_rect_arc_size)) / 2
+    angles = np.linspace(0, np.pi / 2, 128 if radii.any() else 1)
+    arc = size / 2 - radii + radii * np.column_stack([np.cos(angles), np.sin(angles)])
+    half = np.concatenate([arc, arc[::-1] * (-1, 1)])
+    return start + size / 2 + np.concatenate([half, -half])
+
+
+def _composite(path: list[float]) -> list[Points]:
+    """Follow a Java path. roifile refuses its Bézier curves, which stem from round shapes."""
+    rings: list[list[Points]] = []
+    at = 0
+    while at < len(path):
+        if (step := path[at]) not in _POINTS_OF_STEP:
+            raise ValueError("a composite ROI has an unknown step")
+        end = at + 1 + 2 * _POINTS_OF_STEP[int(step)]
+        points, at = np.reshape(path[at + 1 : end], (-1, 2)), end
+        if step == 0:
+            rings.append([])
+        if len(points) > 1:
+            controls, along = np.vstack([rings[-1][-1][-1], points])[:, None], np.linspace(0, 1, 33)[1:, None]
+            while len(controls) > 1:
+                controls = (1 - along) * controls[:-1] + along * controls[1:]
+            points = controls[0]
+        if len(points):
+            rings[-1].append(points)
+    return [np.concatenate(ring) for ring in rings]
+
+
+def _spline(corners: Points) -> Points:
+    """After Fit Spline, ImageJ saves only the handles. It spaces them by the root of their distance."""
+    from scipy.interpolate import CubicSpline  # slow to import, and seldom needed
+
+    closed = np.vstack([corners, corners[:1]])
+    knots = np.append(0, np.maximum(np.hypot(*np.diff(closed, axis=0).T) ** 0.5, 1e-3).cumsum())
+    return CubicSpline(knots, closed, bc_type="periodic")(np.linspace(0, knots[-1], 16 * len(corners), endpoint=False))
