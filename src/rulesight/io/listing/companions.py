@@ -1,4 +1,4 @@
-"""Label images and maps that belong to images: pair them by ID, and read them at their image's shape."""
+"""Labels, outlines and maps that belong to images: pair them by ID, and read them at their image's shape."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rulesight.errors import InputError
 from rulesight.io.formats.choice import is_zarr
-from rulesight.io.formats.stored import Box, Header, box_shape
+from rulesight.io.formats.stored import Box, Header, box_shape, check_size
 from rulesight.io.images.image import errors_naming
 from rulesight.io.images.labels import (
     check_lossless,
@@ -25,7 +25,7 @@ from rulesight.io.images.labels import (
 from rulesight.io.images.layout import AxisLayout, check_pixels, lay_out
 from rulesight.io.images.lazy import LazyImage
 from rulesight.io.images.reading import SeriesReader, clipped, nth_series, remembered, series_in
-from rulesight.io.listing.discovery import files_by_id
+from rulesight.io.listing.discovery import files_below, is_drawing
 
 if TYPE_CHECKING:
     from rulesight.io.images.components import Components
@@ -40,9 +40,13 @@ class Companion:
     series_index: int  # the image's, which counts if the file has several
     n_time_points: int  # the image's
     shape: tuple[int, ...]  # the image's
+    n_channels: int = 1  # the image's
+    is_projected: bool = False
 
     def labels(self, t: int = 0, window: Box | None = None, *, split: bool = True) -> NDArray[np.integer]:
         """Read labels. With `split`, a binary mask gives its connected parts, numbered alike in every window."""
+        if is_drawing(self.path):
+            return self._filled(t, clipped(window, self.shape))
         part, t, box = self._locate(t, window, of_labels=True)
         labels = _read_labels(part, t, box)
         if split and is_binary(labels) and not is_written_labels(self.path):
@@ -51,8 +55,21 @@ class Companion:
 
     def values(self, t: int = 0, window: Box | None = None) -> NDArray[np.float32]:
         """Read a map, as the mean of its channels."""
+        if is_drawing(self.path):
+            raise InputError(f"{self.path} holds outlines, which cannot serve as a {self.noun}. Give an image.")
         part, t, box = self._locate(t, window, of_labels=False)
         return self._spread(part.read(t, box, merge_grey=False).pixels.mean(-1, np.float32), window)
+
+    def _filled(self, t: int, box: Box) -> NDArray[np.integer]:
+        # Their libraries are slow to import, and most commands need none of them.
+        from rulesight.io.drawings.filling import fill
+        from rulesight.io.drawings.placing import Target, read_drawing
+
+        with errors_naming(self.path):
+            check_size(box_shape(box), "ZYX"[-len(box) :], itemsize=4)
+        target = Target(self.shape, self.n_time_points, self.n_channels, self.is_projected, self.noun == "labels")
+        read = partial(read_drawing, self.path, target)
+        return fill(remembered((self.noun, "drawing"), (self.path, target), (self.path,), read), t, box)
 
     def _locate(self, t: int, window: Box | None, *, of_labels: bool) -> tuple[SeriesReader, int, Box | None]:
         with errors_naming(self.path):
@@ -118,26 +135,31 @@ def companions(
     """
     if not folder_or_file.exists():
         raise InputError(f"{folder_or_file} does not exist. Put the {noun} there, named like the images.")
-    paths = files_by_id(folder_or_file) if folder_or_file.is_dir() and not is_zarr(folder_or_file) else None
-    folder = folder_or_file.parent if paths is None else folder_or_file
-    if paths is None and len(sources) > 1 and not shared:
-        paths = {folder_or_file.stem.casefold().removesuffix(".ome"): folder_or_file}
-    found, missing = {}, []
-    for source in sources:
-        names = (name.casefold() for name in (source.id, *source.file_ids))
-        path = folder_or_file if paths is None else next((paths[name] for name in names if name in paths), None)
-        if path is None:
-            missing.append(source)
-        else:
-            found[source.id] = Companion(
-                path.absolute(), noun, source.parts[0].series_index, source.n_time_points, source.shape
-            )
+    is_folder = folder_or_file.is_dir() and not is_zarr(folder_or_file)
+    folder = folder_or_file if is_folder else folder_or_file.parent
+    if is_folder or (len(sources) > 1 and not shared):
+        from rulesight.io.listing.pairing import pair_by_name  # a plain find never gets here
+
+        paths = pair_by_name(sources, files_below(folder) if is_folder else [folder_or_file], folder)
+    else:
+        paths = {source.id: folder_or_file for source in sources}
+    found = {source.id: _companion(source, paths[source.id], noun) for source in sources if source.id in paths}
+    missing = [source for source in sources if source.id not in paths]
     if missing and not (partly and found):
         others = f" (nor have {len(missing) - 1} more)" if len(missing) > 1 else ""
         first = missing[0]
-        advice = f"Add {folder / first.id}.png or .tif" + f", and give {folder}" * (folder != folder_or_file)
+        kinds = ".png or .tif" + ", or outlines as .zip or .geojson" * noun.endswith(("labels", "mask"))
+        advice = f"Add {folder / first.id}{kinds}" + f", and give {folder}" * (not is_folder)
         raise InputError(f"{first.paths[0]} has no {noun}{others}. {advice}.")
     return found
+
+
+def _companion(source: LazyImage, path: Path, noun: str) -> Companion:
+    part = source.parts[0]
+    is_projected = len(source.shape) == 2 and part.layout.length("Z") > 1
+    return Companion(
+        path.absolute(), noun, part.series_index, source.n_time_points, source.shape, source.n_channels, is_projected
+    )
 
 
 def _read_labels(part: SeriesReader, t: int, box: Box | None) -> NDArray[np.integer]:

@@ -11,6 +11,7 @@ from rulesight.io.formats.choice import EXTRAS, is_zarr
 from rulesight.io.images.labels import is_written_labels
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".btf", ".tf8", *EXTRAS})
+DRAWING_SUFFIXES = frozenset({".zip", ".roi", ".geojson", ".json"})
 OUTPUT_SUFFIXES = {"rois": ".zip", "geojson": ".geojson"}  # by folder
 EXTENSION = re.compile(rf"(\.ome)?({'|'.join(map(re.escape, IMAGE_SUFFIXES))})$", re.IGNORECASE)
 THUMBNAIL = re.compile(r"_thumb(nail)?([0-9a-f-]{36})?$", re.IGNORECASE)  # ImageXpress appends a GUID
@@ -54,11 +55,22 @@ def find_images(inputs: Sequence[Path]) -> Listing:
 
 def files_by_id(folder: Path) -> dict[str, Path]:
     """Map case-folded IDs to all image files below a folder, earlier outputs included."""
+    candidates = [_identify(path, folder) for path in files_below(folder) if not is_drawing(path)]
+    return {file.id.casefold(): file.path for file in _without_repeats(candidates)}
+
+
+def files_below(folder: Path) -> list[Path]:
+    """List the image files and the files of outlines below a folder, earlier outputs included."""
     try:
-        candidates = [_identify(path, folder) for path in _walk(folder, []) if not _reason_to_skip(path)]
+        visible = (path for path in _walk(folder, []) if not path.name.startswith("."))
+        return [path for path in visible if is_drawing(path) or not _reason_to_skip(path)]
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.") from error
-    return {file.id.casefold(): file.path for file in _without_repeats(candidates)}
+
+
+def is_drawing(path: Path) -> bool:
+    """Tell by its name whether a file holds ImageJ ROIs or GeoJSON."""
+    return path.suffix.lower() in DRAWING_SUFFIXES and (path.is_file() or not path.exists())
 
 
 def _images_in(source: Path, skipped: list[tuple[Path, str]]) -> list[ImageFile]:
