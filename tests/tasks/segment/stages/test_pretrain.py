@@ -23,7 +23,7 @@ def test_a_pretraining_that_is_stopped_in_every_stage_resumes_to_the_same_weight
     step, stopped = Loop._step, []
 
     def stop_once(loop):
-        if loop.state.step == 18 and loop.stage.name not in stopped:  # in the second block of paintings
+        if loop.state.step == 18 and loop.stage.name not in stopped:  # between two series of paintings
             stopped.append(loop.stage.name)
             loop._save()
             raise KeyboardInterrupt

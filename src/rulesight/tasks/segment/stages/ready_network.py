@@ -1,62 +1,39 @@
 """The stage that teaches the ready network, on an endless stream of synthetic images of every kind."""
 
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rulesight.parallel import ProcessPool, Workers
 from rulesight.tasks.segment.config.ready import PretrainConfig
 from rulesight.tasks.segment.model.ready.network import ReadyNetwork
 from rulesight.tasks.segment.stages.evidence import evidence_loss
-from rulesight.tasks.segment.synthetic.painter import Painting, paintings
+from rulesight.tasks.segment.synthetic.stream import Batch, Stream
+from rulesight.threads import keep_to_one_thread, usable_cores
 from rulesight.training import Engine, Stage, Validation
 from rulesight.training.muon import Muon
 from rulesight.training.schedules import trapezoid
-from rulesight.training.seeds import derive_seed
 from rulesight.training.supervised import Supervised
 
-_CROP = 128
-# Painting an image costs twice as much as learning from it, so each is used about four times, in other crops.
-_STEPS_PER_BLOCK, _BATCHES_PER_BLOCK, _BLOCKS_KEPT = 16, 4, 24
-_HELD_OUT_BATCHES, _SETTLING_BATCHES = 12, 20
-
-Batch = tuple[Tensor, Tensor, Tensor]  # colours, targets and descriptions
+_HELD_OUT_BATCHES, _SETTLING_BATCHES = 12, 40
 
 
-def _cropped(chosen: Sequence[Painting], rng: np.random.Generator) -> Batch:
-    colours, targets = [], []
-    for painting in chosen:
-        window = (
-            slice(None),
-            *(slice(start, start + _CROP) for start in rng.integers(len(painting.labels) - _CROP + 1, size=2)),
-        )
-        turns, mirrored = int(rng.integers(4)), [2] * int(rng.integers(2))
-        image = painting.colours[window].rot90(turns, (1, 2)).flip(mirrored).float()
-        colours.append((image - 0.3) * np.exp(rng.normal(0, 0.1)) + 0.3 + rng.normal(0, 0.01))
-        targets.append(painting.targets[window].rot90(turns, (1, 2)).flip(mirrored))
-    descriptions = torch.from_numpy(np.stack([painting.description.encoded() for painting in chosen]))
-    return torch.stack(colours), torch.stack(targets) / 255, descriptions.to(colours[0].device)
+@contextmanager
+def _stream(name: str, config: PretrainConfig, engine: Engine) -> Iterator[Stream]:
+    # While a GPU learns, the cores are free to draw layouts.
+    spare = 0 if engine.device.type == "cpu" else usable_cores() // engine.processes.count - 1
+    with ProcessPool(spare, keep_to_one_thread) if spare > 0 else Workers() as workers:
+        yield Stream(engine.seed_for(name), config.network.batch, engine.device, workers)
 
 
-class Stream:
-    """Blocks of paintings that follow from the seed and the step alone, so that a resumed run sees the same."""
-
-    def __init__(self, seed: int, batch: int, device: torch.device) -> None:
-        self.seed, self.batch, self.device = seed, batch, device
-        self.blocks: dict[int, list[Painting]] = {}
-
-    def paint(self, name: str, batches: int) -> list[Painting]:
-        rng = np.random.default_rng(derive_seed(self.seed, name))
-        return list(islice(paintings(rng, device=self.device, batch=max(self.batch // 4, 1)), batches * self.batch))
-
-    def draw(self, step: int, rng: np.random.Generator) -> Batch:
-        newest = step // _STEPS_PER_BLOCK
-        numbers = range(max(newest + 1 - _BLOCKS_KEPT, 0), newest + 1)
-        self.blocks = {n: self.blocks.get(n) or self.paint(str(n), _BATCHES_PER_BLOCK) for n in numbers}
-        pool = [painting for block in self.blocks.values() for painting in block]
-        return _cropped([pool[index] for index in rng.choice(len(pool), self.batch, replace=False)], rng)
+def _sample(name: str, most: int, config: PretrainConfig, engine: Engine) -> list[Batch]:
+    """Give batches that share few paintings, and fewer of them for a short trial."""
+    rng, count = np.random.default_rng(engine.seed_for(f"{name}/crops")), min(most, config.steps or most)
+    with _stream(name, config, engine) as stream:
+        return [stream.draw(4 * count, rng) for _ in range(count)]
 
 
 class Pretraining(Supervised[Batch]):
@@ -64,10 +41,9 @@ class Pretraining(Supervised[Batch]):
 
     decay, clip = 0.1, 1.0
 
-    def __init__(self, network: ReadyNetwork, config: PretrainConfig, held_out: Sequence[Painting]) -> None:
+    def __init__(self, network: ReadyNetwork, config: PretrainConfig, held_out: Sequence[Batch]) -> None:
         super().__init__(network, config.network.rate)
-        self.bf16, batch, rng = config.bf16, config.network.batch, np.random.default_rng(0)
-        self.held_out = [_cropped(held_out[start : start + batch], rng) for start in range(0, len(held_out), batch)]
+        self.bf16, self.held_out = config.bf16, held_out
 
     def new_optimiser(self) -> Muon:
         kernels, others = list[nn.Parameter](), list[nn.Parameter]()
@@ -91,28 +67,21 @@ class Pretraining(Supervised[Batch]):
 def pretrain_network(network: ReadyNetwork, config: PretrainConfig, engine: Engine) -> None:
     stage = Stage("evidence", config.network.steps, validate_every=500)
     if (result := engine.finished(stage)) is None:
-        batch, rank = config.network.batch, engine.processes.rank
-        stream = Stream(engine.seed_for(f"paintings/{rank}"), batch, engine.device)
         with engine.status("Painting images to validate on"):
-            held_out = stream.paint("held out", min(_HELD_OUT_BATCHES, config.steps or stage.steps))
-        learner = Pretraining(network, config, held_out)
-        result = engine.fit(stage, learner, lambda rng: stream.draw(learner.runtime.step, rng))
+            learner = Pretraining(network, config, _sample("held out", _HELD_OUT_BATCHES, config, engine))
+        with _stream(f"paintings/{engine.processes.rank}", config, engine) as stream:
+            result = engine.fit(stage, learner, lambda rng: stream.draw(learner.runtime.step, rng))
     network.load_state_dict(result.weights)
 
 
 def settle(network: ReadyNetwork, config: PretrainConfig, engine: Engine) -> Tensor:
     """Measure the norm layers' statistics on many images, and give the range (R, 2) of each layer's output.
 
-    The running statistics of training follow the last few batches, each of which holds only a few looks.
+    The running statistics of training follow the last few batches, and so are noisy.
     """
-    rng, count = (
-        np.random.default_rng(engine.seed_for("statistics")),
-        min(_SETTLING_BATCHES, config.steps or _SETTLING_BATCHES),
-    )
     norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
     with engine.status("Measuring the network's layers"), torch.no_grad():
-        images = paintings(rng, device=engine.device, batch=1)
-        batches = [_cropped(list(islice(images, 2 * config.network.batch)), rng) for _ in range(count)]
+        batches = _sample("statistics", _SETTLING_BATCHES, config, engine)
         for norm in norms:
             norm.reset_running_stats()
             norm.momentum = None  # a plain mean over the batches

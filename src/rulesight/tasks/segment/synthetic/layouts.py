@@ -1,5 +1,6 @@
 """Where the objects of a synthetic image lie: scattered, tiling it or, in 2D, piled, spreading or in colonies."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -18,11 +19,11 @@ from rulesight.tasks.segment.synthetic.textures import log_uniform, texture
 from rulesight.tasks.segment.synthetic.tiling import tile_space
 
 SIDE = 180
-_SHAPE = (SIDE, SIDE)
-_SHAPES = {2: _SHAPE, 3: (44, 44, 44)}
+_STACK = (44, 44, 44)
 _SMALLEST = 12  # pixels
 
 Labels = NDArray[np.int32]
+Sides = tuple[int, ...]
 Placement = Literal["scattered", "piled", "spreading", "packed", "tiled"]
 
 
@@ -44,34 +45,35 @@ def _warped(rng: np.random.Generator, labels: Labels, amount: float) -> Labels:
 
 def _in_patches(rng: np.random.Generator, labels: Labels, lowest: float, highest: float) -> Labels:
     """Keep the objects where a coarse texture passes a level, which leaves clusters and open ground."""
-    heights = np.bincount(labels.ravel(), texture(rng, _SHAPE, 20).ravel()) / np.maximum(np.bincount(labels.ravel()), 1)
+    areas = np.maximum(np.bincount(labels.ravel()), 1)
+    heights = np.bincount(labels.ravel(), texture(rng, labels.shape, 20).ravel()) / areas
     return labels * (heights + rng.normal(0, rng.uniform(0.1, 1), len(heights)) > rng.uniform(lowest, highest))[labels]
 
 
-def _scattered(rng: np.random.Generator, recipe: Recipe) -> Labels:
+def _scattered(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
     if rng.random() < 0.03:
-        return np.zeros(_SHAPES[recipe.ndim], np.int32)
-    labels = scatter_objects(rng, _SHAPES[recipe.ndim], log_uniform(rng, *recipe.diameters), choose_family(rng, recipe))
+        return np.zeros(sides, np.int32)
+    labels = scatter_objects(rng, sides, log_uniform(rng, *recipe.diameters), choose_family(rng, recipe))
     if rng.random() < 0.2:
         labels = labels * (rng.random(labels.max() + 1) < rng.uniform(0.1, 0.6))[labels]
     return _warped(rng, labels, rng.uniform(0, 0.8))
 
 
-def _piled(rng: np.random.Generator, recipe: Recipe) -> Labels:
+def _piled(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
     """Place objects of the whole range from front to back, so that later ones are partly hidden."""
     (low, high), draw = recipe.diameters, choose_family(rng, recipe)
     if recipe.shape == "convex" and not recipe.outlines and rng.random() < 0.5:  # worn, as by water
         draw = choose_family(rng, replace(recipe, shape="round", aspects=recipe.aspects or (1.2, 2)))
-    cover, least_seen = log_uniform(rng, 0.2, 1.1), rng.uniform(0.45, 0.98)
+    area, cover, least_seen = math.prod(sides), log_uniform(rng, 0.2, 1.1), rng.uniform(0.45, 0.98)
     sizes = np.exp(rng.uniform(np.log(0.8 * low), np.log(rng.uniform(1.1, 1.7) * high), 3000))
     sizes = sizes[rng.random(len(sizes)) < (0.8 * low / sizes) ** rng.uniform(0, 1.5)]
-    sizes = sizes[: np.searchsorted(np.cumsum(np.pi / 4 * sizes**2), 1.3 * cover * SIDE**2) + 1][:260]
-    labels = np.zeros(_SHAPE, np.int32)
+    sizes = sizes[: np.searchsorted(np.cumsum(np.pi / 4 * sizes**2), 1.3 * cover * area) + 1][: area // 125]
+    labels = np.zeros(sides, np.int32)
     for label, size in enumerate(sizes[np.argsort(-sizes * np.exp(rng.normal(0, 0.3, len(sizes))))], 1):
         body = draw(rng, max(size, 4)) < 1
-        spots = rng.integers(0, SIDE, (40, 2))
+        spots = rng.integers(0, sides, (40, 2))
         for spot in spots[labels[tuple(spots.T)] == 0][:8]:
-            window, own = overlap_windows(_SHAPE, body.shape, spot)
+            window, own = overlap_windows(sides, body.shape, spot)
             seen = body[own] & (labels[window] == 0)
             if seen.sum() >= least_seen * body[own].sum():
                 labels[window][seen] = label
@@ -85,19 +87,19 @@ def _closed(labels: Labels, gap: float) -> Labels:
     return spread_labels(labels) * (closed | (labels > 0))
 
 
-def _spreading(rng: np.random.Generator, recipe: Recipe) -> Labels:
+def _spreading(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
     """Lay out cells on a dish: single or in clusters with ragged outlines, or as sheets with gaps."""
     is_free_form = recipe.shape == "any"
     if rng.random() < 0.6:
         is_adherent = is_free_form and rng.random() < 0.7
         stretched = replace(recipe, aspects=(1.2, 4)) if is_free_form else recipe
         draw = adherent_cells(rng) if is_adherent else choose_family(rng, stretched)
-        labels = scatter_objects(rng, _SHAPE, log_uniform(rng, *recipe.diameters), draw, rng.uniform(0.4, 0.95))
+        labels = scatter_objects(rng, sides, log_uniform(rng, *recipe.diameters), draw, rng.uniform(0.4, 0.95))
         labels = _warped(
             rng, labels, rng.uniform(0.8, 2.8) if is_free_form and not is_adherent else rng.uniform(0.2, 1)
         )
         return _closed(labels, rng.uniform(0, 2.5))
-    labels = _in_patches(rng, tile_space(rng, _SHAPE, recipe), -1.8, 0.8)
+    labels = _in_patches(rng, tile_space(rng, sides, recipe), -1.8, 0.8)
     rounding = rng.uniform(0.1, 0.5)
     cores = LabelMaps.from_labels(labels).depth > rounding
     return labels * (distance_to_zero(~cores) < rounding * rng.uniform(7, 12) + 1)
@@ -111,20 +113,20 @@ def _rod(rng: np.random.Generator, length: float, width: float, angle: float) ->
     return np.hypot(np.maximum(abs(turned.real) - (length - width) / 2, 0), across) < width / 2
 
 
-def _packed(rng: np.random.Generator, recipe: Recipe) -> Labels:
+def _packed(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
     """Grow a colony of rods that lie side by side and end to end."""
     diameter, aspect = log_uniform(rng, *recipe.diameters), log_uniform(rng, *(recipe.aspects or (2, 8)))
     width = max(diameter * np.sqrt(0.85 / aspect), 4)
-    headings = texture(rng, _SHAPE, 20) * rng.uniform(0.1, 1.2) + rng.uniform(0, np.pi)
-    spots = np.argwhere(texture(rng, _SHAPE, 20) > rng.uniform(-1.5, 0.8))
-    labels, count = np.zeros(_SHAPE, np.int32), 0
-    for spot in rng.permutation(spots)[: min(int(9 * len(spots) / diameter**2), 500)]:
+    headings = texture(rng, sides, 20) * rng.uniform(0.1, 1.2) + rng.uniform(0, np.pi)
+    spots = np.argwhere(texture(rng, sides, 20) > rng.uniform(-1.5, 0.8))
+    labels, count = np.zeros(sides, np.int32), 0
+    for spot in rng.permutation(spots)[: min(int(9 * len(spots) / diameter**2), labels.size // 65)]:
         angle, end = headings[tuple(spot)] + rng.normal(0, 0.12), spot.astype(float)
         for _ in range(rng.integers(1, 4) if labels[tuple(spot)] == 0 else 0):
             length = max(width * aspect * np.exp(rng.normal(0, 0.28)), 1.4 * width)
             to_middle = np.array([np.cos(angle), np.sin(angle)]) * (length / 2 - 0.08 * width)
             body = _rod(rng, length, width, angle)
-            window, own = overlap_windows(_SHAPE, body.shape, np.rint(end + to_middle))
+            window, own = overlap_windows(sides, body.shape, np.rint(end + to_middle))
             seen = body[own] & (labels[window] == 0)
             if seen.sum() < max(0.88 * body[own].sum(), 10):
                 break
@@ -134,22 +136,22 @@ def _packed(rng: np.random.Generator, recipe: Recipe) -> Labels:
     return _closed(labels, rng.uniform(0, 2.5))
 
 
-def _tiled(rng: np.random.Generator, recipe: Recipe) -> Labels:
+def _tiled(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
     """Fill the plane with cells of many sizes, or with a shaken honeycomb."""
     if recipe.shape in ("any", "rod") or recipe.ndim == 3 or rng.random() < 0.5:
-        return tile_space(rng, _SHAPES[recipe.ndim], recipe)
+        return tile_space(rng, sides, recipe)
     pitch = max(log_uniform(rng, *recipe.diameters), 5)
-    reach = int(SIDE / pitch) + 2
+    reach = int(sides[0] / pitch) + 2
     rows, columns = np.mgrid[-reach:reach, -reach:reach]
     lattice = (np.sqrt(3) / 2 * rows + 1j * (columns + rows % 2 / 2)).ravel() * np.exp(1j * rng.uniform(0, 7)) * pitch
-    points = np.column_stack([lattice.real, lattice.imag]) * np.exp(rng.normal(0, 0.1, 2)) + SIDE / 2
+    points = np.column_stack([lattice.real, lattice.imag]) * np.exp(rng.normal(0, 0.1, 2)) + sides[0] / 2
     points += rng.normal(0, pitch * rng.uniform(0.06, 0.25), points.shape)
-    nearest = spatial.KDTree(points).query(np.indices(_SHAPE).reshape(2, -1).T)[1]
-    return _warped(rng, (nearest.reshape(_SHAPE) + 1).astype(np.int32), rng.uniform(0, 0.8))
+    nearest = spatial.KDTree(points).query(np.indices(sides).reshape(2, -1).T)[1]
+    return _warped(rng, (nearest.reshape(sides) + 1).astype(np.int32), rng.uniform(0, 0.8))
 
 
 # Each placement, and how often it takes each of SHAPES.
-_PLACEMENTS: dict[Placement, tuple[Callable[[np.random.Generator, Recipe], Labels], tuple[float, ...]]] = {
+_PLACEMENTS: dict[Placement, tuple[Callable[[np.random.Generator, Recipe, Sides], Labels], tuple[float, ...]]] = {
     "scattered": (_scattered, (5, 2.3, 1.6, 1.3)),
     "piled": (_piled, (3, 0.7, 4.8, 1.5)),
     "spreading": (_spreading, (1.5, 0, 1.5, 7)),
@@ -169,10 +171,12 @@ def _any_recipe(rng: np.random.Generator, placement: Placement) -> Recipe:
     return Recipe(2, (middle / ratio, middle * ratio), shape)
 
 
-def draw_layout(rng: np.random.Generator, placement: Placement, recipe: Recipe | None = None) -> Layout:
-    """Place the objects of a recipe or, without one, objects of any shape and range of sizes."""
+def draw_layout(
+    rng: np.random.Generator, placement: Placement, recipe: Recipe | None = None, side: int = SIDE
+) -> Layout:
+    """Place the objects of a recipe or, without one, objects of any shape and range of sizes. `side` is for 2D."""
     recipe = recipe or _any_recipe(rng, placement)
-    parts = components(_PLACEMENTS[placement][0](rng, recipe))
+    parts = components(_PLACEMENTS[placement][0](rng, recipe, (side, side) if recipe.ndim == 2 else _STACK))
     labels = parts * (np.bincount(parts.ravel()) >= _SMALLEST)[parts]
     truth = LabelMaps.from_labels(spread_labels(labels) if placement == "tiled" else labels)
     outwards = distance_to_zero(truth.labels == 0)

@@ -58,11 +58,13 @@ def paint(
     layouts: Sequence[Layout],
     objects: Arrangement | None = None,
     device: torch.device = _CPU,
+    repeats: int = 1,
 ) -> list[Painting]:
-    """Paint layouts in one look. Given `objects`, an image of the other polarity becomes its negative."""
+    """Paint each layout `repeats` times in one look. Given `objects`, an image of the other polarity is inverted."""
     turned = [np.rot90(layout.maps, int(rng.integers(4)), (1, 2))[:, :: rng.choice([-1, 1])] for layout in layouts]
+    maps, layouts = torch.cat([torch.from_numpy(np.stack(turned)).to(device)] * repeats), [*layouts] * repeats
     diameters = torch.tensor([layout.diameters for layout in layouts], device=device)
-    b = Brush(torch.from_numpy(np.stack(turned)).to(device), diameters, int(rng.integers(2**63)))
+    b = Brush(maps, diameters, int(rng.integers(2**63)))
     light = look.paint(b)
     contrast = _contrast(b, light)
     negative = {"bright": contrast < 0, "dark": contrast > 0}.get(objects or "", b.chance(0.06) > 0)
@@ -95,6 +97,10 @@ def _choose(rng: np.random.Generator, shares: Sequence[float]) -> int:
     return int(rng.choice(len(shares), p=np.divide(shares, sum(shares))))
 
 
+def choose_placement(rng: np.random.Generator, shares: Mapping[Placement, float]) -> Placement:
+    return list(shares)[_choose(rng, list(shares.values()))]
+
+
 def _placements(look: Look, recipe: Recipe | None) -> Mapping[Placement, float]:
     """Leave out the placements that would not give the recipe's shape."""
     if recipe is None or recipe.objects == "tiled":
@@ -118,7 +124,7 @@ def paintings(
     stock: dict[Placement, list[Layout]] = {}
 
     def next_layout(placements: Mapping[Placement, float]) -> Layout:
-        placement = list(placements)[_choose(rng, list(placements.values()))]
+        placement = choose_placement(rng, placements)
         drawn = stock.setdefault(placement, [])
         if len(drawn) < 2 or rng.random() < 1 / looks_per_layout:
             drawn[:] = [*drawn[-4 * batch :], draw_layout(rng, placement, recipe)]

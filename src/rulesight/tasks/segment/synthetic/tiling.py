@@ -7,7 +7,7 @@ from rulesight.tasks.segment.arrays.native import components, spread_labels
 from rulesight.tasks.segment.config import Recipe
 from rulesight.tasks.segment.synthetic.textures import direction, log_uniform, texture
 
-_MOST_CELLS = 400
+_MOST_CELLS = 700
 
 
 def tile_space(rng: np.random.Generator, shape: tuple[int, ...], recipe: Recipe) -> NDArray[np.int32]:
