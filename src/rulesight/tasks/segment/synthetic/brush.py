@@ -128,6 +128,24 @@ class Brush:
         spots = self.blur((draws < 1) * (0.4 + draws), radius) * 2 * math.pi * radius**2
         return (spots * (math.sqrt(2 * math.pi) * radius) ** (len(self.sides) - 2)).clamp(0, 1.3)
 
+    def discs(self, fewest: float, most: float, radius: Tensor) -> Tensor:
+        """Give round patches from 0 to 1 with sharp edges, with a number per pixel in that range."""
+        draws = self._rand(1, *self.sides) / self.log_uniform(fewest, most)
+        sigma = radius / 1.2
+        bells = self.blur((draws < 1) * (0.6 + draws), sigma) * (math.sqrt(2 * math.pi) * sigma) ** len(self.sides)
+        return ((bells - 0.5) * radius + 0.5).clamp(0, 1) * (bells > 0.1)
+
+    def threads(self, finest: float, coarsest: float, width: Tensor) -> Tensor:
+        """Give a few winding lines from 0 to 1, whose bends have a radius in that range."""
+        radius = self.log_uniform(finest, coarsest)
+        lines = self.bell(self._noise(self._gaussian(radius)) * radius * 1.4, width)
+        return lines * (2 * (self._noise(self._gaussian(radius)) - self.uniform(0, 1.2))).clamp(0, 1)
+
+    def overlaps(self) -> Tensor:
+        """Give bands from 0 to 1 where some objects lie over the neighbours that they meet."""
+        band = self.blur(self.contacts, width := self.uniform(1.2, 3)) * width * 1.25
+        return (3 * band - 1).clamp(0, 1) * self.inside * self.some(0.5)
+
     def grit(self, pitch: Tensor) -> tuple[Tensor, Tensor]:
         """Strew grains about `pitch` apart. Give their height from 0 to 1, and a normal number for each."""
         y, x = ((axis + 0.5) * self.side / pitch + 0.15 * self.texture(1.5, 3) + 3 for axis in (self.y, self.x))

@@ -20,6 +20,15 @@ def _in_vessel(b: Brush) -> tuple[Tensor, Tensor]:
     return 1 + present * (factor - 1), 1 - present * (1 - is_open)
 
 
+def _padding(b: Brush) -> Tensor:
+    """Give 1 where stitching or turning has left no image: in a corner, along one side or along two."""
+    angle = b.chance(0.3) * b.uniform(0, torch.pi / 2)
+    down, right = b.y * angle.cos() + b.x * angle.sin(), b.x * angle.cos() - b.y * angle.sin()
+    below, beside = down * b.sign() > b.uniform(-0.1, 0.4), right * b.sign() > b.uniform(-0.1, 0.4)
+    corner_or_side = below & (beside | (b.chance(0.5) > 0))
+    return b.chance(0.07) * torch.where(b.chance(0.3) > 0, below | beside, corner_or_side)
+
+
 def photograph(b: Brush, light: Tensor) -> tuple[Tensor, Tensor]:
     """Give the RGB image, and 1 where objects can be seen."""
     unevenness = b.log_uniform(0.01, 0.6) * b.ramp() + b.log_uniform(0.003, 0.08) * b.texture(15, 35)
@@ -30,6 +39,9 @@ def photograph(b: Brush, light: Tensor) -> tuple[Tensor, Tensor]:
 
     if is_stack := len(b.sides) == 3:  # Microscopes blur most along z, and give each slice little light.
         light = torch.lerp(light, (light.roll(1, 2) + light.roll(-1, 2)) / 2, b.uniform(0, 0.7))
+    # A specimen is seldom flat, and so is out of focus in places.
+    defocused = b.chance(0.15) * (0.5 + 0.6 * b.texture(20, 40)).clamp(0, 1)
+    light = torch.lerp(light, b.blur(light, b.uniform(0.8, 2)), defocused)
     level = torch.lerp(b.log_uniform(0.004, 0.09), b.log_uniform(0.09, 0.35), b.chance(0.4 if is_stack else 0.1)) * span
     noise, floor = torch.lerp(b.white_noise(), b.texture(0.5, 1.3), b.chance(0.5)), b.log_uniform(0.05, 1)
     in_colour = (light - light[:, :1]).abs().amax((1, *b.axes), keepdim=True) > 1e-4
@@ -41,7 +53,11 @@ def photograph(b: Brush, light: Tensor) -> tuple[Tensor, Tensor]:
     light = (light + sharpening * (light - b.blur(light, b.uniform(0.7, 1.5)))).clamp(min=0)
     light = (light + 1e-4) ** (1 + b.chance(0.4) * b.uniform(-0.4, 0.4))
 
-    padded = b.chance(0.04) * (b.y * b.sign() > b.uniform(-0.1, 0.4)) * (b.x * b.sign() > b.uniform(-0.9, 0.2))
+    # Dim images have few grey levels.
+    step = span / b.log_uniform(8, 60)
+    light = torch.lerp(light, (light / step).round() * step, b.chance(0.1))
+
+    padded = _padding(b)
     return light * (1 - padded), (1 - padded) * (is_open > 0.3)
 
 

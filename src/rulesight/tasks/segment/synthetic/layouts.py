@@ -14,7 +14,7 @@ from rulesight.tasks.segment.arrays.native import components, distance_to_zero, 
 from rulesight.tasks.segment.config import SHAPES, USUAL_DIAMETER, Recipe
 from rulesight.tasks.segment.rules.selection import Shape
 from rulesight.tasks.segment.synthetic.scatter import overlap_windows, scatter_objects
-from rulesight.tasks.segment.synthetic.shapes import adherent_cells, choose_family
+from rulesight.tasks.segment.synthetic.shapes import adherent_cells, choose_family, with_spindles
 from rulesight.tasks.segment.synthetic.textures import log_uniform, texture
 from rulesight.tasks.segment.synthetic.tiling import tile_space
 
@@ -51,9 +51,12 @@ def _in_patches(rng: np.random.Generator, labels: Labels, lowest: float, highest
 
 
 def _scattered(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
-    if rng.random() < 0.03:
+    if rng.random() < 0.04:
         return np.zeros(sides, np.int32)
-    labels = scatter_objects(rng, sides, log_uniform(rng, *recipe.diameters), choose_family(rng, recipe))
+    draw, overlap_chance = choose_family(rng, recipe), 0.7 if recipe.shape == "rod" else 0.35
+    if recipe.ndim == 2 and recipe.shape == "convex" and not (recipe.outlines or recipe.aspects) and rng.random() < 0.4:
+        draw = with_spindles(rng, recipe, choose_family(rng, replace(recipe, shape="round")))
+    labels = scatter_objects(rng, sides, log_uniform(rng, *recipe.diameters), draw, overlap_chance=overlap_chance)
     if rng.random() < 0.2:
         labels = labels * (rng.random(labels.max() + 1) < rng.uniform(0.1, 0.6))[labels]
     return _warped(rng, labels, rng.uniform(0, 0.8))
@@ -66,8 +69,10 @@ def _piled(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
         draw = choose_family(rng, replace(recipe, shape="round", aspects=recipe.aspects or (1.2, 2)))
     area, cover, least_seen = math.prod(sides), log_uniform(rng, 0.2, 1.1), rng.uniform(0.45, 0.98)
     sizes = np.exp(rng.uniform(np.log(0.8 * low), np.log(rng.uniform(1.1, 1.7) * high), 3000))
-    sizes = sizes[rng.random(len(sizes)) < (0.8 * low / sizes) ** rng.uniform(0, 1.5)]
+    sizes = sizes[rng.random(len(sizes)) < (0.8 * low / sizes) ** rng.uniform(0, 1.9)]
     sizes = sizes[: np.searchsorted(np.cumsum(np.pi / 4 * sizes**2), 1.3 * cover * area) + 1][: area // 125]
+    if high > 4 * low and rng.random() < 0.35:  # a boulder, beyond the sizes that a user thinks of
+        sizes = np.append(sizes, min(high * rng.uniform(1.2, 2.4), 0.7 * sides[0]))
     labels = np.zeros(sides, np.int32)
     for label, size in enumerate(sizes[np.argsort(-sizes * np.exp(rng.normal(0, 0.3, len(sizes))))], 1):
         body = draw(rng, max(size, 4)) < 1
@@ -176,8 +181,11 @@ def draw_layout(
 ) -> Layout:
     """Place the objects of a recipe or, without one, objects of any shape and range of sizes. `side` is for 2D."""
     recipe = recipe or _any_recipe(rng, placement)
-    parts = components(_PLACEMENTS[placement][0](rng, recipe, (side, side) if recipe.ndim == 2 else _STACK))
-    labels = parts * (np.bincount(parts.ravel()) >= _SMALLEST)[parts]
+    placed = _PLACEMENTS[placement][0](rng, recipe, (side, side) if recipe.ndim == 2 else _STACK)
+    parts = components(placed)
+    # A rod that passes under another is still one object.
+    may_cross = recipe.shape == "rod" and placement == "scattered"
+    labels = (placed if may_cross else parts) * (np.bincount(parts.ravel()) >= _SMALLEST)[parts]
     truth = LabelMaps.from_labels(spread_labels(labels) if placement == "tiled" else labels)
     outwards = distance_to_zero(truth.labels == 0)
     maps = spread_labels(truth.labels), 4 * truth.distance, 255 * truth.depth, 4 * outwards, truth.contacts

@@ -48,12 +48,17 @@ def _touching_offset(rng: np.random.Generator, fixed: Outline, moved: Outline, p
 
 
 def scatter_objects(
-    rng: np.random.Generator, shape: tuple[int, ...], diameter: float, draw: DrawObject, touching: float | None = None
+    rng: np.random.Generator,
+    shape: tuple[int, ...],
+    diameter: float,
+    draw: DrawObject,
+    touching: float | None = None,
+    overlap_chance: float = 0.3,
 ) -> NDArray[np.int32]:
     """Place objects of about `diameter`, from sparse to crowded, the share `touching` of them against a neighbour."""
     ndim = len(shape)
     spread, touching = rng.uniform(0.06, 0.3), touching or rng.uniform(0.1, 0.7)
-    overlapping = rng.random() < 0.3  # later objects lie on top, instead of pressing against earlier ones
+    overlapping = rng.random() < overlap_chance  # later objects lie on top, instead of pressing against earlier ones
     cover = log_uniform(rng, 0.09, 0.8) if ndim == 2 else log_uniform(rng, 0.07, 0.5)
     labels_room = max(int(np.prod(shape)) // _LEAST_PIXELS_PER_OBJECT, 2)
     count = int(np.clip(cover * np.prod(np.array(shape) + diameter / 2) / diameter**ndim * 1.4, 2, labels_room))

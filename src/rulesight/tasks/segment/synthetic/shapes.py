@@ -4,6 +4,7 @@ An object is drawn as a *reach* map on a small grid round it: 0 in its middle, 1
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -170,6 +171,12 @@ def adherent_cells(rng: np.random.Generator) -> DrawObject:
         return _copies([outline * np.sqrt(np.pi / area)])(rng, diameter)
 
     return draw
+
+
+def with_spindles(rng: np.random.Generator, recipe: Recipe, usual: DrawObject) -> DrawObject:
+    """Mix long, thin ellipses into a family, as a section through several kinds of cell shows them."""
+    spindles, share = _round(rng, replace(recipe, aspects=(2.2, 4.5)), 0), rng.uniform(0.1, 0.6)
+    return lambda rng, diameter: spindles(rng, 0.85 * diameter) if rng.random() < share else usual(rng, diameter)
 
 
 def choose_family(rng: np.random.Generator, recipe: Recipe) -> DrawObject:

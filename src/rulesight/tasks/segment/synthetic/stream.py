@@ -34,7 +34,7 @@ class _Sizes(NamedTuple):
 
 
 # A GPU affords crops that hold large objects whole, and would wait for layouts if it used each as seldom as a CPU does.
-_ON_CPU, _ON_GPU = _Sizes(SIDE, 128, 2), _Sizes(240, 192, 8)
+_ON_CPU, _ON_GPU = _Sizes(SIDE, 128, 2), _Sizes(240, 192, 6)
 
 
 def _look_of(series: int) -> Look:

@@ -10,17 +10,25 @@ def _optical_path(b: Brush, rounded: Tensor) -> Tensor:
     """Give how much each place delays the light."""
     dome = b.dome().clamp(min=1e-3)
     # A cell that has spread is a thin skirt round a thick middle.
-    skirt = b.log_uniform(0.08, 0.45) * (0.3 * b.each()).exp().clamp(max=2)
+    skirt = b.log_uniform(0.06, 0.45) * (0.3 * b.each()).exp().clamp(max=2)
     spread = skirt + (1 - skirt) * (b.depth * (1 + 0.15 * b.texture(3, 7))).clamp(min=1e-3) ** b.uniform(1, 2)
-    has_spread = b.chance(0.45) * (1 - rounded) * b.some(0.85)
+    ruffles = b.chance(0.5) * b.uniform(0.05, 0.4) * b.bell(b.inner - 1, 1.2) * b.texture(3, 8).clamp(0, 1.5)
+    # The thick middle may end in a step of its own, which is clearer than the cell's outline.
+    spread = torch.lerp(spread, skirt + (1 - skirt) * b.core(0.15, 0.5) * dome, b.chance(0.35) * b.uniform(0.3, 1))
+    spread = spread + ruffles
+    has_spread = b.chance(0.5) * (1 - rounded) * b.some(0.85)
     thickness = torch.lerp(dome ** b.uniform(0.5, 3), spread, has_spread) * b.inside
     thickness = thickness * (b.each() * b.uniform(0.03, 0.45)).exp() * (1 + rounded * b.uniform(0.5, 1.5))
     nucleus = b.core(0.45, 0.7) * b.chance(0.5)
     organelles = b.log_uniform(0.01, 0.22) * b.texture(0.6, 2.2) * (1 - b.uniform(0, 0.8) * nucleus)
     organelles = organelles + b.chance(0.6) * b.uniform(-0.3, 0.5) * b.dots(1e-3, 1.5e-2, 0.7, 2)
     content = organelles * (0.4 * b.each()).exp() + b.uniform(-0.3, 0.25) * nucleus
+    envelope, nucleoli = 4 * nucleus * (1 - nucleus), nucleus * b.dots(3e-3, 2e-2, 1, 1.8)
+    content = content + b.chance(0.5) * (b.uniform(-0.25, 0.25) * envelope + b.uniform(0, 0.5) * nucleoli)
     path = thickness * (1 + content + b.log_uniform(0.01, 0.15) * b.texture(2.5, 6))
+    path = path * (1 + b.chance(0.25) * b.uniform(0.2, 0.8) * b.overlaps())
     debris = b.chance(0.5) * b.uniform(0.1, 0.7) * b.dots(3e-5, 8e-4, 0.8, 2.2)
+    debris = debris + b.chance(0.1) * b.uniform(0.1, 0.6) * b.threads(18, 40, b.uniform(0.6, 1.3))  # lint
     return b.blur(path + debris + b.log_uniform(0.002, 0.04) * b.fractal(), b.log_uniform(0.4, 1.4))
 
 

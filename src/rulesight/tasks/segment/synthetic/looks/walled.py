@@ -13,6 +13,9 @@ def _walls(b: Brush, thickness: Tensor) -> Tensor:
     wall = wall * (1 - b.chance(0.3) * b.uniform(0.2, 0.6) * b.contacts * (local - 1.5).clamp(0, 1))
     slanted = b.chance(0.6) * (b.texture(5, 12) - b.uniform(0, 1)).clamp(0, 1)
     wall = torch.lerp(wall, b.uniform(0.9, 1.4) * b.blur(wall, b.uniform(1.5, 3.5)), slanted)
+    # Junctions between some cells are thick and dense, on one side of the wall.
+    plaques = b.some(0.3) * b.blobs(4, 9, 0.7, 1.6) * b.bell(b.inner, b.uniform(3, 6))
+    wall = torch.maximum(wall, b.chance(0.4) * b.uniform(0.8, 1.3) * plaques)
     return wall * (1 - b.uniform(0.03, 0.24) * (0.7 + b.texture(2, 8))).clamp(0.1, 1.25)
 
 
@@ -21,14 +24,19 @@ def _organelles(b: Brush, thickness: Tensor) -> Tensor:
     clear = ((b.inner - thickness) / 1.5).clamp(0, 1)
     vesicles = b.dots(0.002, 0.04, 0.8, 1.8)
     vesicles = b.bell(vesicles - b.uniform(0.4, 0.9), 0.3) * (4 * vesicles).clamp(max=1) * b.each_uniform()
+    crowded = b.discs(0.004, 0.02, b.uniform(1.3, 2.6))
+    crowded = b.chance(0.5) * b.some(0.4) * b.blobs(5, 12, -0.8, 0.6) * crowded * (4.4 - 4 * crowded)
+    vesicles = torch.maximum(vesicles, crowded)
     granules = b.blobs(0.8, 2.5, 0.3, 1.4) * b.each_uniform()
     threads = b.bell(b.texture(2, 6), b.uniform(0.17, 0.33)) * (b.texture(3, 5) - b.uniform(0, 1.2)).clamp(0, 1)
     painted = (b.uniform(0.15, 0.8) * vesicles + b.uniform(0, 0.8) * granules) * clear
     painted = painted + b.uniform(0.1, 0.8) * threads * (b.inner > 1)
     bodies = b.texture(5, 10) + (b.inner / 4).clamp(max=2) - b.uniform(2.2, 3.3)
     bodies = torch.maximum((6 * bodies).clamp(0, 1), b.core(0.2, 0.6) * b.some(b.uniform(-0.1, 0.15)) * (b.inner > 3))
-    bodies = b.blur(bodies * clear, 0.7)
-    painted = torch.lerp(painted, b.uniform(0.3, 0.85) * (1 + 0.3 * b.texture(0.6, 1.4)), bodies)
+    ovals = b.discs(1e-4, 8e-4, b.uniform(4, 13)) * (b.inner - thickness - 1).clamp(0, 1)
+    bodies = b.blur(torch.lerp(bodies, ovals, b.chance(0.5)) * clear, 0.7)
+    cristae = torch.sin(b.texture(8, 16) * b.uniform(10, 25)) * b.chance(0.5) * b.uniform(0.1, 0.35)
+    painted = torch.lerp(painted, b.uniform(0.3, 0.85) * (1 + 0.3 * b.texture(0.6, 1.4) + cristae), bodies)
     return painted + b.uniform(0, 1.4) * bodies * (1 - bodies)
 
 
