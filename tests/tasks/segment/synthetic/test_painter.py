@@ -6,6 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rulesight.tasks.segment.arrays.native import components
+from rulesight.tasks.segment.config import Recipe
 from rulesight.tasks.segment.synthetic.brush import Brush
 from rulesight.tasks.segment.synthetic.layouts import draw_layout
 from rulesight.tasks.segment.synthetic.looks import LOOKS
@@ -48,3 +50,27 @@ def test_objects_that_are_said_to_be_bright_or_dark_are_so():
 def test_a_texture_has_a_spread_of_1(radius, seed):
     texture = Brush(torch.zeros(1, 5, 180, 180), torch.ones(1, 2), seed).texture(radius, radius)
     assert (texture.mean().item(), texture.std().item()) == pytest.approx((0, 1), abs=0.1)
+
+
+def test_a_repeated_layout_keeps_its_description_and_gets_other_light():
+    rng = np.random.default_rng(0)
+    layouts = [draw_layout(rng, "piled", side=100) for _ in range(2)]
+    painted = paint(rng, LOOKS[0], layouts, repeats=2)
+    assert [each.description.diameters for each in painted] == [each.diameters for each in layouts] * 2
+    assert painted[0].colours.shape == (3, 80, 80)
+    assert not painted[0].colours.equal(painted[2].colours)
+
+
+@pytest.mark.parametrize(("shape", "may_cross"), [("rod", True), ("round", False)])
+def test_only_a_rod_keeps_one_label_for_parts_that_lie_apart(shape, may_cross):
+    rng, parted = np.random.default_rng(0), 0
+    for _ in range(10):
+        nearest, inwards, *_ = draw_layout(rng, "scattered", Recipe(2, (20, 30), shape)).maps
+        labels = (nearest * (inwards > 0)).astype(np.int32)
+        parted += components(labels).max() - np.count_nonzero(np.unique(labels))
+    assert (parted > 0) == may_cross
+
+
+def test_discs_have_about_the_stated_size_and_number():
+    brush = Brush(torch.zeros(40, 5, 180, 180), torch.ones(40, 2), 0)
+    assert brush.discs(1e-4, 1e-4, torch.tensor(6.0)).mean().item() == pytest.approx(1e-4 * np.pi * 6**2, rel=0.3)
