@@ -74,3 +74,8 @@ def _checksum(weights: dict[str, Tensor]) -> str:
 def load_arrays(network: torch.nn.Module, arrays: Mapping[str, Any]) -> None:
     """Give a network weights that were read without torch."""
     network.load_state_dict({name: torch.from_numpy(values) for name, values in arrays.items()})
+
+
+def arrays_of(network: torch.nn.Module) -> dict[str, Any]:
+    """Give a network's weights for use without torch. On the CPU they share its memory."""
+    return {name: values.cpu().numpy() for name, values in network.state_dict().items()}

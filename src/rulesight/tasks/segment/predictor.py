@@ -16,9 +16,10 @@ from rulesight.io.images.image import Image, errors_naming, image_from_array
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks.segment.arrays.numbering import renumbered
 from rulesight.tasks.segment.config import Reading, SegmentConfig
-from rulesight.tasks.segment.graph import Indices, Regions, WorkingImage, project_labels, project_onto_superpixels
+from rulesight.tasks.segment.graph import Regions, WorkingImage, project_labels, project_onto_superpixels
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.working import to_working
+from rulesight.tasks.segment.model.choice import Choice
 from rulesight.tasks.segment.model.ready.weights import read_ready
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.reward import RuleReward
@@ -60,7 +61,7 @@ class Segmenter(Protocol):
 
     def regions(self, image: WorkingImage) -> Regions: ...
 
-    def decide(self, regions: Regions) -> Indices: ...
+    def choose(self, regions: Regions) -> Choice: ...
 
 
 _on_worker: dict[str, "SegmentPredictor"] = {}  # the latest one, by its stamp
@@ -179,7 +180,8 @@ class SegmentPredictor:
         if working is None:
             return Segmentation(np.zeros(shape, np.int32), np.zeros(0), np.zeros(0), blank=True)
         regions = model.regions(working)
-        node_objects = model.decide(regions)
+        choice = model.choose(regions)
+        node_objects = choice.node_objects
         own, objects = loaded.superpixels, model.reward.objects(regions.graph, node_objects)
         labels = (
             project_labels(regions, node_objects, shape)

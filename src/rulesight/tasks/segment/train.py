@@ -20,7 +20,7 @@ def train(given: SegmentConfig, engine: Engine) -> None:
             raise RunError(f"{path} was edited or is another program's, and is kept. Move it, or give another --out.")
     model, warned = learn(given, engine)
     config = model.config
-    engine.save_model(model.state_dict())
+    engine.save_model(model.stored())
     if not engine.processes.is_main:
         return
     with engine.status("Segmenting the training images"):

@@ -26,6 +26,10 @@ class Description(NamedTuple):
     def of(cls, recipe: Recipe) -> Self:
         return cls(recipe.objects, "convex" if recipe.shape == "box" else recipe.shape, recipe.diameters)
 
+    def reach(self, diameters: tuple[float, float]) -> float:
+        """Give how far apart the parts of an object may lie, with another between them. Only rods cross."""
+        return float(np.sqrt(np.prod(diameters))) * (self.shape == "rod" and self.objects != "tiled")
+
     def encoded(self) -> NDArray[np.float32]:
         """Give the network's input (LENGTH,)."""
         choices = [self.objects == each for each in ARRANGEMENTS] + [self.shape == each for each in SHAPES]

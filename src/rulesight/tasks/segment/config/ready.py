@@ -32,7 +32,9 @@ class FindSettings(Appearance, PredictOptions):
 class ReadyNetworkSettings(Settings):
     """The network that finds foreground and boundaries."""
 
-    steps: int = Field(default=30_000, ge=0, description="Training steps. With 0, only the policy and the rater learn.")
+    steps: int = Field(
+        default=30_000, ge=0, description="Training steps. With 0, only the policies and the rater learn."
+    )
     batch: int = Field(default=16, ge=2, le=1024, description="Images per step.")
     rate: float = Field(default=3e-3, gt=0, description="The highest learning rate.")
     widths: tuple[Annotated[int, Field(ge=1, le=1024)], ...] = Field(
@@ -41,11 +43,13 @@ class ReadyNetworkSettings(Settings):
 
 
 class ReadyPolicySettings(Settings):
-    """The policy, which joins superpixels, and the rater, which chooses among the objects that it may make."""
+    """The edge policy, which joins superpixels, the rater of whole objects, and the object policy."""
 
-    steps: int = Field(default=6000, ge=1, description="Training steps of each.")
+    steps: int = Field(default=6000, ge=1, description="Training steps of the edge policy, and of the rater.")
     images: int = Field(default=4000, ge=8, le=200_000, description="Synthetic images whose graphs they learn from.")
-    rate: float = Field(default=3e-3, gt=0, description="The highest learning rate.")
+    rate: float = Field(default=3e-3, gt=0, description="The highest learning rate of those two.")
+    object_steps: int = Field(default=3000, ge=1, description="Steps of reinforcement learning for the object policy.")
+    object_rate: float = Field(default=2e-3, gt=0, description="Its highest learning rate.")
 
 
 class PretrainConfig(TrainConfig):

@@ -55,7 +55,7 @@ DIAMETER_HELP = (
 
 
 class NetworkSettings(Settings):
-    """The network that finds foreground and boundaries. The ready one takes a tenth of the steps and of the rate."""
+    """The network that finds foreground and boundaries. The ready one takes a part of the steps and of the rate."""
 
     steps: int = Field(default=3000, ge=1, description="Training steps.")
     scenes: int = Field(default=4000, ge=8, le=50_000, description="The most synthetic images to make.")
@@ -80,7 +80,7 @@ class PolicySettings(Settings):
 
 
 class AdaptationSettings(Settings):
-    """Fitting the network to the user's images, without labels. The ready one takes a sixth of the steps and rate."""
+    """Fitting the network to the user's images, without labels. The ready one takes a quarter of steps and rate."""
 
     rounds: int = Field(default=1, ge=0, le=10, description="The most rounds; they end with the first one refused.")
     steps: int = Field(default=600, ge=1, description="Steps per round.")
@@ -97,6 +97,13 @@ class Appearance(Settings):
         "or of any brightness. Left out, it is inferred.",
     )
     walls: Polarity | None = Field(default=None, description="How the walls of tiled objects look; else inferred.")
+    views: int | None = Field(
+        default=None,
+        ge=1,
+        le=8,
+        description="Turned and mirrored views in which the ready network reads each image. More are slower and "
+        "better. Left out, `find` takes 1, and `train` takes 4 where they change the result.",
+    )
     colour: FileOnly[tuple[float, float, float] | None] = Field(
         default=None, description="Weights that turn red, green and blue into grey, which is then all that is read."
     )
@@ -117,7 +124,10 @@ class SegmentConfig(Appearance, Reading, TrainConfig):
     z_step_um: FileOnly[float | None] = Field(
         default=None, gt=0, description="The usual distance between slices; taken from the images."
     )
-    labels: Path | None = Field(default=None, description="A folder of label files, for all images or for a few.")
+    labels: Path | None = Field(
+        default=None, description="A folder of label images, ImageJ ROIs or QuPath GeoJSON, for all images or a few."
+    )
+    partial: bool = Field(default=False, description="Only some objects are labelled; the other pixels are unknown.")
     evidence: Literal["ready", "network", "filters"] = Field(
         default="ready", description="The ready model, a small network taught from random weights, or plain filters."
     )
@@ -152,6 +162,12 @@ class SegmentConfig(Appearance, Reading, TrainConfig):
     def _consistent(self) -> Self:
         if self.walls is not None and self.objects != "tiled":
             raise ValueError("walls describes tiled objects; add --objects tiled")
+        if self.partial and self.labels is None:
+            raise ValueError("partial describes labels; add --labels")
+        if self.partial and self.evidence != "ready":
+            raise ValueError("partial labels need the ready model to fill in the rest; leave out --evidence")
+        if (self.views or 1) > 1 and self.evidence != "ready":
+            raise ValueError("only the ready network reads several views; leave out --views or --evidence")
         if self.colour is not None and not any(self.colour):
             raise ValueError("colour needs a weight that is not 0")
         if self.objects == "any" and self.evidence == "filters":

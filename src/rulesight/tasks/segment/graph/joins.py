@@ -30,7 +30,7 @@ class Joins:
         between = np.flatnonzero(sides.all(1) & (sides[:, 0] != sides[:, 1]))
         keys, first, contact = np.unique(_keys(sides[between], count), return_index=True, return_inverse=True)
         pairs, weights = sides[between[first]], graph.edges.length[between]
-        lengths = np.bincount(contact, weights)
+        lengths = np.bincount(contact, weights).astype(float)
         places = np.column_stack([np.bincount(contact, weights * each) / lengths for each in graph.middles[between].T])
         contacts = np.arange(len(pairs)).repeat(2).reshape(-1, 2)
         if reach and len(pairs):

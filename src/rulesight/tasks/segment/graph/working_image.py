@@ -35,6 +35,10 @@ class WorkingImage:
         """What the evidence is read from, as (1 or 3, *sides)."""
         return self.pixels[None] if self.colours is None else self.colours
 
+    def within(self, mask: NDArray[np.bool_]) -> Self:
+        """Narrow the region in which objects are looked for."""
+        return replace(self, region=mask if self.region is None else mask & self.region)
+
     def crop(self, window: tuple[slice, ...]) -> Self:
         """Copy a part, so that the rest can be freed."""
         origin = np.add(self.grid.origin, [part.start * self.grid.pixel for part in window])

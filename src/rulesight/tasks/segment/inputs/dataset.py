@@ -6,6 +6,7 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -37,6 +38,20 @@ class Dataset:
     held_out: list[WorkingImage]
     fingerprint: str
     typical_diameters: list[float]  # in the run's pixels, judged without the stated range
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether there were images enough for the held-out tiles to be others."""
+        return self.held_out[0] is not self.tiles[0]
+
+    def without_labels(self) -> Self:
+        tiles, held_out = ([replace(tile, labels=None) for tile in each] for each in (self.tiles, self.held_out))
+        return replace(self, tiles=tiles, held_out=held_out if self.holds_out else tiles)
+
+
+def first_pixels(tiles: Sequence[WorkingImage], count: int) -> list[WorkingImage]:
+    """Give the first tiles, until they hold `count` pixels."""
+    return list(tiles[: int(np.searchsorted(np.cumsum([tile.pixels.size for tile in tiles]), count)) + 1])
 
 
 def _windows(shape: tuple[int, ...], tiled: bool) -> list[tuple[slice, ...]]:
@@ -90,7 +105,10 @@ def _readable(
 ) -> Iterator[tuple[ListedImage, list[LoadedImage]]]:
     """Read time points in a random order, those with labels first. Of a large time point, read a few tiles."""
     rng = np.random.default_rng(config.seed)
-    for entry, t in shuffled_time_points(inputs.entries, config.seed):
+    time_points = shuffled_time_points(inputs.entries, config.seed)
+    if config.partial:
+        time_points.sort(key=lambda each: not _outlined(each[0], each[1], plan_tiles(each[0].source, config)))
+    for entry, t in time_points:
         try:
             with naming(entry):
                 check_fits(entry.source, config)
@@ -107,15 +125,22 @@ def _readable(
         raise _nothing_usable([*failures.values(), *inputs.failures])
 
 
+def _outlined(entry: ListedImage, t: int, tiles: Sequence[Tile]) -> list[Tile]:
+    """Give the first tiles that hold a label."""
+    read = ((tile, entry.labels("labels", t, None if tile.is_whole else tile.core)) for tile in tiles)
+    return list(itertools.islice((tile for tile, labels in read if np.any(labels)), _SURVEYED_TILES))
+
+
 def _some_tiles(
     entry: ListedImage, t: int, tiles: list[Tile], config: SegmentConfig, rng: np.random.Generator
 ) -> list[LoadedImage]:
-    """Give tiles with much contrast, since most of a slide is glass."""
+    """Give tiles with much contrast, since most of a slide is glass, or those with partial labels."""
     looked_at = [tiles[index] for index in rng.permutation(len(tiles))[:_SURVEYED_TILES]]
     contrast = [float(entry.source.read(t, tile.core).pixels[..., ::4, :].std(dtype=np.float32)) for tile in looked_at]
     exposure = expose(config, entry, t, looked_at, Workers())
-    chosen = np.argsort(contrast)[::-1][:_TILES_OF_A_SLIDE]
-    return [entry.read(t, looked_at[index].core, exposure, with_labels=True) for index in chosen]
+    chosen = [looked_at[index] for index in np.argsort(contrast)[::-1][:_TILES_OF_A_SLIDE]]
+    chosen = (config.partial and _outlined(entry, t, tiles)) or chosen
+    return [entry.read(t, tile.core, exposure, with_labels=True) for tile in chosen]
 
 
 def some_images(inputs: ImageList, config: SegmentConfig) -> Iterator[Image]:
@@ -125,6 +150,15 @@ def some_images(inputs: ImageList, config: SegmentConfig) -> Iterator[Image]:
         config.replace(evidence="ready"),
     )
     return (first.image for _, (first, *_) in readable if to_working(first, in_colour) is not None)
+
+
+def _some_crops(crops: list[WorkingImage], count: int, partial: bool) -> list[WorkingImage]:
+    """Partial labels are scarce, so every crop with one is taken. The other crops then have no labels."""
+    if not partial:
+        return crops[:count]
+    outlined = [crop for crop in crops if np.any(crop.labels)]
+    others = [replace(crop, labels=None) for crop in crops if not np.any(crop.labels)]
+    return outlined + others[: max(count - len(outlined), 0)]
 
 
 def _sample(
@@ -142,8 +176,8 @@ def _sample(
         tiles = [(each, window) for each in lit for window in _windows(each.pixels.shape, config.objects == "tiled")]
         tiles = [(each, window) for each, window in tiles if each.region is None or each.region[window].any()]
         if tiles:
-            chosen = rng.permutation(len(tiles))[: most_tiles // most_images]
-            images.append([tiles[index][0].crop(tiles[index][1]) for index in chosen])
+            crops = [tiles[index][0].crop(tiles[index][1]) for index in rng.permutation(len(tiles))]
+            images.append(_some_crops(crops, most_tiles // most_images, config.partial))
             estimates.append(typical_diameter(parts[0], config))
         if len(images) == most_images:
             break
@@ -175,6 +209,8 @@ def read_dataset(
     config = with_geometry(config, inputs)
     config = with_look(config, some_images(inputs, config)).completed()
     images, typical_diameters = _sample(inputs, config, on_failure)
+    if config.partial and all(tile.labels is None for tile in itertools.chain(*images)):
+        raise InputError(f"{config.labels} outlines no object. Outline some, or leave out --labels and --partial.")
     if config.val is not None:
         val = list_inputs([config.val], config)
         _check_own_maps(val, inputs)

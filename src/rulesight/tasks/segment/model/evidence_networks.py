@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rulesight.nn.unet import UNet
 from rulesight.tasks.segment.graph import Evidence
 from rulesight.tasks.segment.model.ready.network import N_INPUTS, network_inputs
-from rulesight.tasks.segment.model.ready.views import Maps, read_evidence
+from rulesight.tasks.segment.model.ready.views import Maps, from_views, read_evidence
 
 
 class EvidenceNetwork(nn.Module):
@@ -63,9 +63,9 @@ class GreyEvidence(EvidenceNetwork):
 class ReadyEvidence(EvidenceNetwork):
     """The ready network with one description folded in. It reads grey or RGB planes."""
 
-    def __init__(self, widths: Sequence[int], objects: str, *, inverted: bool) -> None:
+    def __init__(self, widths: Sequence[int], objects: str, *, inverted: bool, views: int = 1) -> None:
         super().__init__(UNet(2, N_INPUTS, 3, widths), objects)
-        self.inverted = inverted
+        self.inverted, self.views = inverted, views
 
     def train(self, mode: bool = True) -> Self:
         # The norm layers hold the statistics of all kinds of image, which those of one kind must not replace.
@@ -86,8 +86,9 @@ class ReadyEvidence(EvidenceNetwork):
         return torch.stack([foreground.amin(0), boundary.mean(0), depth.amin(0)], 1)
 
     @torch.inference_mode()
-    def read(self, channels: Maps) -> Evidence:
+    def read(self, channels: Maps, views: int | None = None) -> Evidence:
         def network(colours: Maps) -> Maps:
             return as_chances(self.unet(network_inputs(self._as_tensor(colours))))
 
-        return read_evidence(network, channels, inverted=self.inverted, tiled=self.objects == "tiled")
+        averaged = from_views(network, views or self.views)
+        return read_evidence(averaged, channels, inverted=self.inverted, tiled=self.objects == "tiled")

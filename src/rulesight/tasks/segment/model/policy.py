@@ -1,4 +1,4 @@
-"""The actor, which gives each edge an action, and the rater of whole objects."""
+"""The actor, which gives each edge an action, the rater of whole objects, and the policy that acts on those."""
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +8,7 @@ from rulesight.rl.distributions import SigmoidNormal
 from rulesight.tasks.segment.model.features import EDGE_FEATURES, NODE_FEATURES
 from rulesight.tasks.segment.model.observation import Observation
 from rulesight.tasks.segment.model.rating import N_FEATURES
+from rulesight.tasks.segment.model.rounds import JOIN_FEATURES, KEEP_FEATURES
 
 
 class EdgeEncoder(nn.Module):
@@ -54,10 +55,30 @@ class Actor(nn.Module):
         return SigmoidNormal(*self(observation.to(self.head.weight.device))[:2])
 
 
-class Rater(nn.Sequential):
-    """Maps the features (K, N_FEATURES) of candidate objects to the logits (K, 1) of their ratings."""
+class Perceptron(nn.Sequential):
+    """Maps features (K, F) to logits (K, 1)."""
 
-    def __init__(self, width: int = 96) -> None:
+    def __init__(self, n_features: int, width: int) -> None:
         super().__init__(
-            nn.Linear(N_FEATURES, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)
+            nn.Linear(n_features, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)
         )
+
+
+class Rater(Perceptron):
+    """Gives the logit of each candidate object's rating."""
+
+    def __init__(self) -> None:
+        super().__init__(N_FEATURES, 96)
+
+
+class ObjectPolicy(nn.Module):
+    """Gives what to add to the logits of joining two objects, and of keeping one. At first it adds nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.join, self.keep = Perceptron(JOIN_FEATURES, 64), Perceptron(KEEP_FEATURES, 64)
+        for parameter in *self.join[-1].parameters(), *self.keep[-1].parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, joins: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
+        return self.join(joins)[:, 0].float(), self.keep(objects)[:, 0].float()

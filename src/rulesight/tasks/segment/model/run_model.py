@@ -1,32 +1,36 @@
 """The networks of a run, and the way from a working image to its objects."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from rulesight.runs.folder import RunFolder
-from rulesight.runs.weights import below, load_arrays, restoring
+from rulesight.runs.weights import arrays_of, below, load_arrays, restoring
 from rulesight.tasks.segment.config import Description, PolicySettings, Recipe, SegmentConfig, working_pixel
 from rulesight.tasks.segment.graph import Indices, RegionGraph, Regions, WorkingImage
+from rulesight.tasks.segment.model.choice import Choice, choose_objects
 from rulesight.tasks.segment.model.embeddings.network import Embedder
 from rulesight.tasks.segment.model.embeddings.pooling import embedding_features
 from rulesight.tasks.segment.model.evidence_networks import EvidenceNetwork, GreyEvidence, ReadyEvidence
 from rulesight.tasks.segment.model.filters import FilterEvidence
+from rulesight.tasks.segment.model.judge import Judge
 from rulesight.tasks.segment.model.observation import Observation, observe
-from rulesight.tasks.segment.model.policy import Actor, Rater
-from rulesight.tasks.segment.model.rating import Candidates, choose_objects
+from rulesight.tasks.segment.model.policy import Actor, ObjectPolicy, Rater
 from rulesight.tasks.segment.model.ready.weights import ReadyWeights
+from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.reward import RuleReward
+
+_VIEWS = "views"
 
 
 def _evidence(config: SegmentConfig) -> EvidenceNetwork | FilterEvidence:
     objects, (low, high), pixel = config.objects or "bright", config.diameter_px, working_pixel(config)
     if config.evidence == "ready":
-        return ReadyEvidence(config.network.widths, objects, inverted=config.is_inverted)
+        return ReadyEvidence(config.network.widths, objects, inverted=config.is_inverted, views=config.views or 1)
     if config.evidence == "network":
         return GreyEvidence(config.ndim or 2, config.network.widths, objects)
     return FilterEvidence((low / pixel, high / pixel), objects)
@@ -45,6 +49,7 @@ class Model(nn.Module):
         with_embedder |= config.embeddings.are_asked_for
         self.embedder = Embedder(config.ndim or 2, config.embeddings) if with_embedder else None
         self.rater = Rater() if config.evidence == "ready" else None
+        self.object_policy = ObjectPolicy() if config.evidence == "ready" else None
         self.description = Description.of(Recipe.of(config))
         self.eval()
 
@@ -53,7 +58,7 @@ class Model(nn.Module):
         return self.actor.head.weight.device.type
 
     def digest(self) -> str:
-        return hashlib.sha256(b"".join(each.cpu().numpy().tobytes() for each in self.state_dict().values())).hexdigest()
+        return hashlib.sha256(b"".join(each.cpu().numpy().tobytes() for each in self.stored().values())).hexdigest()
 
     @property
     def fits_ready_policy(self) -> bool:
@@ -66,6 +71,10 @@ class Model(nn.Module):
         assert self.rater is not None
         load_arrays(self.evidence.unet, ready.specialised(self.description))
         load_arrays(self.rater, ready.rater)
+        if self.object_policy is not None and ready.object_policy:
+            load_arrays(self.object_policy, ready.object_policy)
+        else:
+            self.object_policy = None
         if self.fits_ready_policy:
             load_arrays(self.actor, ready.policy)
 
@@ -84,15 +93,35 @@ class Model(nn.Module):
         """Give each edge (E,) the policy's chance of being cut."""
         return self.actor.distribution(self.observe(regions.graph, [regions])).mode().cpu().numpy()
 
-    def candidates(self, regions: Regions) -> Candidates:
-        return Candidates.of(regions.graph, self.actions(regions), self.reward.diameters)
+    def judge(self, regions: Regions, reward: RuleReward | None = None) -> Judge:
+        assert self.rater is not None
+        rules = reward or self.reward
+        return Judge(regions.graph, self.actions(regions), arrays_of(self.rater), self.description, rules)
+
+    def choose(self, regions: Regions, reward: RuleReward | None = None) -> Choice:
+        """Choose the objects by the run's rules, or by those of `reward`. Without a rater, the rules rate them."""
+        if self.rater is None:
+            reward = reward or self.reward
+            node_objects = reward.final_objects(regions.graph, self.actions(regions))
+            return Choice(node_objects, combine(reward.rules, reward.objects(regions.graph, node_objects)))
+        return choose_objects(self.judge(regions, reward), arrays_of(self.object_policy) if self.object_policy else {})
 
     def decide(self, regions: Regions, reward: RuleReward | None = None) -> Indices:
-        """Give each superpixel (N,) its object, with 0 for the background, by the run's rules or those of `reward`."""
-        if self.rater is None:
-            return (reward or self.reward).final_objects(regions.graph, self.actions(regions))
-        rater = {name: weights.cpu().numpy() for name, weights in self.rater.state_dict().items()}
-        return choose_objects(self.candidates(regions), rater, self.description, reward or self.reward)[0]
+        """Give each superpixel (N,) its object, with 0 for the background."""
+        return self.choose(regions, reward).node_objects
+
+    def stored(self) -> dict[str, Tensor]:
+        """Give all that `read_model` needs beside the config."""
+        is_ready = isinstance(self.evidence, ReadyEvidence)
+        return self.state_dict() | ({_VIEWS: torch.tensor([self.evidence.views])} if is_ready else {})
+
+    def restore(self, weights: Mapping[str, Tensor]) -> None:
+        """Undo `stored`. Runs of earlier formats have one view, and no object policy."""
+        if not below("object_policy", weights):
+            self.object_policy = None
+        if _VIEWS in weights and isinstance(self.evidence, ReadyEvidence):
+            self.evidence.views = int(weights[_VIEWS])
+        self.load_state_dict({name: values for name, values in weights.items() if name != _VIEWS})
 
 
 def read_model(folder: RunFolder) -> Model:
@@ -100,5 +129,5 @@ def read_model(folder: RunFolder) -> Model:
     with restoring(folder.path):
         config, weights = folder.read_config(SegmentConfig), folder.read_weights()
         model = Model(config, with_embedder=bool(below("embedder", weights)))  # every run of format 1 has one
-        model.load_state_dict(weights)
+        model.restore(weights)
     return model

@@ -5,7 +5,18 @@ from itertools import combinations
 
 import numpy as np
 
-from rulesight.tasks.segment.rules import Aspect, Circle, Count, Intensity, Length, Rectangle, Ring, Rod, Roundness, Rule
+from rulesight.tasks.segment.rules import (
+    Aspect,
+    Circle,
+    Count,
+    Intensity,
+    Length,
+    Rectangle,
+    Ring,
+    Rod,
+    Roundness,
+    Rule,
+)
 from rulesight.tasks.segment.rules.polygons import moments
 from rulesight.tasks.segment.rules.template import Template
 

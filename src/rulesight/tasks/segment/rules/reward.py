@@ -53,7 +53,7 @@ class RuleReward:
         """Give the size below which a spot is debris: that of a ball of half the smallest diameter."""
         return UNIT_BALL[ndim] * (self.diameters[0] / 4) ** ndim
 
-    def _unwanted(self, objects: Objects) -> NDArray[np.bool_]:
+    def unwanted(self, objects: Objects) -> NDArray[np.bool_]:
         return combine([rule for rule in self.rules if rule.selects], objects) < 0.5
 
     def final_objects(self, graph: RegionGraph, actions: NDArray) -> Indices:
@@ -69,17 +69,13 @@ class RuleReward:
             joined = sides[edge[closest_first][first_of_speck]]
             links = sparse.coo_array((np.ones(len(joined)), tuple(joined.T)), shape=(len(is_speck),) * 2)
             node_objects = connected_components(links, directed=False)[1].astype(np.int64)[node_objects]
-        return self.wanted_only(graph, node_objects)
-
-    def wanted_only(self, graph: RegionGraph, node_objects: Indices) -> Indices:
-        """Drop the objects that a rule leaves out."""
-        return renumbered(node_objects, ~self._unwanted(self.objects(graph, node_objects)))
+        return renumbered(node_objects, ~self.unwanted(self.objects(graph, node_objects)))
 
     def node_rewards(self, graph: RegionGraph, node_objects: Indices) -> Floats:
         """Give each superpixel (N,) its object's score or, if it joined the background, the evidence for that."""
         objects = self.objects(graph, node_objects)
         # An unwanted object will be left out. If that earned nothing, it would gain by joining a wanted neighbour.
-        scores = np.append(0, np.maximum(combine(self.rules, objects), 0.7 * self._unwanted(objects)))[node_objects]
+        scores = np.append(0, np.maximum(combine(self.rules, objects), 0.7 * self.unwanted(objects)))[node_objects]
         doubt = 1 - graph.nodes.foreground / np.maximum(graph.nodes.size, 1e-9)
         is_speck = graph.clump_size < self.speck_size(graph.nodes.first.shape[1])
         # Only specks and weak evidence pay for dropping. An odd object is kept and flagged, as it may be the finding.

@@ -46,15 +46,19 @@ def touching_pairs(graph: RegionGraph, objects: Indices) -> Indices:
     return np.stack(np.divmod(np.unique((one * count + other)[(one > 0) & (one != other)]), count), axis=1)
 
 
-def first_choices(pairs: Indices, merits: Floats) -> Indices:
-    """Give the pairs of positive merit that are the best of both their objects, best first.
+def first_choice_rows(pairs: Indices, merits: Floats) -> Indices:
+    """Give the rows of the pairs of positive merit that are the best of both their objects, best first.
 
     They share no object, so one round can merge them all, where one pair at a time would take thousands of rounds.
     """
-    ranked = pairs[np.argsort(-merits, kind="stable")[: np.count_nonzero(merits > 0)]]
-    is_first = np.zeros(ranked.size, bool)
-    is_first[np.unique(ranked, return_index=True)[1]] = True
+    ranked = np.argsort(-merits, kind="stable")[: np.count_nonzero(merits > 0)]
+    is_first = np.zeros(2 * len(ranked), bool)
+    is_first[np.unique(pairs[ranked], return_index=True)[1]] = True
     return ranked[is_first.reshape(-1, 2).all(1)]
+
+
+def first_choices(pairs: Indices, merits: Floats) -> Indices:
+    return pairs[first_choice_rows(pairs, merits)]
 
 
 def after_merging(objects: Indices, pairs: Indices) -> Indices:

@@ -1,4 +1,4 @@
-"""The stage that adapts the evidence to the user's images, from the objects in them that can be trusted."""
+"""The stage that adapts the small network to the user's images, from the objects in them that can be trusted."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,14 +11,13 @@ from rulesight.tasks.segment.arrays.native import distance_to_zero
 from rulesight.tasks.segment.arrays.numbering import renumbered
 from rulesight.tasks.segment.config import Recipe, working_pixel
 from rulesight.tasks.segment.graph import Evidence, Regions, WorkingImage, build_graph
-from rulesight.tasks.segment.inputs.dataset import Dataset
-from rulesight.tasks.segment.model.evidence_networks import EvidenceNetwork
+from rulesight.tasks.segment.inputs.dataset import Dataset, first_pixels
 from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.rules.base import Scores, combine
 from rulesight.tasks.segment.rules.rod import rod_sides
 from rulesight.tasks.segment.rules.support import Support
-from rulesight.tasks.segment.stages.budgets import fine_tuning, image_count, stack_share
-from rulesight.tasks.segment.stages.calibration import best_shift
+from rulesight.tasks.segment.stages.budgets import image_count, stack_share
+from rulesight.tasks.segment.stages.calibration import calibrate
 from rulesight.tasks.segment.stages.evidence import EvidenceLearner, varied_batch
 from rulesight.tasks.segment.synthetic.collage import Cutout, PseudoLabelled, collages, cut_out
 from rulesight.tasks.segment.synthetic.images import synthetic_images
@@ -52,11 +51,6 @@ class Adaptation(EvidenceLearner):
         # Finding only the neatest objects would raise the mean fit too.
         kept = min(sizes.sum() / max(_KEPT_SIZE * self.size_before, 1e-9), 1)
         return Validation(float(fits.sum() / max(len(fits), 1) * kept), {"objects": len(fits)})
-
-
-def _first_pixels(tiles: Sequence[WorkingImage], count: int) -> list[WorkingImage]:
-    """Give the first tiles, until they hold `count` pixels."""
-    return list(tiles[: int(np.searchsorted(np.cumsum([tile.pixels.size for tile in tiles]), count)) + 1])
 
 
 def _steady_regions(model: Model, tile: WorkingImage) -> Regions:
@@ -101,35 +95,22 @@ def adapt(model: Model, dataset: Dataset, engine: Engine) -> None:
     """Run rounds until one is refused. Where every image has labels, there is nothing left to adapt to."""
     if all(tile.labels is not None for tile in dataset.tiles):
         return
-    _calibrate(model, dataset, engine)
+    calibrate(model, dataset, engine)
     for number in range(1, model.config.adaptation.rounds + 1):
         if not _round(model, dataset, engine, f"adaptation-{number}"):
             return
-        _calibrate(model, dataset, engine)
-
-
-def _calibrate(model: Model, dataset: Dataset, engine: Engine) -> None:
-    """Labels say better where outlines belong, and only bright or dark objects drop to a ground."""
-    config, network = model.config, model.evidence
-    if config.labels is not None or config.objects in ("tiled", "any") or not isinstance(network, EvidenceNetwork):
-        return
-    if config.evidence == "ready" and config.ndim == 2:  # Its outlines on images are wide enough already.
-        return
-    tiles = _first_pixels(dataset.tiles, _PIXELS // 2)
-    if shift := best_shift([tile.pixels for tile in tiles], [network.read(tile.channels).foreground for tile in tiles]):
-        network.shift_foreground(shift)
-        engine.note("Outlines moved outwards, to follow the edges in the images")
+        calibrate(model, dataset, engine)
 
 
 def _round(model: Model, dataset: Dataset, engine: Engine, name: str) -> bool:
     config, settings = model.config, model.config.adaptation
-    steps, rate = fine_tuning(config, settings.steps, settings.rate, 6)
+    steps, rate = settings.steps, settings.rate
     stage = Stage(name, steps, validate_every=steps, keep_start=True)
     if (result := engine.finished(stage)) is None:
         rng = np.random.default_rng(engine.seed_for(name))
         with engine.status("Making training images from yours"):
             pseudo_labelled, cutouts, sizes = zip(
-                *_pseudo_label(model, _first_pixels(dataset.tiles, _PIXELS)), strict=True
+                *_pseudo_label(model, first_pixels(dataset.tiles, _PIXELS)), strict=True
             )
             trusted = np.concatenate(sizes)
             if len(trusted) < _FEWEST_TRUSTED:
@@ -146,7 +127,7 @@ def _round(model: Model, dataset: Dataset, engine: Engine, name: str) -> bool:
             real = list(islice(collages(rng, pseudo_labelled, pasted, config.objects == "dark"), 3 * count))
         batch = stack_share(config, config.network.batch)
         n_real = round(_REAL_SHARE * batch)
-        learner = Adaptation(model, rate, _first_pixels(dataset.held_out, _PIXELS // 2))
+        learner = Adaptation(model, rate, first_pixels(dataset.held_out, _PIXELS // 2))
         result = engine.fit(stage, learner, lambda rng: varied_batch([(drawn, batch - n_real), (real, n_real)], rng))
         verdict = "kept, as the objects found fit the rules better" if result.step else "refused, as it brought no gain"
         engine.note(f"{name}: {verdict}")

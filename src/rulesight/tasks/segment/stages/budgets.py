@@ -26,4 +26,4 @@ def has_news_for_ready(config: SegmentConfig, own_settings: bool) -> bool:
     if config.init is not None and not is_ready_model(config.init):  # Its description is folded into its weights.
         earlier = Recipe.of(RunFolder(config.init).read_config(SegmentConfig))
         own_settings |= Description.of(earlier) != Description.of(recipe)
-    return own_settings or config.labels is not None or recipe.shape == "box" or bool(recipe.outlines or recipe.aspects)
+    return own_settings or recipe.shape == "box" or bool(recipe.outlines or recipe.aspects)

@@ -75,7 +75,7 @@ class EvidenceLearner(Supervised[Batch]):
 
 def fit_evidence(model: Model, dataset: Dataset, engine: Engine) -> None:
     config, settings = model.config, model.config.network
-    has_news = has_news_for_ready(config, settings != NetworkSettings(widths=settings.widths))
+    has_news = has_news_for_ready(config, config.labels is None and settings != NetworkSettings(widths=settings.widths))
     if config.evidence == "filters" or (config.evidence == "ready" and not has_news):
         return
     steps, rate = fine_tuning(config, settings.steps, settings.rate, 10)

@@ -1,4 +1,4 @@
-"""`segment pretrain`: the ready network, and then the policy and the rater on that network's graphs."""
+"""`segment pretrain`: the ready network, and then the policies and the rater on that network's graphs."""
 
 import torch
 from torch import nn
@@ -7,9 +7,9 @@ from rulesight.errors import RunError
 from rulesight.runs.weights import load_arrays
 from rulesight.tasks.segment.config import PolicySettings
 from rulesight.tasks.segment.config.ready import PretrainConfig
-from rulesight.tasks.segment.model.policy import Actor, Rater
+from rulesight.tasks.segment.model.policy import Actor, ObjectPolicy, Rater
 from rulesight.tasks.segment.model.ready.network import ReadyNetwork
-from rulesight.tasks.segment.model.ready.weights import read_ready
+from rulesight.tasks.segment.model.ready.weights import NETWORKS, read_ready
 from rulesight.tasks.segment.stages.ready_network import pretrain_network, settle
 from rulesight.tasks.segment.stages.ready_policy import pretrain_decisions
 from rulesight.training import Engine
@@ -18,7 +18,7 @@ from rulesight.training import Engine
 def pretrain(config: PretrainConfig, engine: Engine) -> None:
     torch.manual_seed(engine.seed_for("model"))
     network, actor = ReadyNetwork(config.network.widths), Actor(PolicySettings().width, PolicySettings().depth)
-    rater = Rater()
+    rater, object_policy = Rater(), ObjectPolicy()
     start = read_ready(config.init) if config.init else None
     if start is not None:
         if start.widths != config.network.widths:
@@ -26,12 +26,16 @@ def pretrain(config: PretrainConfig, engine: Engine) -> None:
             raise RunError(f"The network of {config.init} has other sizes. Give --network.widths {widths}.")
         for module, arrays in (network, start.network), (actor, start.policy), (rater, start.rater):
             load_arrays(module, arrays)
+        if start.object_policy:
+            load_arrays(object_policy, start.object_policy)
     engine.start(config, start.digest if start else "random weights")
-    model = nn.ModuleDict({"evidence": network, "actor": actor, "rater": rater}).to(engine.device).eval()
+    model = (
+        nn.ModuleDict(dict(zip(NETWORKS, (network, actor, rater, object_policy), strict=True))).to(engine.device).eval()
+    )
     if config.network.steps:
         pretrain_network(network, config, engine)
     ranges = settle(network, config, engine)
-    pretrain_decisions(network, actor, rater, config, engine)
+    pretrain_decisions(network, actor, rater, object_policy, config, engine)
     # Half precision halves the file, and changes no outline.
     weights = {name: each.half() if each.ndim == 4 else each for name, each in model.state_dict().items()}
     engine.save_model(weights | {"ranges": ranges})

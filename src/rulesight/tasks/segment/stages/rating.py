@@ -1,18 +1,42 @@
 """The stage that teaches the rater, on the candidates that the policy makes of images with known truth."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy import sparse
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
+from rulesight.tasks.segment.arrays.numbering import renumbered
+from rulesight.tasks.segment.graph import Joins
+from rulesight.tasks.segment.model.choice import Search
+from rulesight.tasks.segment.model.judge import Judge
 from rulesight.tasks.segment.model.policy import Rater
-from rulesight.tasks.segment.model.rating import RatedCandidates
+from rulesight.tasks.segment.model.rating import best_ious, object_features, true_ratings
+from rulesight.tasks.segment.rules.search import membership
 from rulesight.training import Engine, Stage, Validation
 from rulesight.training.supervised import Supervised
 
 _BATCH = 512
+
+
+class RatedCandidates(NamedTuple):
+    features: NDArray[np.float32]
+    ratings: NDArray[np.float32]
+
+
+def rated_candidates(judge: Judge, shared: sparse.csr_array) -> RatedCandidates:
+    """Give the nested candidates, and rods joined across others, with what the rater should say of them."""
+    search = Search(judge)
+    groups = renumbered(np.append(0, 1 + search.hierarchy.policy_level))
+    joins, members = Joins.of(judge.graph, groups, judge.description.reach(judge.reward.diameters)), membership(groups)
+    one, other = joins.pairs[joins.is_crossing].T
+    objects = judge.objects(sparse.vstack([search.objects._members, members[one] + members[other]]))
+    ratings = true_ratings(best_ious(objects._members, shared)).astype(np.float32)
+    return RatedCandidates(object_features(objects, judge.cut_chances, judge.description), ratings)
 
 
 class RatingLearner(Supervised[tuple[Tensor, Tensor]]):

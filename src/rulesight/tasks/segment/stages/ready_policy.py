@@ -1,6 +1,6 @@
-"""The stages that teach the ready policy and rater, on the ready network's graphs of synthetic images."""
+"""The stages that teach the ready policies and the rater, on the ready network's graphs of synthetic images."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
@@ -9,17 +9,22 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from rulesight.runs.weights import arrays_of
 from rulesight.tasks.segment.config import Description
 from rulesight.tasks.segment.config.ready import PretrainConfig
 from rulesight.tasks.segment.graph import Evidence, Grid, Regions, WorkingImage
+from rulesight.tasks.segment.model.choice import choose_objects
 from rulesight.tasks.segment.model.evidence_networks import as_chances
-from rulesight.tasks.segment.model.policy import Actor, Rater
-from rulesight.tasks.segment.model.rating import Candidates, RatedCandidates, shared_pixels
+from rulesight.tasks.segment.model.judge import Judge
+from rulesight.tasks.segment.model.policy import Actor, ObjectPolicy, Rater
+from rulesight.tasks.segment.model.rating import best_ious, shared_pixels
 from rulesight.tasks.segment.model.ready.network import ReadyNetwork
+from rulesight.tasks.segment.rl.object_policy import ObjectPolicyLearner, Problem
 from rulesight.tasks.segment.rl.training_graphs import TrainingGraph, known_cuts
 from rulesight.tasks.segment.rules.reward import RuleReward
+from rulesight.tasks.segment.rules.search import membership
 from rulesight.tasks.segment.rules.selection import with_defaults
-from rulesight.tasks.segment.stages.rating import fit_rater
+from rulesight.tasks.segment.stages.rating import RatedCandidates, fit_rater, rated_candidates
 from rulesight.tasks.segment.stages.warm_start import WarmStart
 from rulesight.tasks.segment.synthetic.painter import paintings
 from rulesight.training import Engine, Stage
@@ -30,13 +35,12 @@ _GRAPHS_PER_STEP = 6
 class _Example(NamedTuple):
     sample: TrainingGraph
     description: Description
+    reward: RuleReward
     shared: sparse.csr_array  # see `shared_pixels`
 
-    def rated(self, actor: Actor) -> RatedCandidates:
+    def judge(self, actor: Actor, rater: Rater) -> Judge:
         cut_chances = actor.distribution(self.sample.observation).mode().cpu().numpy()
-        return Candidates.of(self.sample.graph, cut_chances, self.description.diameters).rated(
-            self.description, self.shared
-        )
+        return Judge(self.sample.graph, cut_chances, arrays_of(rater), self.description, self.reward)
 
 
 @torch.no_grad()
@@ -52,11 +56,16 @@ def _examples(network: ReadyNetwork, rng: np.random.Generator, device: torch.dev
         reward = RuleReward(with_defaults((), said.shape, tiled=said.objects == "tiled"), said.diameters)
         if regions.graph.n_edges:
             sample = TrainingGraph.of(regions.graph, reward, known_cuts(regions, reward))
-            yield _Example(sample, said, shared_pixels(regions.superpixels, labels))
+            yield _Example(sample, said, reward, shared_pixels(regions.superpixels, labels))
 
 
 def pretrain_decisions(
-    network: ReadyNetwork, actor: Actor, rater: Rater, config: PretrainConfig, engine: Engine
+    network: ReadyNetwork,
+    actor: Actor,
+    rater: Rater,
+    object_policy: ObjectPolicy,
+    config: PretrainConfig,
+    engine: Engine,
 ) -> None:
     settings = config.policy
 
@@ -79,4 +88,30 @@ def pretrain_decisions(
             stage, learner, lambda rng: [learned[index] for index in rng.integers(len(learned), size=_GRAPHS_PER_STEP)]
         )
     actor.load_state_dict(result.weights)
-    fit_rater(rater, lambda: [[example.rated(actor) for example in examples()]], settings.steps, settings.rate, engine)
+
+    def candidates() -> list[list[RatedCandidates]]:
+        return [[rated_candidates(example.judge(actor, rater), example.shared) for example in examples()]]
+
+    fit_rater(rater, candidates, settings.steps, settings.rate, engine)
+
+    stage = Stage("objects", settings.object_steps, validate_every=500, threads=1)
+    if (result := engine.finished(stage)) is None:
+        problems = [Problem(example.judge(actor, rater), example.shared) for example in examples()]
+        judged, played = problems[: len(problems) // 10 + 1], problems[len(problems) // 10 + 1 :]
+        on_objects = ObjectPolicyLearner(object_policy, settings.object_rate, lambda: _f1(judged, object_policy))
+        result = engine.fit(
+            stage,
+            on_objects,
+            lambda rng: [played[index] for index in rng.integers(len(played), size=_GRAPHS_PER_STEP // 2)],
+        )
+    object_policy.load_state_dict(result.weights)
+
+
+def _f1(problems: Sequence[Problem], policy: ObjectPolicy) -> float:
+    hits = total = 0
+    for problem in problems:
+        assert problem.shared is not None
+        choice = choose_objects(problem.judge, arrays_of(policy))
+        hits += int((best_ious(membership(choice.node_objects), problem.shared)[1:] > 0.5).sum())
+        total += choice.count + int(np.count_nonzero(problem.shared.sum(0)[1:]))
+    return 2 * hits / max(total, 1)

@@ -1,9 +1,10 @@
-"""The stage in which the policy learns from rewards on the user's images."""
+"""The stage in which the edge policy learns from rewards on the user's images."""
 
 from contextlib import closing
 
 import torch
 
+from rulesight.tasks.segment.config.learner import LearnerSettings
 from rulesight.tasks.segment.inputs.dataset import Dataset
 from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.rl import LEARNERS
@@ -11,6 +12,13 @@ from rulesight.tasks.segment.rl.environment import Environment
 from rulesight.tasks.segment.rl.training_graphs import training_graphs
 from rulesight.tasks.segment.stages.pictures import Illustrator
 from rulesight.training import Engine, Stage
+
+
+def rewards_are_asked_for(model: Model) -> bool:
+    """The ready edge policy gains nothing from the default rules, so it learns only if the settings concern that."""
+    config = model.config
+    usual = config.replace(algorithm="sac", learner=LearnerSettings()).completed()
+    return config != usual or config.embeddings.use != "none" or not model.fits_ready_policy
 
 
 def learn_from_rewards(model: Model, dataset: Dataset, engine: Engine) -> None:

@@ -2,21 +2,25 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 
 import torch
 
 from rulesight.io.images.image import Image
-from rulesight.runs.folder import INFO
+from rulesight.runs.folder import INFO, RunFolder
+from rulesight.runs.weights import below, snapshot
 from rulesight.tasks.segment.config import SegmentConfig
-from rulesight.tasks.segment.inputs.dataset import read_dataset
+from rulesight.tasks.segment.inputs.dataset import Dataset, read_dataset
 from rulesight.tasks.segment.inputs.survey import inferences, range_warning
 from rulesight.tasks.segment.model.ready.inference import with_look
 from rulesight.tasks.segment.model.ready.weights import read_ready
 from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.stages.adaptation import adapt
+from rulesight.tasks.segment.stages.calibration import calibrate
 from rulesight.tasks.segment.stages.embeddings import embedding_loss, fit_embeddings
 from rulesight.tasks.segment.stages.evidence import fit_evidence
-from rulesight.tasks.segment.stages.rewards import learn_from_rewards
+from rulesight.tasks.segment.stages.fine_tuning import choose_views, fine_tune, tell_verdict
+from rulesight.tasks.segment.stages.rewards import learn_from_rewards, rewards_are_asked_for
 from rulesight.tasks.segment.stages.starting import choose_start
 from rulesight.tasks.segment.stages.warm_start import warm_start
 from rulesight.training import Engine
@@ -42,20 +46,47 @@ def learn(given: SegmentConfig, engine: Engine) -> tuple[Model, str | None]:
     torch.manual_seed(engine.seed_for("model"))
     begun = engine.folder.info.stages if config.resume and (config.out / INFO).exists() else ()
     model = Model(config, with_embedder="embeddings" in begun)  # Every run of format 1 has that stage.
-    if ready is None:
-        for name, network in model.named_children():
-            if name != "embedder" or model.actor.embedding:  # Otherwise the earlier run may have none.
-                engine.load_init(network, name)
-    else:
+    if ready is not None:
         model.start_from(ready)
+    elif config.init is not None:
+        _take_earlier_run(model, config.init, engine)
     engine.start(config, dataset.fingerprint)
     model.to(engine.device)
 
+    (_go_on_from_ready if config.evidence == "ready" else _learn_everything)(model, dataset, engine)
+    return model, wrong_range
+
+
+def _take_earlier_run(model: Model, init: Path, engine: Engine) -> None:
+    if not below("object_policy", RunFolder(init).read_weights()):  # A run of format 2 has none.
+        model.object_policy = None
+    for name, network in model.named_children():
+        if name != "embedder" or model.actor.embedding:  # Otherwise the earlier run may have none.
+            engine.load_init(network, name)
+
+
+def _learn_everything(model: Model, dataset: Dataset, engine: Engine) -> None:
     fit_evidence(model, dataset, engine)
     fit_embeddings(model, dataset, engine)
     warm_start(model, dataset, engine)
-    if config.evidence != "filters":
+    if model.config.evidence == "network":
         adapt(model, dataset, engine)
     learn_from_rewards(model, dataset, engine)
 
-    return model, wrong_range
+
+def _go_on_from_ready(model: Model, dataset: Dataset, engine: Engine) -> None:
+    # Only `fine_tune` knows which labels are held out, and what partial ones leave open.
+    unlabelled = dataset.without_labels()
+    complete = unlabelled if model.config.partial else dataset
+    fit_evidence(model, unlabelled, engine)
+    fit_embeddings(model, complete, engine)
+    warm_start(model, unlabelled, engine)
+    calibrate(model, dataset, engine)
+    course = fine_tune(model, dataset, engine)
+    if rewards_are_asked_for(model):
+        start, before = snapshot(model.state_dict()), course.score(model)
+        learn_from_rewards(model, complete, engine)
+        tell_verdict("rewards", course, before, after := course.score(model), engine)
+        if after <= before:
+            model.load_state_dict(start)
+    choose_views(model, dataset, engine)

@@ -15,11 +15,11 @@ from rulesight.tasks.segment.graph import Grid, Regions, WorkingImage
 from rulesight.tasks.segment.inputs.dataset import Dataset
 from rulesight.tasks.segment.model.observation import Observation
 from rulesight.tasks.segment.model.policy import Actor
-from rulesight.tasks.segment.model.rating import RatedCandidates, shared_pixels
+from rulesight.tasks.segment.model.rating import shared_pixels
 from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.rl.training_graphs import TrainingGraph, training_graphs
 from rulesight.tasks.segment.stages.budgets import fine_tuning, has_news_for_ready, image_count
-from rulesight.tasks.segment.stages.rating import fit_rater
+from rulesight.tasks.segment.stages.rating import RatedCandidates, fit_rater, rated_candidates
 from rulesight.tasks.segment.synthetic.images import TrainingImage, synthetic_images
 from rulesight.training import Engine, Stage, Validation
 from rulesight.training.supervised import Supervised
@@ -53,7 +53,7 @@ def _regions_of(model: Model, image: TrainingImage) -> Regions:
 
 def _rated(model: Model, images: Sequence[Regions]) -> list[RatedCandidates]:
     return [
-        model.candidates(each).rated(model.description, shared_pixels(each.superpixels, each.image.labels))
+        rated_candidates(model.judge(each), shared_pixels(each.superpixels, each.image.labels))
         for each in images
         if each.image.labels is not None and each.graph.n_edges
     ]

@@ -50,7 +50,7 @@ def _try(images: Sequence[Image], config: SegmentConfig, weights: ReadyWeights, 
     """Segment the busiest part of each image, or of the middle slice of a stack."""
     # The user's rules may hold sizes, or need a stack.
     walls = config.walls if objects == "tiled" else None
-    config = config.replace(evidence="ready", objects=objects, walls=walls, ndim=2, rules=())
+    config = config.replace(evidence="ready", objects=objects, walls=walls, ndim=2, rules=(), views=1)
     parts = []
     for image in images[:MOST_IMAGES]:
         plane = image.pixels if image.pixels.ndim == 3 else image.pixels[len(image.pixels) // 2]
@@ -61,11 +61,11 @@ def _try(images: Sequence[Image], config: SegmentConfig, weights: ReadyWeights, 
     lit = [working for part in parts if (working := to_working(LoadedImage(part), model.config)) is not None]
     columns = [np.zeros((len(_Trial._fields), 0))]
     for regions in map(model.regions, lit):
-        node_objects, ratings = model.rated_objects(regions)
-        found = model.reward.objects(regions.graph, node_objects)
+        choice = model.choose(regions)
+        found = model.reward.objects(regions.graph, choice.node_objects)
         cover = found.size / np.prod(regions.image.grid.extent) / len(lit)
         contrast = found.intensity - found._along(1, regions.graph.edges.intensity) / found.perimeter
-        columns.append(np.stack([ratings, cover, found.diameter, contrast, found.cut_off < 0.15]))
+        columns.append(np.stack([choice.ratings, cover, found.diameter, contrast, found.cut_off < 0.15]))
     return _Trial(*np.hstack(columns))
 
 

@@ -4,11 +4,12 @@ import os
 from typing import TYPE_CHECKING
 
 from rulesight.tasks.segment.config import Description, Recipe, SegmentConfig
-from rulesight.tasks.segment.graph import Floats, Indices, RegionGraph, Regions, WorkingImage
+from rulesight.tasks.segment.graph import Floats, RegionGraph, Regions, WorkingImage
+from rulesight.tasks.segment.model.choice import Choice, choose_objects
 from rulesight.tasks.segment.model.features import graph_features
-from rulesight.tasks.segment.model.rating import Candidates, choose_objects
+from rulesight.tasks.segment.model.judge import Judge
 from rulesight.tasks.segment.model.ready.policy import cut_chances
-from rulesight.tasks.segment.model.ready.views import read_evidence
+from rulesight.tasks.segment.model.ready.views import from_views, read_evidence
 from rulesight.tasks.segment.model.ready.weights import ReadyWeights
 from rulesight.tasks.segment.rules.reward import RuleReward
 from rulesight.threads import thread_count
@@ -42,19 +43,15 @@ class ReadyModel:
 
     def regions(self, image: WorkingImage) -> Regions:
         inverted, tiled = self.config.is_inverted, self.config.objects == "tiled"
-        return Regions.of(image, read_evidence(self._network(), image.channels, inverted=inverted, tiled=tiled))
+        network = from_views(self._network(), self.config.views or 1)
+        return Regions.of(image, read_evidence(network, image.channels, inverted=inverted, tiled=tiled))
 
     def actions(self, graph: RegionGraph) -> Floats:
         """Give each edge (E,) the policy's chance of being cut."""
         return cut_chances(self.weights.policy, graph, *graph_features(graph, self.reward))
 
-    def rated_objects(self, regions: Regions) -> tuple[Indices, Floats]:
-        """Give each superpixel (N,) its object, with 0 for the background, and each object its rating."""
-        graph, reward = regions.graph, self.reward
-        chances = self.actions(graph)
-        return choose_objects(
-            Candidates.of(graph, chances, reward.diameters), self.weights.rater, self.description, reward
-        )
+    def judge(self, regions: Regions) -> Judge:
+        return Judge(regions.graph, self.actions(regions.graph), self.weights.rater, self.description, self.reward)
 
-    def decide(self, regions: Regions) -> Indices:
-        return self.rated_objects(regions)[0]
+    def choose(self, regions: Regions) -> Choice:
+        return choose_objects(self.judge(regions), self.weights.object_policy)

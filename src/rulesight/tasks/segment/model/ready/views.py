@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +13,26 @@ from rulesight.tiling import tiles_with_margins
 
 _MOST_PIXELS = 2**21  # in one pass, which bounds the memory
 _MARGIN = 3 * STRIDE
+_TURNS = (0, 2, 1, 3)
 _THINNEST = 10  # slices; from the side, a thinner stack shows no whole object
 
 Maps = NDArray[np.float32]
 Network = Callable[[Maps], Maps]
 """Maps grey or RGB planes (B, 1 or 3, H, W) to foreground, boundary and depth (B, 3, H, W)."""
+
+
+def from_views(network: Network, count: int) -> Network:
+    """Average a network over turned and mirrored views of its planes. It errs differently in each."""
+
+    def one_view(planes: Maps, number: int) -> Maps:
+        turns, step = _TURNS[number % 4], -1 if number >= 4 else 1
+        maps = network(np.ascontiguousarray(np.rot90(planes, turns, (2, 3))[..., ::step]))
+        return np.rot90(maps[..., ::step], -turns, (2, 3))
+
+    def averaged(planes: Maps) -> Maps:
+        return reduce(np.add, (one_view(planes, number) for number in range(count))) / np.float32(count)
+
+    return averaged if count > 1 else network
 
 
 def _padded(network: Network, planes: Maps) -> Maps:

@@ -17,6 +17,8 @@ from rulesight.runs.folder import MODEL, RunFolder
 from rulesight.tasks.segment.config import Description
 from rulesight.tasks.segment.config.ready import SHIPPED, PretrainConfig
 
+NETWORKS = "evidence", "actor", "rater", "object_policy"
+
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -29,6 +31,7 @@ class ReadyWeights:
     network: Arrays  # of a ReadyNetwork
     policy: Arrays  # of an Actor
     rater: Arrays  # of a Rater
+    object_policy: Arrays  # of an ObjectPolicy; empty in format 2
     ranges: NDArray[np.float32]  # see `ReadyNetwork.output_ranges`
 
     @cached_property
@@ -39,6 +42,7 @@ class ReadyWeights:
     @cached_property
     def digest(self) -> str:
         arrays = *self.network.values(), *self.policy.values(), *self.rater.values(), self.ranges
+        arrays += tuple(self.object_policy.values())
         return hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()
 
     def specialised(self, description: Description) -> Arrays:
@@ -70,9 +74,8 @@ def read_ready(path: Path | None = None) -> ReadyWeights:
     arrays = {name: each.astype(np.float32) if each.dtype.kind == "f" else each for name, each in arrays.items()}
     if "ranges" not in arrays:
         raise RunError(f"{path} is no ready model. Give a run of `segment pretrain`, or its {MODEL}.")
-    return ReadyWeights(
-        _below("evidence.", arrays), _below("actor.", arrays), _below("rater.", arrays), arrays["ranges"]
-    )
+    network, actor, rater, on_objects = (_below(f"{name}.", arrays) for name in NETWORKS)
+    return ReadyWeights(network, actor, rater, on_objects, arrays["ranges"])
 
 
 @lru_cache(maxsize=1)

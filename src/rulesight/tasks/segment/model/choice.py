@@ -1,0 +1,133 @@
+"""From a judged graph to its objects: search among nested candidates, the object policy, and the rules on number."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulesight.tasks.segment.arrays.numbering import renumbered
+from rulesight.tasks.segment.graph import Floats, Hierarchy, Indices, Objects
+from rulesight.tasks.segment.model.judge import Judge, Verdicts
+from rulesight.tasks.segment.model.rating import perceptron
+from rulesight.tasks.segment.model.ready.weights import Arrays
+from rulesight.tasks.segment.model.rounds import play
+from rulesight.tasks.segment.rules import Count, Spacing
+
+_PRICES = {False: (0.03, 1.0), True: (0.3, 1.5)}  # by being tiled; a count that needs another price is left unmet
+_BISECTIONS = 14
+
+
+@dataclass(frozen=True)
+class Choice:
+    node_objects: Indices  # (N,), with 0 for the background
+    ratings: Floats  # of each object
+
+    @property
+    def count(self) -> int:
+        return len(self.ratings)
+
+    def only(self, kept: NDArray[np.bool_]) -> "Choice":
+        return Choice(renumbered(self.node_objects, kept), self.ratings[kept])
+
+
+@dataclass(frozen=True)
+class Search:
+    """Finds the partition with the greatest sum of merits among the nested candidates of a graph."""
+
+    judge: Judge
+
+    @cached_property
+    def hierarchy(self) -> Hierarchy:
+        return Hierarchy.of(self.judge.graph, self.judge.cut_chances)
+
+    @cached_property
+    def objects(self) -> Objects:
+        return Objects(self.judge.graph, *self.hierarchy.members(), self.judge.reward.diameters)
+
+    @cached_property
+    def verdicts(self) -> Verdicts:
+        return self.judge.verdicts(self.objects)
+
+    def _chosen(self) -> Indices:
+        judge, hierarchy, objects, merits = self.judge, self.hierarchy, self.objects, self.verdicts.merits
+        gains = (merits - judge.price) * judge.weights(objects)
+        is_clear = judge.are_clear(objects) & (np.bincount(hierarchy.policy_level, minlength=len(objects)) > 0)
+        chosen = hierarchy.best_partition(
+            np.where(is_clear, np.maximum(gains, 1e-3), gains), may_drop=not judge.is_tiled
+        )
+        if not judge.own_rules:
+            return chosen
+        # The user's own rules regroup what the rater kept, and drop nothing.
+        kept = objects._members @ (judge.graph.nodes.size * np.append(False, chosen >= 0))
+        merits = judge.with_own_rules(objects, merits)
+        return hierarchy.best_partition(np.where(2 * kept > objects.size, (merits + 1e-6) * kept, 0))
+
+    def _as_choice(self, chosen: Indices) -> Choice:
+        return Choice(renumbered(np.append(0, chosen + 1)), self.verdicts.ratings[np.unique(chosen[chosen >= 0])])
+
+    def best(self) -> Choice:
+        return self._as_choice(self._chosen())
+
+    def at_price(self, price: float) -> Choice:
+        """The higher the price of an object, the more are joined or dropped."""
+        judge, objects = self.judge, self.objects
+        gains = (judge.with_own_rules(objects, self.verdicts.merits) - price) * judge.weights(objects)
+        return self._as_choice(self.hierarchy.best_partition(gains, may_drop=not judge.is_tiled))
+
+    def start(self) -> Indices:
+        """Give the partition that the object policy goes on from, in which nothing is dropped yet."""
+        # Search goes first where it does better: on cells of many pieces, and under rules that the policy never met.
+        if not self.judge.is_tiled and not self.judge.own_rules:
+            return renumbered(np.append(0, 1 + self.hierarchy.sure_level))
+        chosen = self._chosen()
+        return renumbered(
+            np.append(0, 1 + np.where(chosen >= 0, chosen, len(self.objects) + self.hierarchy.policy_level))
+        )
+
+
+def _by_policy(search: Search, policy: Arrays) -> Choice:
+    judge = search.judge
+    episode = play(judge, search.start(), policy)
+    kept = episode.priors + perceptron(policy, episode.features, "keep.") > 0
+    return Choice(episode.node_objects, episode.ratings).only(kept | judge.are_clear(episode.objects) | judge.is_tiled)
+
+
+def _wanted(judge: Judge, choice: Choice) -> Choice:
+    """Drop the objects that a rule leaves out, and the worse of any two that lie too close."""
+    graph, reward = judge.graph, judge.reward
+    choice = choice.only(~reward.unwanted(reward.objects(graph, choice.node_objects)))
+    for rule in judge.own_rules:
+        if isinstance(rule, Spacing) and choice.count:
+            objects = reward.objects(graph, choice.node_objects)
+            choice = choice.only(rule.thinned(objects, choice.ratings * judge.size_fits(objects)))
+    return choice
+
+
+def _counted(search: Search, choice: Choice, rule: Count) -> Choice:
+    """Move the price of an object just far enough for their number to lie in the rule's range."""
+    judge = search.judge
+    (least,), (most,) = rule.in_tile(np.minimum(judge.graph.images.share.round(2), 1))
+
+    def miss(found: Choice) -> float:
+        return float(found.count - np.clip(found.count, least, most))
+
+    if not (excess := miss(choice)):
+        return choice
+    near, far = _PRICES[judge.is_tiled][:: 1 if excess > 0 else -1]
+    for _ in range(_BISECTIONS):
+        found = _wanted(judge, search.at_price(price := (near + far) / 2))
+        near, far = (price, far) if miss(found) * excess > 0 else (near, price)
+        choice = min(found, choice, key=lambda each: abs(miss(each)))
+    return choice
+
+
+def choose_objects(judge: Judge, policy: Arrays) -> Choice:
+    """Decide on one image. A model of format 2 has no object `policy`, and takes a count only as a hint."""
+    if judge.graph.n_nodes == 1:
+        return Choice(np.zeros(1, np.int64), np.zeros(0))
+    search = Search(judge)
+    choice = _wanted(judge, _by_policy(search, policy) if policy else search.best())
+    for rule in judge.own_rules if policy else ():
+        choice = _counted(search, choice, rule) if isinstance(rule, Count) else choice
+    return choice

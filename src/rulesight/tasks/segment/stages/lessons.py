@@ -1,0 +1,156 @@
+"""What a run that starts from the ready model learns from and is judged by, made of the user's own images.
+
+The user's labels count where there are any. Elsewhere the model teaches itself: the mean of its evidence over eight
+views is better than any one of them. Lessons and exams never share an object.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulesight.metrics.instances import InstanceScores
+from rulesight.tasks.segment.arrays.label_maps import LabelMaps
+from rulesight.tasks.segment.arrays.native import distance_to_zero, spread_labels
+from rulesight.tasks.segment.arrays.numbering import renumbered
+from rulesight.tasks.segment.graph import Regions, WorkingImage
+from rulesight.tasks.segment.inputs.dataset import Dataset, first_pixels
+from rulesight.tasks.segment.model.evidence_networks import ReadyEvidence
+from rulesight.tasks.segment.model.run_model import Model
+from rulesight.tasks.segment.rules.reward import RuleReward
+
+_PIXELS = {2: 1_200_000, 3: 400_000}  # of unlabelled tiles to learn from; exams take half as many
+_VIEWS = 8
+_HELD_OUT_SHARE = 0.25
+_NEAR = 5  # working pixels round an outline, in which it also tells what is not its object
+_GUESS = 0.1  # the weight of the model's own labels beside the user's outlines
+_IOUS = (0.5, 0.6, 0.7, 0.8)
+
+Labels = NDArray[np.int32]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    tile: WorkingImage
+    labels: Labels
+    targets: NDArray[np.float32]  # (4, *sides): foreground, boundary, depth, and how much each pixel counts
+
+
+@dataclass(frozen=True)
+class Exam:
+    tile: WorkingImage
+    labels: Labels
+    zone: Mask  # where the labels are complete
+
+
+def _ready_regions(model: Model, tile: WorkingImage, views: int) -> Regions:
+    assert isinstance(model.evidence, ReadyEvidence)
+    return Regions.of(tile, model.evidence.read(tile.channels, views))
+
+
+def _unselective(model: Model) -> RuleReward:
+    """An object that a rule merely leaves out is no background, and must not be taught as such."""
+    return replace(model.reward, rules=[rule for rule in model.reward.rules if not rule.selects])
+
+
+def found_labels(model: Model, tile: WorkingImage, views: int = 1) -> Labels:
+    regions = _ready_regions(model, tile, views)
+    return model.decide(regions, _unselective(model)).astype(np.int32)[regions.superpixels]
+
+
+def _targets(labels: Labels) -> NDArray[np.float32]:
+    return LabelMaps.from_labels(labels).targets().astype(np.float32) / np.float32(255)
+
+
+def _own_lesson(model: Model, tile: WorkingImage) -> Lesson:
+    """Blend the steady evidence with the objects that were chosen from it, and so with what the rules say."""
+    regions = _ready_regions(model, tile, _VIEWS)
+    labels = model.decide(regions, _unselective(model)).astype(np.int32)[regions.superpixels]
+    targets, is_dropped = _targets(labels), (regions.superpixels > 0) & (labels == 0)
+    targets[:3] = (targets[:3] + np.stack(list(vars(regions.evidence).values())) * ~is_dropped) / 2
+    return Lesson(tile, labels, targets)
+
+
+def _given_lesson(model: Model, tile: WorkingImage, given: Labels) -> Lesson:
+    if not model.config.partial:
+        # The evidence of tiled objects has no background, so unlabelled walls go to the nearest cell.
+        labels = spread_labels(given) if model.config.objects == "tiled" else given
+        return Lesson(tile, labels, _targets(labels))
+    guessed = found_labels(model, tile, _VIEWS // 2)
+    is_replaced = np.bincount(guessed.ravel(), given.ravel() > 0) > 0.3 * np.bincount(guessed.ravel())
+    labels = np.where(given > 0, given + guessed.max(), guessed * ~is_replaced[guessed])
+    labels = renumbered(spread_labels(labels) if model.config.objects == "tiled" else labels)
+    targets = _targets(labels)
+    # Beyond the rim of an outline, only what the model finds is taught. What it does not find stays unknown.
+    targets[3] = np.where(distance_to_zero(given == 0) < _NEAR, 1, _GUESS * (distance_to_zero(labels == 0) < _NEAR))
+    return Lesson(tile, labels, targets)
+
+
+def _last_quarters(all_labels: Sequence[Labels]) -> list[Mask]:
+    """Give the zones that hold the last quarter of all objects, taken tile by tile along the longest axis."""
+    counts = [len(np.unique(labels[labels > 0])) for labels in all_labels]
+    wanted = np.diff(np.floor(_HELD_OUT_SHARE * np.cumsum([0, *counts]))).astype(int)
+    zones = []
+    for labels, count in zip(all_labels, wanted.tolist(), strict=True):
+        place = np.indices(labels.shape, sparse=True)[np.argmax(labels.shape)] + np.zeros_like(labels)
+        ids = renumbered(labels)
+        centres = np.bincount(ids.ravel(), place.ravel())[1:] / np.bincount(ids.ravel())[1:]
+        last = np.argsort(-centres, kind="stable")[:count]
+        is_last = np.isin(ids, last + 1)
+        zones.append(is_last | ((ids == 0) & (place >= centres[last].min(initial=np.inf))))
+    return zones
+
+
+@dataclass(frozen=True)
+class Course:
+    """The lessons from the user's labels and from the model's own, and the exams that judge every stage."""
+
+    given: list[Lesson] = field(default_factory=list)
+    own: list[Lesson] = field(default_factory=list)
+    exams: list[Exam] = field(default_factory=list)
+    is_held_out: bool = True  # false if there are too few objects to keep any back
+
+    @classmethod
+    def of(cls, model: Model, dataset: Dataset) -> Self:
+        config, budget = model.config, _PIXELS[model.config.ndim or 2]
+        learned, others = (
+            [(tile, tile.labels) for tile in tiles if tile.labels is not None]
+            for tiles in (dataset.tiles, dataset.held_out if dataset.holds_out else [])
+        )
+        given = [_given_lesson(model, tile, labels) for tile, labels in learned]
+        unlabelled = first_pixels([tile for tile in dataset.tiles if tile.labels is None], budget // (1 + bool(given)))
+        own = [_own_lesson(model, tile) for tile in unlabelled]
+        if not given and dataset.holds_out:
+            others = [(tile, found_labels(model, tile, _VIEWS)) for tile in first_pixels(dataset.held_out, budget // 2)]
+        is_partial = config.partial and bool(given)
+
+        def exam(tile: WorkingImage, labels: Labels, zone: Mask | bool) -> Exam:
+            return Exam(tile, labels * zone, (labels > 0 if is_partial else np.ones(labels.shape, bool)) & zone)
+
+        if others:
+            return cls(given, own, [exam(tile, labels, True) for tile, labels in others])
+        lessons, answers = given or own, [labels for _, labels in learned] or [each.labels for each in own]
+        zones = _last_quarters(answers)
+        if not any(zone.any() for zone in zones):
+            whole = [exam(lesson.tile, labels, True) for lesson, labels in zip(lessons, answers, strict=True)]
+            return cls(given, own, whole, is_held_out=False)
+        exams = [exam(each.tile, labels, zone) for each, labels, zone in zip(lessons, answers, zones, strict=True)]
+        for lesson, each in zip(lessons, exams, strict=True):
+            lesson.targets[3] *= distance_to_zero(~each.zone) > 2
+        return cls(given, own, [each for each in exams if each.zone.any()])
+
+    @property
+    def n_examined(self) -> int:
+        return sum(len(np.unique(exam.labels[exam.labels > 0])) for exam in self.exams)
+
+    def score(self, model: Model) -> float:
+        """Give the mean F1 over several IoU thresholds, of the objects that lie a good part in the exams' zones."""
+        scores = InstanceScores()
+        for exam in self.exams:
+            found = found_labels(model, exam.tile)
+            inside, sizes = (np.bincount(found.ravel(), weights) for weights in (exam.zone.ravel(), None))
+            scores.add(found * (inside > 0.4 * sizes)[found], exam.labels)
+        return float(np.mean([scores.f1(iou) for iou in _IOUS]))
