@@ -1,30 +1,27 @@
 """Accuracy of `segment find` on ten kinds of object and on a stack, beside the best classical method for each."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable
 
 import classical
 import numpy as np
-from harness import DATA, header, print_tables, row
-from jobs import KINDS, STACK, labelled
+from audit import audit
+from harness import header, print_tables, row, show, with_means
+from jobs import KINDS, STACK, finder, labelled, scores, scores_of
 
 import rulesight
 from rulesight.metrics.instances import InstanceScores
 from rulesight.tasks.segment.config.ready import FindSettings
-from rulesight.tasks.segment.find import predictor_for_files
+from rulesight.tasks.segment.graph import Regions
 from rulesight.tasks.segment.graph.projection import project_labels
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.working import to_working
+from rulesight.tasks.segment.model.choice import choose_objects
+from rulesight.tasks.segment.model.ready.model import ReadyModel
 from rulesight.tasks.segment.results import baselines
 from rulesight.tasks.segment.rules.search import greedy_search
 
 _SHORTLIST, _IMAGES_FOR_SHORTLIST = 4, 4
-
-
-def scores(found: Iterable[np.ndarray], sources: list[LoadedImage]) -> InstanceScores:
-    total = InstanceScores()
-    for labels, source in zip(found, sources, strict=True):
-        total.add(labels, source.labels)
-    return total
 
 
 def best_classical(sources: list[LoadedImage], said: dict) -> tuple[float, str]:
@@ -39,56 +36,60 @@ def best_classical(sources: list[LoadedImage], said: dict) -> tuple[float, str]:
     return max((f1(method, sources), name) for name, method in shortlist)
 
 
-def predictor_for(kind: str, **said: object) -> object:
-    return predictor_for_files(FindSettings(**said), [DATA / kind / "val/images"], "cpu", lambda _: None)
-
-
-def with_means(rows: list[list]) -> None:
-    row("**mean**", *(f"{np.mean(each):.3f}" if isinstance(each[0], float) else "" for each in zip(*rows, strict=True)))
-
-
-def show(name: str, cells: list) -> list:
-    row(name, *(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in cells))
-    return cells
-
-
 def accuracy() -> None:
-    header("Kind", "`find`", "At IoU 0.75", "Greedy search", "Multicut", "Policy alone")
+    header("Kind", "`find`", "At IoU 0.75", "AP")
+    totals = ((kind, scores_of(finder(kind), labelled(kind))) for kind in KINDS)
+    with_means([show(kind, [each.f1(0.5), each.f1(0.75), each.average_precision]) for kind, each in totals])
+
+
+def _decisions(model: ReadyModel, regions: Regions) -> dict[str, np.ndarray]:
+    graph, reward, judge = regions.graph, model.reward, model.judge(regions)
+    return {
+        "Greedy search": greedy_search(graph, reward),
+        "Multicut": baselines.boundary_multicut(graph, reward),
+        "Edge policy": reward.final_objects(graph, judge.cut_chances),
+        "Search by the rater": choose_objects(judge, {}).node_objects,
+        "Object policy": model.choose(regions).node_objects,
+        "Ceiling": baselines.superpixel_ceiling(regions, model.description.reach(reward.diameters)),
+    }
+
+
+def decisions() -> None:
     rows = []
-    for kind, said in KINDS.items():
-        sources, predictor = labelled(kind, "val"), predictor_for(kind, **said)
-        found, model = scores((predictor.segment(each).labels for each in sources), sources), predictor.model
-        graphs = [model.regions(to_working(each, model.config)) for each in sources]
-        others = [
-            scores(
-                (
-                    project_labels(g, decide(g.graph, model.reward), s.labels.shape)
-                    for g, s in zip(graphs, sources, strict=True)
-                ),
-                sources,
-            ).f1(0.5)
-            for decide in (
-                greedy_search,
-                baselines.boundary_multicut,
-                lambda graph, reward, model=model: reward.final_objects(graph, model.actions(graph)),
-            )
-        ]
-        rows.append(show(kind, [found.f1(0.5), found.f1(0.75), *others]))
+    for kind in KINDS:
+        model, totals = finder(kind).model, defaultdict(InstanceScores)
+        for source in labelled(kind):
+            regions = model.regions(to_working(source, model.config))
+            for method, objects in _decisions(model, regions).items():
+                totals[method].add(project_labels(regions, objects, source.labels.shape), source.labels)
+        if not rows:
+            header("Kind", *totals, "Policy less the better of the first two")
+        f1 = {method: total.f1(0.5) for method, total in totals.items()}
+        rows.append(show(kind, [*f1.values(), f1["Object policy"] - max(f1["Greedy search"], f1["Multicut"])]))
     with_means(rows)
+
+
+def rewards() -> None:
+    header("Kind (`train`)", "Beats its halves", "By the rules alone", "Beats its merges", "By the rules alone")
+    for kind in KINDS:
+        cells = []
+        for wins in audit(finder(kind).model, labelled(kind, "train")):
+            cells += [f"{wins[0].mean():.1%} of {wins.shape[1]:,}", f"{wins[1].mean():.1%}"] if wins.size else ["", ""]
+        row(kind, *cells)
 
 
 def classical_methods() -> None:
     header("Kind", "Best classical", "Its method")
-    with_means([show(kind, list(best_classical(labelled(kind, "val"), said))) for kind, said in KINDS.items()])
+    with_means([show(kind, list(best_classical(labelled(kind), said))) for kind, said in KINDS.items()])
 
 
 def inferred() -> None:
     header("Kind", "Without `--objects`", "Inferred", "Without `--diameter`", "Estimated", "Without any flag")
     rows = []
-    for kind, said in KINDS.items():
-        sources = labelled(kind, "val")
-        predictors = [predictor_for(kind, **less) for less in (said | {"objects": None}, said | {"diameter": None}, {})]
-        look, size, bare = (scores((p.segment(each).labels for each in sources), sources).f1(0.5) for p in predictors)
+    for kind in KINDS:
+        sources, nothing = labelled(kind), {"objects": None, "diameter": None, "shape": FindSettings().shape}
+        predictors = [finder(kind, **less) for less in ({"objects": None}, {"diameter": None}, nothing)]
+        look, size, bare = (scores_of(each, sources).f1(0.5) for each in predictors)
         estimated = "{:g} to {:g}".format(*predictors[1].config.diameter)
         rows.append(show(kind, [look, predictors[0].config.objects, size, estimated, bare]))
     with_means(rows)
@@ -106,4 +107,4 @@ def stack() -> None:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, accuracy, classical_methods, inferred, stack)
+    print_tables(__doc__, accuracy, decisions, rewards, classical_methods, inferred, stack)

@@ -65,3 +65,13 @@ def header(*cells: str) -> None:
     print()
     row(*cells)
     print("|---" * len(cells) + "|")
+
+
+def show(name: str, cells: list) -> list:
+    """Print a row with its floats to three places, and give the cells back."""
+    row(name, *(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in cells))
+    return cells
+
+
+def with_means(rows: list[list]) -> None:
+    row("**mean**", *(f"{np.mean(each):.3f}" if isinstance(each[0], float) else "" for each in zip(*rows, strict=True)))

@@ -1,14 +1,22 @@
 """The public data sets of `segment`, how a user would describe each, and the training runs made on them."""
 
 import csv
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from harness import DATA, WORK, train_once
 
+from rulesight.metrics.instances import InstanceScores
 from rulesight.tasks.segment.config.options import Reading
-from rulesight.tasks.segment.inputs.entries import LoadedImage, list_inputs
+from rulesight.tasks.segment.config.ready import FindSettings
+from rulesight.tasks.segment.find import predictor_for_files
+from rulesight.tasks.segment.inputs.entries import ListedImage, LoadedImage, list_inputs
+from rulesight.tasks.segment.predictor import SegmentPredictor
 
+SCORED = os.environ.get("RULESIGHT_SPLIT", "val")  # "train", while tuning
 STACK = Reading(axes="ZYX", pixel_size=(0.284, 0.127, 0.127))
 with (DATA / "descriptions.tsv").open(encoding="utf-8", newline="") as table:
     KINDS = {
@@ -25,10 +33,30 @@ SETS = {
 } | {"nuclei3d_ovule": "--diameter 12 28 --objects bright --pixel-size 0.284 0.127 0.127 --axes ZYX"}
 
 
-def labelled(name: str, split: str) -> list[LoadedImage]:
+def listed(name: str, split: str) -> list[ListedImage]:
     folder = DATA / name / split
-    inputs = list_inputs([folder], STACK if "--axes" in SETS[name] else Reading(), labels=folder / "labels")
-    return [entry.read(with_labels=True) for entry in inputs.entries]
+    return list_inputs([folder], STACK if "--axes" in SETS[name] else Reading(), labels=folder / "labels").entries
+
+
+def labelled(name: str, split: str = SCORED) -> list[LoadedImage]:
+    return [entry.read(with_labels=True) for entry in listed(name, split)]
+
+
+def scores(found: Iterable[np.ndarray], sources: list[LoadedImage]) -> InstanceScores:
+    total = InstanceScores()
+    for labels, source in zip(found, sources, strict=True):
+        total.add(labels, source.labels)
+    return total
+
+
+def scores_of(predictor: SegmentPredictor, sources: list[LoadedImage]) -> InstanceScores:
+    return scores((predictor.segment(each).labels for each in sources), sources)
+
+
+def finder(kind: str, **changes: object) -> SegmentPredictor:
+    """Give what `find` uses for a kind's description, with some changes."""
+    settings = FindSettings(**KINDS[kind] | changes)
+    return predictor_for_files(settings, [DATA / kind / SCORED / "images"], "cpu", lambda _: None)
 
 
 @dataclass(frozen=True)
@@ -38,14 +66,16 @@ class Job:
     data_set: str
     flags: str = ""
     seed: int = 0
+    labels: Path | None = None
 
     @property
     def path(self) -> Path:
-        return WORK / "-".join([self.data_set, *self.flags.replace("--", "").split(), str(self.seed)])
+        words = self.flags.replace("--", "").split() + ["labels"] * bool(self.labels)
+        return WORK / "-".join([self.data_set, *words, str(self.seed)])
 
     def train(self, threads: int | None = None) -> dict:
         folder = DATA / self.data_set / "train"
-        flags = [*SETS[self.data_set].split(), *self.flags.split(), *[folder / "labels"] * (self.flags == "--labels")]
+        flags = [*SETS[self.data_set].split(), *self.flags.split(), *["--labels", self.labels] * bool(self.labels)]
         return train_once(
             self.path, "segment", "train", folder / "images", *flags, "--seed", self.seed, threads=threads
         )

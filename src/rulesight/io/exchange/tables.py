@@ -3,7 +3,7 @@
 import csv
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -31,24 +31,35 @@ class Table:
         self._writer.writerows(zip(*cells, strict=True))
 
     def append(self, path: Path) -> None:
-        """Add the rows of a table that `write_table` wrote, whose columns begin as ours do."""
+        """Add the rows of a table that `write_table` wrote."""
         with path.open(**TEXT_OPTIONS) as file:
-            self.columns |= dict.fromkeys(next(csv.reader([file.readline()])))
-            shutil.copyfileobj(file, self._rows)
+            header = next(csv.reader([file.readline()]))
+            self.columns |= dict.fromkeys(header)
+            if header == list(self.columns)[: len(header)]:
+                shutil.copyfileobj(file, self._rows)
+            else:
+                csv.DictWriter(self._rows, list(self.columns)).writerows(csv.DictReader(file, header))
 
 
 @contextmanager
-def write_table(path: Path, columns: Sequence[str], *, durable: bool = True, digits: int = 7) -> Iterator[Table]:
-    """Collect rows, and put the table at `path` when the block ends without an error."""
+def write_table(
+    path: Path,
+    columns: Sequence[str],
+    *,
+    durable: bool = True,
+    digits: int = 7,
+    rank: Callable[[str], int] | None = None,
+) -> Iterator[Table]:
+    """Collect rows, and put the table at `path` when the block ends without an error. `rank` sorts the columns."""
     # The header is known only at the end, so the rows wait in a file of their own.
     with atomic_path(path, durable) as temporary, tempfile.TemporaryFile("w+", dir=path.parent, **TEXT_OPTIONS) as rows:
         table = Table(columns, rows, digits)
         yield table
         rows.seek(0)
         with temporary.open("w", **TEXT_OPTIONS) as file:
-            writer = csv.writer(file)
-            writer.writerow(table.columns)
-            writer.writerows(row + [""] * (len(table.columns) - len(row)) for row in csv.reader(rows))
+            writer = csv.DictWriter(file, sorted(table.columns, key=rank) if rank else list(table.columns))
+            writer.writeheader()
+            writer.writerows(csv.DictReader(rows, list(table.columns)))
 
 
 def _cells(value: Any, n_rows: int, digits: int) -> list[Any]:

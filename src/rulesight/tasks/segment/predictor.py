@@ -1,8 +1,9 @@
 """A trained run, ready to segment."""
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -21,6 +22,7 @@ from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.working import to_working
 from rulesight.tasks.segment.model.choice import Choice
 from rulesight.tasks.segment.model.ready.weights import read_ready
+from rulesight.tasks.segment.model.trust import trust_in
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.reward import RuleReward
 from rulesight.threads import using_threads
@@ -35,12 +37,16 @@ class Segmentation:
         rule_fit: (N,), from 0 to 1: how well each object fits all rules. This is not accuracy.
         shape_fit: (N,), the same for the rules on shape alone.
         blank: Whether the image held nothing but noise.
+        confidence: (N,), from 0 to 1: how well the model expects each outline to match a true object.
+        trust: From 0 to 1: the F1 that the model expects for the whole image. It is NaN for a blank one.
     """
 
     labels: NDArray[np.int32]
     rule_fit: NDArray[np.floating]
     shape_fit: NDArray[np.floating]
     blank: bool = False
+    confidence: NDArray[np.floating] = field(default_factory=lambda: np.zeros(0))
+    trust: float = math.nan
 
     @property
     def count(self) -> int:
@@ -194,6 +200,6 @@ class SegmentPredictor:
         present = np.bincount(labels[labels > 0], minlength=len(objects) + 1)[1:] > 0
         labels = labels if present.all() else renumbered(labels, present)
         shape_rules = [rule for rule in self.config.rules if rule.judges_shape]
-        return Segmentation(
-            labels, combine(self.config.rules, objects)[present], combine(shape_rules, objects)[present]
-        )
+        rule_fit, shape_fit = (combine(rules, objects)[present] for rules in (self.config.rules, shape_rules))
+        trust = trust_in(regions, choice, model.reward)
+        return Segmentation(labels, rule_fit, shape_fit, confidence=choice.ratings[present], trust=trust)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
-from rulesight.tasks.segment.config.description import Description
 from rulesight.tasks.segment.graph.hierarchy import Hierarchy
-from rulesight.tasks.segment.model.rating import Candidates, shared_pixels
+from rulesight.tasks.segment.model.rating import best_ious, shared_pixels, true_ratings
 
 
 def groups_of(hierarchy):
@@ -31,13 +31,8 @@ def test_the_best_partition_is_the_best_of_all_choices_of_candidates(graph_of, s
     assert gains[np.unique(chosen[chosen >= 0])].sum() == pytest.approx(max(totals))
 
 
-def test_a_true_object_is_rated_1_and_its_part_or_a_pair_by_their_overlap(graph_of, two_discs):
+def test_a_true_object_is_rated_1_and_its_part_or_a_pair_by_their_overlap(two_discs):
     superpixels, truth = two_discs
-    graph = graph_of(superpixels, truth)
-    cuts = np.where((graph.edges.ends == (3, 4)).all(1), 0.8, 0.01)
-    candidates = Candidates.of(graph, cuts, (16, 28))
-    _, ratings = candidates.rated(Description("bright", "round", (16, 28)), shared_pixels(superpixels, truth))
-    rated = dict(zip(groups_of(candidates.hierarchy), ratings, strict=True))
-    assert rated[frozenset({1, 2, 3})] == rated[frozenset({4, 5, 6})] == 1
-    assert rated[frozenset(range(1, 7))] == pytest.approx((0.5 - 0.4) / 0.5)
-    assert rated[frozenset({1})] == 0
+    groups = np.array([[0, 1, 1, 1, 0, 0, 0], [0, 0, 0, 0, 1, 1, 1], [0, 1, 1, 1, 1, 1, 1], [0, 1, 0, 0, 0, 0, 0]])
+    ratings = true_ratings(best_ious(sparse.csr_array(groups), shared_pixels(superpixels, truth)))
+    assert ratings == pytest.approx([1, 1, (0.5 - 0.4) / 0.5, 0])

@@ -11,10 +11,11 @@ from scipy import ndimage
 from rulesight import SegmentConfig
 from rulesight.errors import InputError
 from rulesight.io.images.lazy import pick_channel
+from rulesight.tasks.segment.predictor import Segmentation
 
 
 class Threshold:
-    """Objects are the parts above 50. Their fits are their brightness over 200. A pixel of 13 kills the process."""
+    """Objects are the parts above 50. Their scores are their brightness over 200. A pixel of 13 kills the process."""
 
     device, stamp = "cpu", "threshold"
 
@@ -41,7 +42,8 @@ class Threshold:
         labels, count = ndimage.label((grey > 50) & (True if source.region is None else source.region))
         fit = np.minimum(ndimage.mean(grey, labels, np.arange(1, count + 1)) / 200, 1)
         blank = not grey.any() if source.exposure is None else source.exposure.levels is None
-        return SimpleNamespace(labels=labels, rule_fit=fit, shape_fit=fit - 0.1, blank=blank)
+        trust = np.nan if blank else np.minimum(fit + 0.25, 1).sum() / max(count, 1)
+        return Segmentation(labels, fit, fit - 0.1, blank, fit, trust)
 
 
 @pytest.fixture

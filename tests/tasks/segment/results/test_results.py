@@ -52,12 +52,12 @@ def test_a_calibrated_square_gives_the_values_worked_on_paper(tmp_path, predicto
     assert known(*rows(out / "objects.csv")) == (
         "image=x t=0 label=1 x_px=35 y_px=15 x_um=17.5 y_um=7.5 area_px=100 area_um2=25 diameter_px=11.28379 "
         "diameter_um=5.641896 major_px=11.48913 minor_px=11.48913 solidity=1 rule_fit=1 "
-        "c1_mean=200 c1_min=200 c1_max=200 c1_sum=20000"
+        "c1_mean=200 c1_min=200 c1_max=200 c1_sum=20000 confidence=1"
     )
     assert known(*rows(out / "images.csv")) == (
         f"image=x t=0 path={path} axes=YX shape=40x60 dtype=uint8 pixel_x_um=0.5 pixel_y_um=0.5 pixel_source=file "
         "n_objects=1 n_flagged=0 n_removed=0 median_diameter_px=11.28379 foreground_frac=0.04166667 "
-        "saturated_frac=0 rule_fit=1 status=ok"
+        "saturated_frac=0 rule_fit=1 status=ok trust=1"
     )
 
 
@@ -146,7 +146,7 @@ def test_a_batch_in_which_all_fail_still_has_tables_and_a_report(tmp_path, predi
 
 def test_a_long_batch_shows_its_worst_fields_and_keeps_no_others(tmp_path, predictor):
     for index in range(40):
-        save(tmp_path / f"in/field{index:02}.png", np.tile(square(200 - index), (10, 8)))
+        save(tmp_path / f"in/field{index:02}.png", np.tile(square(150 - index), (10, 8)))
     held = []
     tracemalloc.start()
 

@@ -11,12 +11,14 @@ from rulesight.rules import (
     Count,
     Ellipse,
     Intensity,
+    Length,
     Objects,
     Rectangle,
     Ring,
     Rod,
     Roundness,
     Size,
+    Spacing,
     Support,
     Template,
     within,
@@ -41,6 +43,8 @@ LIBRARY = [
     ELL,
     Ring(radius=(0, 5), orientation="radial"),
     Count(range=(0, 0)),
+    Length(range=(5, 10)),
+    Spacing(distance=30),
     Intensity(range=(0, 0.5)),
 ]
 
@@ -244,3 +248,21 @@ def test_overlapping_candidates_score_as_they_do_alone(graph_of, two_discs, rule
     together = Objects(graph, np.repeat([0, 1, 2], [3, 1, 4]), np.concatenate(groups), (14, 30))
     alone = [rule(Objects(graph, np.zeros(len(nodes), int), np.array(nodes), (14, 30))).item() for nodes in groups]
     assert rule(together) == pytest.approx(alone, abs=1e-4)
+
+
+@pytest.mark.parametrize("is_bent", [False, True])
+def test_length_is_measured_along_the_bend(is_bent):
+    y, x = np.mgrid[-60:60, -60:60] + 0.5
+    rod = (abs(np.hypot(y, x) - 100 / np.pi) < 3) & (y > 0) if is_bent else (abs(y) < 3) & (abs(x) < 50)
+    fits = [Length(range=bounds)(Objects.from_labels(rod))[0] > 0.5 for bounds in ((0, 85), (88, 112), (115, 500))]
+    assert fits == [False, True, False]
+
+
+@given(seed=st.integers(0, 2**32), distance=st.floats(1, 20))
+def test_thinning_keeps_the_best_and_removes_only_what_lies_too_close_to_a_better_one(seed, distance):
+    rng, labels = np.random.default_rng(seed), np.zeros((30, 30), int)
+    labels.flat[rng.choice(900, 25, replace=False)] = np.arange(1, 26)
+    objects, merits = Objects.from_labels(labels), rng.random(25)
+    kept = Spacing(distance=distance).thinned(objects, merits)
+    is_close = np.linalg.norm(objects.centre[:, None] - objects.centre, axis=2) < distance
+    assert np.array_equal(kept, ~(is_close & kept & (merits > merits[:, None])).any(1))

@@ -33,9 +33,14 @@ def by_embeddings(method, superpixels, graph, truth):
     return baselines.embedding_clustering(graph, REWARD, features, "cosine")
 
 
-def test_the_ceiling_follows_the_majority_and_drops_false_foreground():
-    superpixels, labels = np.array([[0, 1, 1, 1, 2, 3, 3, 3, 4]]), np.array([[9, 9, 9, 4, 4, 4, 0, 0, 9]])
-    assert groups(baselines.superpixel_ceiling(superpixels, labels)) == [0, 1, 2, 0, 1]
+def test_the_ceiling_follows_the_majority_and_joins_nothing_that_lies_apart(regions_of):
+    superpixels, labels = np.array([[0, 1, 1, 1, 2, 5, 3, 3, 3, 4]]), np.array([[9, 9, 9, 4, 4, 4, 4, 0, 0, 9]])
+    assert groups(baselines.superpixel_ceiling(regions_of(superpixels, labels))) == [0, 1, 2, 0, 0, 2]
+
+
+def test_the_ceiling_joins_a_rod_across_another_only_within_reach(regions_of, crossing_rods):
+    assert groups(baselines.superpixel_ceiling(regions_of(*crossing_rods), reach=7)) == [0, 1, 0, 2]
+    assert groups(baselines.superpixel_ceiling(regions_of(*crossing_rods), reach=9)) == [0, 1, 1, 2]
 
 
 def test_boundary_multicut_cuts_only_where_the_evidence_shows_a_seam(graph_of, two_discs):
@@ -85,11 +90,11 @@ def test_like_embeddings_do_not_join_objects_that_lie_apart_and_specks_go(graph_
 
 
 @pytest.mark.parametrize(("value", "expected"), [(0, [0]), (1, [0, 1])])
-def test_a_graph_without_edges_keeps_what_it_has(graph_of, value, expected):
+def test_a_graph_without_edges_keeps_what_it_has(regions_of, graph_of, value, expected):
     superpixels = np.full((18, 18), value)
     graph = graph_of(superpixels)
     for objects in (
-        baselines.superpixel_ceiling(superpixels, superpixels),
+        baselines.superpixel_ceiling(regions_of(superpixels)),
         baselines.boundary_multicut(graph, REWARD),
         greedy_search(graph, REWARD),
         by_embeddings("multicut", superpixels, graph, superpixels),

@@ -31,11 +31,11 @@ def test_a_pretraining_that_is_stopped_in_every_stage_resumes_to_the_same_weight
 
     monkeypatch.setattr(Loop, "_step", stop_once)
     config = PretrainConfig(out=tmp_path, steps=20, resume=True, **TINY)
-    for _ in range(3):
+    for _ in range(4):
         with pytest.raises(KeyboardInterrupt):
             rulesight.train(config)
     assert read_ready(rulesight.train(config).path).digest == read_ready(own).digest
-    assert stopped == ["evidence", "policy", "rating"]
+    assert stopped == ["evidence", "policy", "rating", "objects"]
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -1,5 +1,6 @@
 """From a judged graph to its objects: search among nested candidates, the object policy, and the rules on number."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from rulesight.tasks.segment.model.judge import Judge, Verdicts
 from rulesight.tasks.segment.model.rating import perceptron
 from rulesight.tasks.segment.model.ready.weights import Arrays
 from rulesight.tasks.segment.model.rounds import play
-from rulesight.tasks.segment.rules import Count, Spacing
+from rulesight.tasks.segment.rules import Count, Rule, Spacing
 
 _PRICES = {False: (0.03, 1.0), True: (0.3, 1.5)}  # by being tiled; a count that needs another price is left unmet
 _BISECTIONS = 14
@@ -93,18 +94,20 @@ def _by_policy(search: Search, policy: Arrays) -> Choice:
     return Choice(episode.node_objects, episode.ratings).only(kept | judge.are_clear(episode.objects) | judge.is_tiled)
 
 
-def _wanted(judge: Judge, choice: Choice) -> Choice:
+def _wanted(judge: Judge, choice: Choice, on_number: Sequence[Rule]) -> Choice:
     """Drop the objects that a rule leaves out, and the worse of any two that lie too close."""
     graph, reward = judge.graph, judge.reward
     choice = choice.only(~reward.unwanted(reward.objects(graph, choice.node_objects)))
-    for rule in judge.own_rules:
+    for rule in on_number:
         if isinstance(rule, Spacing) and choice.count:
             objects = reward.objects(graph, choice.node_objects)
-            choice = choice.only(rule.thinned(objects, choice.ratings * judge.size_fits(objects)))
+            choice = choice.only(
+                rule.thinned(objects, choice.ratings * judge.size_fits(objects) * judge.weights(objects))
+            )
     return choice
 
 
-def _counted(search: Search, choice: Choice, rule: Count) -> Choice:
+def _counted(search: Search, choice: Choice, rule: Count, on_number: Sequence[Rule]) -> Choice:
     """Move the price of an object just far enough for their number to lie in the rule's range."""
     judge = search.judge
     (least,), (most,) = rule.in_tile(np.minimum(judge.graph.images.share.round(2), 1))
@@ -116,7 +119,7 @@ def _counted(search: Search, choice: Choice, rule: Count) -> Choice:
         return choice
     near, far = _PRICES[judge.is_tiled][:: 1 if excess > 0 else -1]
     for _ in range(_BISECTIONS):
-        found = _wanted(judge, search.at_price(price := (near + far) / 2))
+        found = _wanted(judge, search.at_price(price := (near + far) / 2), on_number)
         near, far = (price, far) if miss(found) * excess > 0 else (near, price)
         choice = min(found, choice, key=lambda each: abs(miss(each)))
     return choice
@@ -126,8 +129,11 @@ def choose_objects(judge: Judge, policy: Arrays) -> Choice:
     """Decide on one image. A model of format 2 has no object `policy`, and takes a count only as a hint."""
     if judge.graph.n_nodes == 1:
         return Choice(np.zeros(1, np.int64), np.zeros(0))
-    search = Search(judge)
-    choice = _wanted(judge, _by_policy(search, policy) if policy else search.best())
-    for rule in judge.own_rules if policy else ():
-        choice = _counted(search, choice, rule) if isinstance(rule, Count) else choice
+    on_number = [rule for rule in judge.own_rules if isinstance(rule, Count | Spacing)]
+    if not policy:
+        return _wanted(judge, Search(judge).best(), on_number)
+    search = Search(judge.of_single_objects())
+    choice = _wanted(judge, _by_policy(search, policy), on_number)
+    for rule in on_number:
+        choice = _counted(search, choice, rule, on_number) if isinstance(rule, Count) else choice
     return choice

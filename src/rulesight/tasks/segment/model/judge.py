@@ -1,8 +1,8 @@
 """What a candidate object is worth: the rater's verdict together with the user's rules."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from rulesight.tasks.segment.config import Description
 from rulesight.tasks.segment.graph import Floats, Objects, RegionGraph
 from rulesight.tasks.segment.model.rating import object_features, perceptron
 from rulesight.tasks.segment.model.ready.weights import Arrays
-from rulesight.tasks.segment.rules import Rule, Size
+from rulesight.tasks.segment.rules import Count, Rule, Size, Spacing
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.reward import RuleReward
 from rulesight.tasks.segment.rules.selection import with_defaults
@@ -60,6 +60,11 @@ class Judge:
     @cached_property
     def own_rules(self) -> list[Rule]:
         return own_rules(self.reward, self.description)
+
+    def of_single_objects(self) -> Self:
+        """Leave out the rules on number, under which every object would suffer for one too many."""
+        rules = [rule for rule in self.reward.rules if not isinstance(rule, Count | Spacing)]
+        return replace(self, reward=replace(self.reward, rules=rules))
 
     def objects(self, members: sparse.csr_array) -> Objects:
         """Take the matrix (K, N) of the nodes in each candidate."""

@@ -5,20 +5,35 @@ Like `Model.decide`, each gives every superpixel (N,) its object, counted from 1
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from rulesight.tasks.segment.arrays.numbering import renumbered
 from rulesight.tasks.segment.config.embeddings import Distance
-from rulesight.tasks.segment.graph import Indices, RegionGraph, majority_labels
+from rulesight.tasks.segment.graph import Indices, Joins, RegionGraph, Regions, majority_labels
 from rulesight.tasks.segment.model.embeddings.distances import distance, normalised
 from rulesight.tasks.segment.model.embeddings.pooling import EmbeddingFeatures
 from rulesight.tasks.segment.rules import search
 from rulesight.tasks.segment.rules.reward import RuleReward
 
 
-def superpixel_ceiling(superpixels: NDArray[np.int32], labels: NDArray[np.integer]) -> Indices:
-    """Give each superpixel the true object that covers most of it: what a policy that knew the truth would do."""
-    return renumbered(majority_labels(superpixels, labels))
+def superpixel_ceiling(regions: Regions, reach: float = 0.0) -> Indices:
+    """Do what a policy that knew the truth could: join the superpixels of a true object, where the graph lets it.
+
+    That is where they touch or, within `reach`, lie on either side of another. Of what stays apart, the largest counts.
+    """
+    graph, labels = regions.graph, regions.image.labels
+    assert labels is not None
+    owners, objects = majority_labels(regions.superpixels, labels), search.singletons(graph)
+    while objects.any():
+        owner = np.zeros(objects.max() + 1, np.int64)
+        owner[objects] = owners
+        pairs = Joins.of(graph, objects, reach).pairs
+        pairs = pairs[(owner[pairs[:, 0]] == owner[pairs[:, 1]]) & (owner[pairs[:, 0]] > 0)]
+        if not len(pairs):
+            by_size = np.argsort(-np.bincount(objects, graph.nodes.size), kind="stable")
+            largest = by_size[np.unique(owner[by_size], return_index=True)[1]]
+            return renumbered(objects * (np.isin(objects, largest) & (owners > 0)))
+        objects = search.after_merging(objects, search.first_choices(pairs, np.ones(len(pairs))))
+    return objects
 
 
 def boundary_multicut(graph: RegionGraph, reward: RuleReward) -> Indices:

@@ -23,8 +23,8 @@ from rulesight.tasks.segment.inputs.working import check_fits
 from rulesight.tasks.segment.results.gallery import Gallery
 from rulesight.tasks.segment.results.outputs import IMAGES, OBJECTS, Outputs, claim, count_finished
 from rulesight.tasks.segment.results.pieces import Piece, segment_tile, segment_whole
-from rulesight.tasks.segment.results.rows import OBJECTS_HEADER
-from rulesight.tasks.segment.results.summary import IMAGES_HEADER, Summary, failed_row
+from rulesight.tasks.segment.results.rows import OBJECTS_COLUMNS, column_rank
+from rulesight.tasks.segment.results.summary import IMAGES_COLUMNS, Summary, failed_row
 from rulesight.tasks.segment.results.tally import Tally
 from rulesight.tasks.segment.results.writing import Segmented, write_image
 from rulesight.threads import keep_to_one_thread, usable_cores
@@ -231,8 +231,8 @@ def _write(
     tally, gallery = Tally(predictor.config), Gallery(predictor.config)
     tally.notes, failed = list(inputs.warnings), []
     with (
-        write_table(out / OBJECTS, OBJECTS_HEADER.split(",")) as objects,
-        write_table(out / IMAGES, IMAGES_HEADER.split(",")) as images,
+        write_table(out / OBJECTS, OBJECTS_COLUMNS, rank=column_rank) as objects,
+        write_table(out / IMAGES, IMAGES_COLUMNS) as images,
     ):
         for plan in plans:
             outcome = next(outcomes) if isinstance(plan, _Job) else plan

@@ -58,14 +58,14 @@ def _borrow_embedder(model: Model, image: WorkingImage) -> Embedder:
 
 def decide_by_every_method(model: Model, regions: Regions) -> dict[str, Indices]:
     """Give each superpixel of a labelled image its object, by each of `METHODS`."""
-    graph, reward, labels = regions.graph, model.reward, regions.image.labels
-    assert labels is not None
+    graph, reward = regions.graph, model.reward
+    reach = model.description.reach(reward.diameters) if model.object_policy else 0.0
     embedder = model.embedder or _borrow_embedder(model, regions.image)
     with torch.no_grad():
         features = embedding_features(embedder, regions)
     return {
         "policy": model.decide(regions),
-        "superpixel_ceiling": baselines.superpixel_ceiling(regions.superpixels, labels),
+        "superpixel_ceiling": baselines.superpixel_ceiling(regions, reach),
         "boundary_multicut": baselines.boundary_multicut(graph, reward),
         "greedy_search": greedy_search(graph, reward),
         "embedding_multicut": baselines.embedding_multicut(graph, reward, features),

@@ -29,7 +29,7 @@ class Thumbnail:
     id: str
     picture: NDArray[np.uint8]
     n_objects: int
-    rule_fit: float | None
+    trust: float | None
     notes: list[str]  # how the picture differs from the image
 
 
@@ -42,7 +42,7 @@ class _Field:
 
 
 class Gallery:
-    """Keeps a random sample of the fields, and those whose objects fit the rules worst."""
+    """Keeps a random sample of the fields, and those that are trusted least."""
 
     def __init__(self, config: SegmentConfig) -> None:
         self._config = config
@@ -51,10 +51,9 @@ class Gallery:
         self._worst: dict[_Field, float] = {}
 
     def add(self, entry: ListedImage, outputs: Outputs, summary: Summary, name: str) -> None:
-        # A field with signal but no objects is the worst of all; a blank one has nothing to get wrong.
-        fit = math.inf if summary.row["status"] == "blank" else summary.row["rule_fit"] or 0.0
+        trust = math.inf if summary.row["trust"] is None else summary.row["trust"]  # A blank field has no fault.
         field = _Field(entry, outputs, summary, name)
-        for kept, capacity, rank in (self._random, N_RANDOM, self._generator.random()), (self._worst, N_WORST, fit):
+        for kept, capacity, rank in (self._random, N_RANDOM, self._generator.random()), (self._worst, N_WORST, trust):
             if rank < (max(kept.values()) if len(kept) == capacity else math.inf):
                 kept[field] = rank
                 if len(kept) > capacity:
@@ -64,7 +63,7 @@ class Gallery:
         return [self._draw(field) for field in self._random]
 
     def worst(self) -> list[Thumbnail]:
-        """Draw the worst-fitting fields, worst first, less those that the random sample shows."""
+        """Draw the least trusted fields, worst first, less those that the random sample shows."""
         return [
             self._draw(field) for field in sorted(self._worst, key=self._worst.__getitem__) if field not in self._random
         ]
@@ -89,7 +88,7 @@ class Gallery:
         if stride > 1 or zoom > 1:
             notes.append(f"reduced {stride} times" if stride > 1 else f"enlarged {zoom} times")
         picture = draw_outlines(to_display(image.pixels[shown]), labels[shown], flagged, zoom=zoom)
-        return Thumbnail(field.name, picture, row["n_objects"], row["rule_fit"], notes)
+        return Thumbnail(field.name, picture, row["n_objects"], row["trust"], notes)
 
 
 def window_round(centre: list[float], shape: tuple[int, ...], side: int) -> Window:

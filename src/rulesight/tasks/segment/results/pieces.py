@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 
 _WIDENINGS = 2
+_SCORES = "rule_fit", "shape_fit", "confidence"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Piece:
     labels: NDArray[np.int32]  # of the window, from 1 without gaps
     rule_fit: NDArray[np.floating]
     shape_fit: NDArray[np.floating]
+    confidence: NDArray[np.floating]
+    trust: float  # of the whole window
     blank: bool
     typical_diameter: float  # in the run's pixels, judged without the model and the stated range; NaN if unclear
 
@@ -39,8 +42,8 @@ class Piece:
         """Keep some of the objects, in their order."""
         if kept.all():
             return self
-        labels = renumbered(self.labels, kept)
-        return replace(self, labels=labels, rule_fit=self.rule_fit[kept], shape_fit=self.shape_fit[kept])
+        scores: dict[str, Any] = {name: getattr(self, name)[kept] for name in _SCORES}
+        return replace(self, labels=renumbered(self.labels, kept), **scores)
 
     def beside(self, taken: NDArray[np.bool_]) -> Self:
         """Give way to the objects that earlier tiles put in the window. One that is mostly taken is the same object."""
@@ -62,8 +65,8 @@ class Piece:
                 tuple(slice(*ends) for ends in stored["window"].tolist()),
                 stored["labels"].astype(np.int32),
             )
-            fits = stored["rule_fit"], stored["shape_fit"]
-            return cls(window, labels, *fits, bool(stored["blank"]), float(stored["typical_diameter"]))
+            single = {name: stored[name].item() for name in ("trust", "blank", "typical_diameter")}
+            return cls(window, labels, **{name: stored[name] for name in _SCORES}, **single)
 
 
 def owned_by(tile: Tile, labels: NDArray[np.integer], slack: float | NDArray = 0.0) -> NDArray[np.bool_]:
@@ -89,7 +92,9 @@ def segment_whole(predictor: "SegmentPredictor", entry: ListedImage, loaded: Loa
     with naming(entry):
         found = predictor.segment(loaded)
         typical = math.nan if found.blank else typical_diameter(loaded, predictor.config)
-    return Piece(window, found.labels, found.rule_fit, found.shape_fit, found.blank, typical)
+    return Piece(
+        window, found.labels, found.rule_fit, found.shape_fit, found.confidence, found.trust, found.blank, typical
+    )
 
 
 def segment_tile(

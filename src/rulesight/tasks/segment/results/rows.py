@@ -1,5 +1,6 @@
 """The measured objects of one piece, and their rows in objects.csv."""
 
+import re
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, Self
@@ -17,8 +18,14 @@ OBJECTS_HEADER = (
     "image,plate,well,site,t,label,parent,x_px,y_px,z_px,x_um,y_um,z_um,area_px,area_um2,volume_vox,volume_um3,"
     "diameter_px,diameter_um,major_px,minor_px,solidity,rule_fit,flags"
 )
+OBJECTS_COLUMNS = *OBJECTS_HEADER.split(","), "confidence"
 LOWEST_SHAPE_FIT = 0.25
 HIGHEST_SATURATED_SHARE = 0.01
+
+
+def column_rank(name: str) -> int:
+    """Put the columns of the first release first, since scripts may count on their places."""
+    return not (name in OBJECTS_HEADER.split(",") or re.fullmatch(r"c\d+_(mean|min|max|sum)", name))
 
 
 def identity(source: LazyImage | Failure, t: int) -> dict[str, Any]:
@@ -69,6 +76,7 @@ class Measured:
             "diameter_px": objects.diameter,
             "solidity": objects.solidity,
             "rule_fit": self.piece.rule_fit,
+            "confidence": self.piece.confidence,
         }
         if objects.ellipse_axes is not None:
             columns["major_px"], columns["minor_px"] = objects.ellipse_axes.T

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from rulesight.io.images.image import Image
 from rulesight.io.images.lazy import Failure, LazyImage
 from rulesight.tasks.segment.inputs.sizing import contradicts
+from rulesight.tasks.segment.model.trust import LOWEST_TRUST
 from rulesight.tasks.segment.results.rows import HIGHEST_SATURATED_SHARE, Measured, identity
 
 IMAGES_HEADER = (
     "image,plate,well,site,t,path,axes,shape,dtype,channel_names,pixel_x_um,pixel_y_um,pixel_z_um,pixel_source,"
     "n_objects,n_flagged,n_removed,median_diameter_px,foreground_frac,saturated_frac,rule_fit,status,flags,message"
 )
+IMAGES_COLUMNS = *IMAGES_HEADER.split(","), "trust"
 N_BINS = 60
 
 
@@ -36,6 +38,7 @@ class Summary:
     cut_diameters: list[int]
     typical_diameter: float | None  # judged without the model and the stated range
     matches: list[list[int]]  # with reference labels: true positives, false positives and false negatives by IoU
+    n_channels: int = 1  # that the user could choose from
 
 
 def _paths(source: LazyImage | Failure) -> str:
@@ -62,12 +65,14 @@ class TimePointTotals:
     saturated: int | None = None
     blank: bool = True
     channel_names: tuple[str, ...] = ()
+    n_channels: int = 1
     warnings: dict[str, None] = field(default_factory=dict)
     flags: Counter[str] = field(default_factory=Counter)
     diameters: list[NDArray[np.float64]] = field(default_factory=list)
     cut: list[NDArray[np.bool_]] = field(default_factory=list)
     estimates: list[float] = field(default_factory=list)
     matches: list[NDArray[np.int64]] = field(default_factory=list)
+    trusts: list[tuple[float, int]] = field(default_factory=list)  # of each piece that is not blank, with its objects
 
     def add(self, kept: Measured, n_removed: int, image: Image, n_saturated: int | None) -> None:
         piece = kept.piece
@@ -78,20 +83,30 @@ class TimePointTotals:
         self.rule_fit += float(piece.rule_fit.sum())
         self.saturated = None if n_saturated is None else (self.saturated or 0) + n_saturated
         self.blank &= bool(piece.blank)
-        self.channel_names = image.channel_names
+        self.channel_names, self.n_channels = image.channel_names, image.pixels.shape[-1]
         self.warnings |= dict.fromkeys(image.warnings)
         self.flags.update({name: int(carried.sum()) for name, carried in kept.flags.items()})
         self.diameters.append(kept.objects.diameter)
         self.cut.append(kept.flags["border"])
         self.estimates += [piece.typical_diameter] * math.isfinite(piece.typical_diameter)
+        self.trusts += [(piece.trust, len(kept) + n_removed)] * math.isfinite(piece.trust)
+
+    def _trust(self) -> float | None:
+        """Let each tile count by its objects, since most tiles of a slide are rightly empty."""
+        if not self.trusts:
+            return None
+        trusts, counts = np.transpose(self.trusts)
+        return float(np.average(trusts, weights=counts + 1e-6))
 
     def summary(self) -> Summary:
         source, pixels, warnings = self.source, math.prod(self.source.shape), list(self.warnings)
         diameters, cut = np.concatenate(self.diameters), np.concatenate(self.cut)
         typical = float(np.median(self.estimates)) if self.estimates else None
+        trust = self._trust()
         flags = {
             "prior": typical is not None and contradicts(typical, self.diameter),
             "saturated": (self.saturated or 0) > HIGHEST_SATURATED_SHARE * pixels,
+            "doubtful": trust is not None and trust < LOWEST_TRUST,
         }
         row = {
             **identity(source, self.t),
@@ -112,6 +127,7 @@ class TimePointTotals:
             "status": "blank" if self.blank else "ok",
             "flags": ";".join(name for name in flags if flags[name]),
             "message": " ".join(warnings),
+            "trust": trust,
         }
         if self.blank:
             warnings.append("It looks blank, so it has no objects.")
@@ -122,4 +138,4 @@ class TimePointTotals:
         bins = np.digitize(diameters * self.scale, bin_edges(self.diameter)[1:-1])
         whole, at_edge = (np.bincount(bins[which], minlength=N_BINS).tolist() for which in (~cut, cut))
         matches = np.sum(self.matches, axis=0).tolist() if self.matches else []
-        return Summary(row, warnings, dict(self.flags), whole, at_edge, typical, matches)
+        return Summary(row, warnings, dict(self.flags), whole, at_edge, typical, matches, self.n_channels)

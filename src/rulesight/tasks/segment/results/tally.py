@@ -8,6 +8,7 @@ from rulesight.io.images.lazy import Failure
 from rulesight.metrics.instances import Matches
 from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.inputs.survey import range_warning
+from rulesight.tasks.segment.results.doubts import Doubts
 from rulesight.tasks.segment.results.summary import N_BINS, Summary, bin_edges
 
 TRUTH_THRESHOLDS = (0.5, 0.75)
@@ -29,6 +30,7 @@ class Tally:
         self.wells: list[tuple[str | None, str | None, int | None]] = []
         self.bin_edges = bin_edges(self.diameter)
         self.whole_diameters, self.cut_diameters = np.zeros((2, N_BINS), np.int64)
+        self.doubts = Doubts(config)
         self._estimates: list[float] = []
         self._at_odds: list[str] = []
         self._channel_names: dict[str, str] = {}  # with the first image that has them
@@ -46,6 +48,7 @@ class Tally:
         self.n_removed += row["n_removed"]
         self.rule_fit_sum += row["n_objects"] * (row["rule_fit"] or 0)
         self.flags.update(summary.flags)
+        self.doubts.add(summary, name)
         self.wells += [(row["plate"], row["well"], row["n_objects"])] * (row["well"] is not None)
         self.whole_diameters += summary.whole_diameters
         self.cut_diameters += summary.cut_diameters
@@ -63,6 +66,8 @@ class Tally:
     def warnings(self) -> list[str]:
         """Return one line for each kind of warning, however many images share it."""
         (low, high), by_warning, lines = self.diameter, dict(self._images_by_warning), list(self.notes)
+        if doubt := self.doubts.warning(self.n_images):
+            lines.insert(0, doubt)
         if len(self._channel_names) > 1:
             one, other, *_ = self._channel_names.values()
             lines.append(f"The columns c1, c2... of objects.csv mix channels: {one}, but {other}.")

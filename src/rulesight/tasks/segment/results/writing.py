@@ -23,7 +23,7 @@ from rulesight.tasks.segment.inputs.working import spacing_of
 from rulesight.tasks.segment.results.canvas import Canvas
 from rulesight.tasks.segment.results.outputs import Outputs
 from rulesight.tasks.segment.results.pieces import Piece, owned_by
-from rulesight.tasks.segment.results.rows import OBJECTS_HEADER, Measured, identity
+from rulesight.tasks.segment.results.rows import OBJECTS_COLUMNS, Measured, identity
 from rulesight.tasks.segment.results.summary import Summary, TimePointTotals
 from rulesight.tasks.segment.results.tally import TRUTH_THRESHOLDS
 from rulesight.tiling import Tile, Window
@@ -98,7 +98,7 @@ def write_image(
     with writing_to(outputs.out), ExitStack() as stack:
         pieces = itertools.chain([next(pieces)], pieces)  # Earlier results outlive a call that cannot read the image.
         outputs.discard()
-        table = stack.enter_context(write_table(outputs.rows, OBJECTS_HEADER.split(","), durable=False))
+        table = stack.enter_context(write_table(outputs.rows, OBJECTS_COLUMNS, durable=False))
         exports, canvas = _Exports(stack, entry, options, outputs), None
         for t, tile, read, piece in pieces:
             totals = time_points.setdefault(t, TimePointTotals(source, t, (low, high), scale))

@@ -80,9 +80,10 @@ def _fit_object_policy(model: Model, course: Course, engine: Engine) -> None:
     problems = []
     for lesson in course.given or course.own * bool(own_rules(model.reward, model.description)):
         regions = model.regions(lesson.tile.within(lesson.targets[3] > 0) if course.given else lesson.tile)
-        if regions.graph.n_edges:
+        judge = model.judge(regions).of_single_objects()
+        if regions.graph.n_edges and (course.given or judge.own_rules):
             shared = shared_pixels(regions.superpixels, lesson.labels) if course.given else None
-            problems.append(Problem(model.judge(regions), shared))
+            problems.append(Problem(judge, shared))
     if problems and (policy := model.object_policy) is not None:
         learner = ObjectPolicyLearner(policy, _OBJECT_RATE, lambda: course.score(model))
 

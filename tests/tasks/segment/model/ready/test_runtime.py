@@ -12,7 +12,8 @@ from rulesight import SegmentConfig
 from rulesight.nn.onnx import OnnxGraph
 from rulesight.runs.weights import load_arrays
 from rulesight.tasks.segment.graph.working_image import Grid, WorkingImage
-from rulesight.tasks.segment.model.rating import rate
+from rulesight.tasks.segment.model.choice import Search
+from rulesight.tasks.segment.model.rating import perceptron
 from rulesight.tasks.segment.model.ready import views
 from rulesight.tasks.segment.model.ready.model import ReadyModel
 from rulesight.tasks.segment.model.ready.network import ReadyNetwork
@@ -55,9 +56,17 @@ def test_the_policy_and_the_rater_in_numpy_equal_those_in_torch():
     chances = ready.actions(regions.graph)
     assert np.ptp(chances) > 0.5
     assert chances == pytest.approx(model.actions(regions), abs=1e-4)
-    features = model.candidates(regions).features(model.description)
-    expected = model.rater(torch.from_numpy(features)).sigmoid().detach().numpy()[:, 0]
-    assert rate(ready.weights.rater, features) == pytest.approx(expected, abs=1e-4)
+    features = Search(model.judge(regions)).verdicts.features
+    expected = model.rater(torch.from_numpy(features)).detach().numpy()[:, 0]
+    assert perceptron(ready.weights.rater, features) == pytest.approx(expected, abs=1e-4)
+    assert ready.choose(regions).node_objects.tolist() == model.decide(regions).tolist()
+
+
+@given(count=st.integers(1, 8), seed=st.integers(0, 99))
+def test_every_view_is_turned_back(count, seed):
+    planes, seen = np.random.default_rng(seed).random((1, 3, 4, 6), np.float32), set()
+    assert views.from_views(lambda view: seen.add(view.tobytes()) or view, count)(planes) == pytest.approx(planes)
+    assert len(seen) == count
 
 
 def test_a_large_plane_is_read_in_parts_that_leave_no_seam(monkeypatch):
