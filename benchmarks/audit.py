@@ -1,18 +1,20 @@
 """Whether the reward prefers true objects to their split and merged versions."""
 
 import numpy as np
+from scipy import sparse
 
 from rulesight.tasks.segment.arrays.native import spread_labels
 from rulesight.tasks.segment.arrays.numbering import renumbered
-from rulesight.tasks.segment.graph import Regions
-from rulesight.tasks.segment.graph.objects import Objects
+from rulesight.tasks.segment.graph import Regions, majority_labels
 from rulesight.tasks.segment.graph.region_graph import build_graph
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.working import to_working
+from rulesight.tasks.segment.model.judge import Judge
 from rulesight.tasks.segment.model.ready.model import ReadyModel
 from rulesight.tasks.segment.rules.base import combine
+from rulesight.tasks.segment.rules.search import membership, touching_pairs
 
-_OF_TWO = np.array([[2], [1]])  # The reward adds up over objects, and the rules alone count by their mean.
+_OF_TWO = np.array([[1], [0.5]])  # The reward adds up over objects, and the rules alone count by their mean.
 
 
 def _halves(labels: np.ndarray) -> np.ndarray:
@@ -26,31 +28,40 @@ def _halves(labels: np.ndarray) -> np.ndarray:
     return halves
 
 
-def audit(model: ReadyModel, sources: list[LoadedImage]) -> tuple[np.ndarray, np.ndarray]:
+def _outcomes(judge: Judge, node_halves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Take the half of a true object that each node belongs to. One whose nodes are all in one half cannot be split."""
+    node_objects = renumbered((node_halves + 1) // 2)
+    wholes, pairs = membership(node_objects)[1:], touching_pairs(judge.graph, node_objects) - 1
+    first = wholes.multiply(node_halves % 2).tocsr()
+    can_split = np.flatnonzero((first.sum(1) > 0) & (first.sum(1) < wholes.sum(1)))
+
+    def scores(members: sparse.csr_array) -> np.ndarray:
+        if not members.shape[0]:
+            return np.zeros((2, 0))
+        objects = judge.objects(members > 0)
+        gains = (judge.verdicts(objects).merits - judge.price) * judge.weights(objects)
+        return np.stack([gains, combine(judge.reward.rules, objects)])
+
+    true, (one, other) = scores(wholes), pairs.T
+    halves = scores(first[can_split]) + scores((wholes - first)[can_split])
+    merged = scores(wholes[one] + wholes[other])
+    return true[:, can_split] > halves * _OF_TWO, (true[:, one] + true[:, other]) * _OF_TWO > merged
+
+
+def audit(model: ReadyModel, sources: list[LoadedImage], *, as_drawn: bool) -> tuple[np.ndarray, np.ndarray]:
     """Tell for each true object whether it outscores its halves, and for each touching pair, their union.
 
-    The first row goes by the reward, and the second by the rules alone.
+    The first row goes by the reward, and the second by the rules alone. The objects are made of the superpixels that
+    the policy has to choose from or, `as_drawn`, of their own pixels, whether the evidence shows them or not.
     """
-    splits, merges = [], []
+    outcomes = []
     for source in sources:
         image = to_working(source, model.config)
         halves = _halves(spread_labels(image.labels) if model.config.objects == "tiled" else image.labels)
-        evidence = model.regions(image).evidence
-        graph = build_graph(halves, image.pixels, evidence, image.grid)
-        judge = model.judge(Regions(image, evidence, halves, graph))
-
-        def scores(members: np.ndarray, judge=judge) -> np.ndarray:
-            if not len(members):
-                return np.zeros((2, 0))
-            owners = np.arange(len(members)).repeat(members.shape[1])
-            objects = Objects(judge.graph, owners, members.ravel(), model.reward.diameters)
-            gains = (judge.verdicts(objects).merits - judge.price) * judge.weights(objects)
-            return np.stack([gains, combine(model.reward.rules, objects)])
-
-        wholes = np.arange(1, graph.n_nodes).reshape(-1, 2)
-        pairs = np.unique((graph.edges.ends[~graph.to_background] - 1) // 2, axis=0)
-        pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-        true = scores(wholes)
-        splits.append(true > scores(wholes.reshape(-1, 1)).reshape(2, -1, 2).mean(2) * _OF_TWO)
-        merges.append(true[:, pairs].mean(2) * _OF_TWO > scores(wholes[pairs].reshape(-1, 4)))
+        regions = model.regions(image)
+        if as_drawn:
+            graph = build_graph(halves, image.pixels, regions.evidence, image.grid)
+            regions = Regions(image, regions.evidence, halves, graph)
+        outcomes.append(_outcomes(model.judge(regions), majority_labels(regions.superpixels, halves)))
+    splits, merges = zip(*outcomes, strict=True)
     return np.hstack(splits), np.hstack(merges)

@@ -70,12 +70,15 @@ def decisions() -> None:
 
 
 def rewards() -> None:
-    header("Kind (`train`)", "Beats its halves", "By the rules alone", "Beats its merges", "By the rules alone")
-    for kind in KINDS:
-        cells = []
-        for wins in audit(finder(kind).model, labelled(kind, "train")):
-            cells += [f"{wins[0].mean():.1%} of {wins.shape[1]:,}", f"{wins[1].mean():.1%}"] if wins.size else ["", ""]
-        row(kind, *cells)
+    for as_drawn in False, True:
+        title = "As drawn" if as_drawn else "Of superpixels"
+        header(title, "Beats its halves", "By the rules alone", "Beats its merges", "By the rules alone")
+        for kind in KINDS:
+            cells = []
+            for wins in audit(finder(kind).model, labelled(kind, "train"), as_drawn=as_drawn):
+                count = wins.shape[1]
+                cells += [f"{wins[0].mean():.1%} of {count:,}", f"{wins[1].mean():.1%}"] if count else ["", ""]
+            row(kind, *cells)
 
 
 def classical_methods() -> None:

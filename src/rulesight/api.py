@@ -97,6 +97,7 @@ def find(
     superpixels: "NDArray[Any] | None" = None,
     model: str | Path | None = None,
     threads: int | None = None,
+    views: int | None = None,
 ) -> "Segmentation":
     """Outline the objects of one image or stack with the ready model. What it infers is said on standard error.
 
@@ -115,9 +116,10 @@ def find(
         superpixels: Your own superpixels, of the image's spatial shape.
         model: A run of `segment pretrain`, in place of the model that is shipped.
         threads: The cores to compute on. Left out, all of them, but at most 8.
+        views: The turned and mirrored views to read the image in, from 1 to 8. More are slower and better.
 
     Returns:
-        The objects: `labels` of the image's spatial shape, their `count`, and how well each fits the rules.
+        The objects: `labels` of the image's spatial shape, their `count` and `confidence`, and the image's `trust`.
 
     Raises:
         RulesightError: The image or the description cannot be used.
@@ -139,6 +141,7 @@ def find(
         "objects": objects,
         "walls": walls,
         "rules": rules,
+        "views": views,
     }
     read: dict[str, Any] = {"axes": axes, "channel": channel, "pixel_size": sizes, "model": model}
     with using_threads(threads):

@@ -8,7 +8,6 @@ from skimage import data
 
 from rulesight.atomic import atomic_path
 from rulesight.tasks.segment.config import SegmentConfig
-from rulesight.tasks.segment.config.learner import LearnerSettings
 from rulesight.tasks.segment.rules import Intensity
 
 
@@ -16,7 +15,6 @@ def demo_config(out: Path, **overrides: Any) -> SegmentConfig:
     """Write the photograph to `out`/images, and give the settings that train on it in `out`/run."""
     with atomic_path(out / "images" / "coins.png") as temporary:
         Image.fromarray(data.coins()).save(temporary, format="PNG")
-    short = {"learner": LearnerSettings(steps=200)}
     # Beside the photograph's black edge, the grey ground could pass for a dim coin.
     coins = {"diameter": (35, 70), "objects": "bright", "rules": (Intensity(range=(0.45, 2)),)}
-    return SegmentConfig(images=(out / "images",), out=out / "run", **coins | short | overrides)
+    return SegmentConfig(images=(out / "images",), out=out / "run", **coins | overrides)

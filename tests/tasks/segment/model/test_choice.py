@@ -1,4 +1,4 @@
-"""What the shipped model makes of scenes whose answer is known: rods that cross, rules that carry knowledge, and trust."""
+"""What the shipped model makes of images whose answer is known: rods that cross, rules on knowledge, and trust."""
 
 import numpy as np
 import pytest

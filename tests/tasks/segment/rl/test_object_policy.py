@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from rulesight.config import TrainConfig
 from rulesight.runs.weights import arrays_of
 from rulesight.tasks.segment.config import Description
+from rulesight.tasks.segment.config.ready import PretrainConfig
 from rulesight.tasks.segment.model.choice import choose_objects
 from rulesight.tasks.segment.model.judge import Judge
 from rulesight.tasks.segment.model.policy import ObjectPolicy, Rater
@@ -31,7 +31,7 @@ def test_it_learns_to_join_a_rod_across_another_and_to_drop_a_speck_unless_its_a
     torch.manual_seed(0)
     policy, problem = ObjectPolicy(), object_policy.Problem(judge, shared_pixels(superpixels, truth))
     assert choose_objects(judge, arrays_of(policy)).node_objects[4] > 0
-    with Engine(config := TrainConfig(out=tmp_path, tensorboard=False, device="cpu")) as engine:
+    with Engine(config := PretrainConfig(out=tmp_path, tensorboard=False, device="cpu")) as engine:
         engine.start(config, "")
         learner = object_policy.ObjectPolicyLearner(policy, 3e-3, lambda: 0.0)
         engine.fit(Stage("objects", 120, validate_every=120), learner, lambda _: [problem])

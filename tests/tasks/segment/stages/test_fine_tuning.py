@@ -78,8 +78,8 @@ def test_half_of_the_objects_of_one_image_correct_the_outlines_and_the_others_ar
 @pytest.mark.parametrize("stage", ["labels", "adaptation-1"])
 def test_a_stage_that_harms_is_refused_and_leaves_the_ready_network(stage, train, tmp_path):
     tifffile.imwrite(tmp_path / "labels/0.tif", ndimage.grey_dilation(field(0)[1], 7))
-    labels = ["--labels", tmp_path / "labels"] * (stage == "labels")
-    assert f"{stage}: refused" in train(*labels, "--steps", 3, "--network.rate", 30, "--adaptation.rate", 8)
+    flags = ("--labels", tmp_path / "labels", "--network.rate") if stage == "labels" else ("--adaptation.rate",)
+    assert f"{stage}: refused" in train(*flags, 30, "--steps", 3)
     model = rulesight.load(tmp_path / "run").model
     for name, values in read_ready().specialised(model.description).items():
         assert np.array_equal(model.evidence.unet.state_dict()[name].cpu(), values)

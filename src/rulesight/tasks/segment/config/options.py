@@ -59,7 +59,7 @@ class PredictOptions(Reading, ResultOptions):
     rois: bool = Field(default=False, description="Write rois/ID.zip for Fiji.")
     geojson: bool = Field(default=False, description="Write geojson/ID.geojson for QuPath.")
     parents: Path | None = Field(default=None, description="A folder with labels of the enclosing objects.")
-    truth: Path | None = Field(default=None, description="A folder with reference labels, to measure accuracy.")
+    truth: Path | None = Field(default=None, description="A folder with reference labels or outlines, to score by.")
     drop: tuple[Flag, ...] = Field(default=(), description="Remove the objects that carry any of these flags.")
     tile: int | None = Field(default=None, ge=16, description="A tile's side in pixels. Left out, it suits the memory.")
     workers: int | None = Field(default=None, ge=1, le=1024, description="Processes to use. Left out, one per core.")

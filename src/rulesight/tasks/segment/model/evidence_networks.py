@@ -34,7 +34,7 @@ class EvidenceNetwork(nn.Module):
 
 
 def as_chances(logits: Tensor) -> Maps:
-    maps = logits.contiguous()
+    maps = logits.contiguous().nan_to_num_(-1e3, 1e3, -1e3)  # A network that diverged finds nothing, and is refused.
     maps[:, :2].sigmoid_()
     return maps.cpu().numpy()
 

@@ -2,7 +2,7 @@
 
 The `environment` makes rollouts on `training_graphs`. Rewards are shared in `groups` of edges, such as `subgraphs`, and
 come from the rules or from `dice`. The learners are `sac`, `a2c`, `object_sac` and `actor_only`, on a common `base`,
-with `critics`.
+with `critics`. Those teach the edge policy, and `object_policy` teaches the one that acts on whole objects.
 """
 
 from rulesight.tasks.segment.config.learner import Algorithm

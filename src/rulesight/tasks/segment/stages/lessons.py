@@ -18,6 +18,7 @@ from rulesight.tasks.segment.arrays.numbering import renumbered
 from rulesight.tasks.segment.graph import Regions, WorkingImage
 from rulesight.tasks.segment.inputs.dataset import Dataset, first_pixels
 from rulesight.tasks.segment.model.evidence_networks import ReadyEvidence
+from rulesight.tasks.segment.model.rating import shared_pixels
 from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.rules.reward import RuleReward
 
@@ -26,6 +27,7 @@ _VIEWS = 8
 _HELD_OUT_SHARE = 0.25
 _NEAR = 5  # working pixels round an outline, in which it also tells what is not its object
 _GUESS = 0.1  # the weight of the model's own labels beside the user's outlines
+_OTHER_SIZE = 1.4  # a ratio of areas that is no chance, but another idea of where an object ends
 _IOUS = (0.5, 0.6, 0.7, 0.8)
 
 Labels = NDArray[np.int32]
@@ -89,6 +91,22 @@ def _given_lesson(model: Model, tile: WorkingImage, given: Labels) -> Lesson:
     return Lesson(tile, labels, targets)
 
 
+def _outlines_otherwise(model: Model, labelled: Sequence[tuple[WorkingImage, Labels]]) -> bool:
+    """Tell whether the user draws much tighter or wider than the model, by the objects that both have."""
+    ratios = []
+    for tile, given in labelled:
+        shared = shared_pixels(given, found_labels(model, tile))
+        partners = shared.argmax(axis=1)[1:]
+        ratios.append((shared.sum(1)[1:] / shared.sum(0)[partners].clip(1))[partners > 0])
+    found = np.concatenate([np.zeros(0), *ratios])
+    return len(found) > 0 and not 1 / _OTHER_SIZE < np.median(found) < _OTHER_SIZE
+
+
+def _leave_out_guessed_rims(lesson: Lesson, is_own: bool) -> None:
+    is_rim = np.maximum(distance_to_zero(lesson.labels > 0), distance_to_zero(lesson.labels == 0)) < _NEAR
+    lesson.targets[3][is_rim & (is_own | (lesson.targets[3] < 1))] = 0
+
+
 def _last_quarters(all_labels: Sequence[Labels]) -> list[Mask]:
     """Give the zones that hold the last quarter of all objects, taken tile by tile along the longest axis."""
     counts = [len(np.unique(labels[labels > 0])) for labels in all_labels]
@@ -123,6 +141,9 @@ class Course:
         given = [_given_lesson(model, tile, labels) for tile, labels in learned]
         unlabelled = first_pixels([tile for tile in dataset.tiles if tile.labels is None], budget // (1 + bool(given)))
         own = [_own_lesson(model, tile) for tile in unlabelled]
+        if _outlines_otherwise(model, learned):  # The model's own outlines would teach the opposite.
+            for number, lesson in enumerate(own + given):
+                _leave_out_guessed_rims(lesson, is_own=number < len(own))
         if not given and dataset.holds_out:
             others = [(tile, found_labels(model, tile, _VIEWS)) for tile in first_pixels(dataset.held_out, budget // 2)]
         is_partial = config.partial and bool(given)
