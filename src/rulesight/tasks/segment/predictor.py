@@ -22,7 +22,6 @@ from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.working import to_working
 from rulesight.tasks.segment.model.choice import Choice
 from rulesight.tasks.segment.model.ready.weights import read_ready
-from rulesight.tasks.segment.model.trust import trust_in
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.reward import RuleReward
 from rulesight.threads import using_threads
@@ -201,5 +200,4 @@ class SegmentPredictor:
         labels = labels if present.all() else renumbered(labels, present)
         shape_rules = [rule for rule in self.config.rules if rule.judges_shape]
         rule_fit, shape_fit = (combine(rules, objects)[present] for rules in (self.config.rules, shape_rules))
-        trust = trust_in(regions, choice, model.reward)
-        return Segmentation(labels, rule_fit, shape_fit, confidence=choice.ratings[present], trust=trust)
+        return Segmentation(labels, rule_fit, shape_fit, confidence=choice.ratings[present], trust=choice.trust)

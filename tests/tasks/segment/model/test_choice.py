@@ -54,3 +54,13 @@ def test_trust_is_high_at_the_right_size_and_low_at_a_wrong_one():
     assert right.confidence.shape == (24,)
     assert np.median(right.confidence) > 0.8
     assert np.isnan(rulesight.find(np.zeros((64, 64)), (10, 20)).trust)
+
+
+def test_objects_that_a_rule_leaves_out_do_not_lower_the_trust():
+    image = photographed(rod(30, 100, 50), rod(80, 100, 90), rod(130, 100, 50))
+    every, long = (
+        rulesight.find(image, (16, 34), shape="rod", objects="bright", rules=rules)
+        for rules in ([], [Length(range=(70, 200))])
+    )
+    assert (every.count, long.count) == (3, 1)
+    assert long.trust == pytest.approx(every.trust, abs=0.02)

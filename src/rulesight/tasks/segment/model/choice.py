@@ -1,7 +1,7 @@
 """From a judged graph to its objects: search among nested candidates, the object policy, and the rules on number."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ from rulesight.tasks.segment.model.judge import Judge, Verdicts
 from rulesight.tasks.segment.model.rating import perceptron
 from rulesight.tasks.segment.model.ready.weights import Arrays
 from rulesight.tasks.segment.model.rounds import play
+from rulesight.tasks.segment.model.trust import trust_in
 from rulesight.tasks.segment.rules import Count, Rule, Spacing
 
 _PRICES = {False: (0.03, 1.0), True: (0.3, 1.5)}  # by being tiled; a count that needs another price is left unmet
@@ -23,13 +24,14 @@ _BISECTIONS = 14
 class Choice:
     node_objects: Indices  # (N,), with 0 for the background
     ratings: Floats  # of each object
+    trust: float = 0.0
 
     @property
     def count(self) -> int:
         return len(self.ratings)
 
     def only(self, kept: NDArray[np.bool_]) -> "Choice":
-        return Choice(renumbered(self.node_objects, kept), self.ratings[kept])
+        return Choice(renumbered(self.node_objects, kept), self.ratings[kept], self.trust)
 
 
 @dataclass(frozen=True)
@@ -130,10 +132,9 @@ def choose_objects(judge: Judge, policy: Arrays) -> Choice:
     if judge.graph.n_nodes == 1:
         return Choice(np.zeros(1, np.int64), np.zeros(0))
     on_number = [rule for rule in judge.own_rules if isinstance(rule, Count | Spacing)]
-    if not policy:
-        return _wanted(judge, Search(judge).best(), on_number)
-    search = Search(judge.of_single_objects())
-    choice = _wanted(judge, _by_policy(search, policy), on_number)
-    for rule in on_number:
+    search = Search(judge.of_single_objects() if policy else judge)
+    found = _by_policy(search, policy) if policy else search.best()
+    choice = _wanted(judge, found, on_number)
+    for rule in on_number if policy else ():
         choice = _counted(search, choice, rule, on_number) if isinstance(rule, Count) else choice
-    return choice
+    return replace(choice, trust=trust_in(judge.reward.objects(judge.graph, found.node_objects), found.ratings))

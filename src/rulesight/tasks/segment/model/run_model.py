@@ -21,6 +21,7 @@ from rulesight.tasks.segment.model.judge import Judge
 from rulesight.tasks.segment.model.observation import Observation, observe
 from rulesight.tasks.segment.model.policy import Actor, ObjectPolicy, Rater
 from rulesight.tasks.segment.model.ready.weights import ReadyWeights
+from rulesight.tasks.segment.model.trust import trust_in
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.reward import RuleReward
 
@@ -101,10 +102,15 @@ class Model(nn.Module):
     def choose(self, regions: Regions, reward: RuleReward | None = None) -> Choice:
         """Choose the objects by the run's rules, or by those of `reward`. Without a rater, the rules rate them."""
         if self.rater is None:
-            reward = reward or self.reward
-            node_objects = reward.final_objects(regions.graph, self.actions(regions))
-            return Choice(node_objects, combine(reward.rules, reward.objects(regions.graph, node_objects)))
+            return self._by_edge_policy(regions, reward or self.reward)
         return choose_objects(self.judge(regions, reward), arrays_of(self.object_policy) if self.object_policy else {})
+
+    def _by_edge_policy(self, regions: Regions, reward: RuleReward) -> Choice:
+        graph, unselective = regions.graph, reward.unselective()
+        node_objects = unselective.final_objects(graph, self.actions(regions))
+        objects = reward.objects(graph, node_objects)
+        fits = combine(unselective.rules, objects)
+        return Choice(node_objects, fits, trust_in(objects, fits)).only(~reward.unwanted(objects))
 
     def decide(self, regions: Regions, reward: RuleReward | None = None) -> Indices:
         """Give each superpixel (N,) its object, with 0 for the background."""

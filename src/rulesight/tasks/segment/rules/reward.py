@@ -1,7 +1,8 @@
 """From actions to objects, and from objects to rewards."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +53,10 @@ class RuleReward:
     def speck_size(self, ndim: int) -> float:
         """Give the size below which a spot is debris: that of a ball of half the smallest diameter."""
         return UNIT_BALL[ndim] * (self.diameters[0] / 4) ** ndim
+
+    def unselective(self) -> Self:
+        """Give the same without the rules that leave objects out."""
+        return replace(self, rules=[rule for rule in self.rules if not rule.selects])
 
     def unwanted(self, objects: Objects) -> NDArray[np.bool_]:
         return combine([rule for rule in self.rules if rule.selects], objects) < 0.5

@@ -5,7 +5,7 @@ views is better than any one of them. Lessons and exams never share an object.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -20,7 +20,6 @@ from rulesight.tasks.segment.inputs.dataset import Dataset, first_pixels
 from rulesight.tasks.segment.model.evidence_networks import ReadyEvidence
 from rulesight.tasks.segment.model.rating import shared_pixels
 from rulesight.tasks.segment.model.run_model import Model
-from rulesight.tasks.segment.rules.reward import RuleReward
 
 _PIXELS = {2: 1_200_000, 3: 400_000}  # of unlabelled tiles to learn from; exams take half as many
 _VIEWS = 8
@@ -53,14 +52,13 @@ def _ready_regions(model: Model, tile: WorkingImage, views: int) -> Regions:
     return Regions.of(tile, model.evidence.read(tile.channels, views))
 
 
-def _unselective(model: Model) -> RuleReward:
+def _labels_of(model: Model, regions: Regions) -> Labels:
     """An object that a rule merely leaves out is no background, and must not be taught as such."""
-    return replace(model.reward, rules=[rule for rule in model.reward.rules if not rule.selects])
+    return model.decide(regions, model.reward.unselective()).astype(np.int32)[regions.superpixels]
 
 
 def found_labels(model: Model, tile: WorkingImage, views: int = 1) -> Labels:
-    regions = _ready_regions(model, tile, views)
-    return model.decide(regions, _unselective(model)).astype(np.int32)[regions.superpixels]
+    return _labels_of(model, _ready_regions(model, tile, views))
 
 
 def _targets(labels: Labels) -> NDArray[np.float32]:
@@ -70,7 +68,7 @@ def _targets(labels: Labels) -> NDArray[np.float32]:
 def _own_lesson(model: Model, tile: WorkingImage) -> Lesson:
     """Blend the steady evidence with the objects that were chosen from it, and so with what the rules say."""
     regions = _ready_regions(model, tile, _VIEWS)
-    labels = model.decide(regions, _unselective(model)).astype(np.int32)[regions.superpixels]
+    labels = _labels_of(model, regions)
     targets, is_dropped = _targets(labels), (regions.superpixels > 0) & (labels == 0)
     targets[:3] = (targets[:3] + np.stack(list(vars(regions.evidence).values())) * ~is_dropped) / 2
     return Lesson(tile, labels, targets)
