@@ -64,3 +64,9 @@ def test_objects_that_a_rule_leaves_out_do_not_lower_the_trust():
     )
     assert (every.count, long.count) == (3, 1)
     assert long.trust == pytest.approx(every.trust, abs=0.02)
+
+
+def test_a_count_that_tiled_cells_cannot_meet_does_not_join_them_all():
+    image = photographed((Y % 25 < 3) | (X % 25 < 3))
+    found = rulesight.find(image, (15, 35), shape="any", objects="tiled", walls="bright", rules=[Count(range=(5, 15))])
+    assert np.bincount(found.labels.ravel()).max() < 4 * 25**2

@@ -125,3 +125,36 @@ def test_partial_labels_must_be_there_and_outline_something(train, tmp_path):
     tifffile.imwrite(tmp_path / "labels/0.tif", 0 * field(0)[1])
     assert "add --labels" in train("--partial", code=2)
     assert "outlines no object" in train("--labels", tmp_path / "labels", "--partial", code=2)
+
+
+def test_labels_that_are_empty_or_sparse_are_warned_of_and_cannot_teach_the_model_to_find_nothing(train, tmp_path):
+    tifffile.imwrite(tmp_path / "labels/0.tif", 0 * field(0)[1])
+    assert "0 objects where the model finds 16" in train("--labels", tmp_path / "labels", "--steps", 30)
+    assert rulesight.load(tmp_path / "run").predict(field(9)[0]).count > 0
+
+
+def test_a_labelled_image_among_many_is_learned_from_whole(train, tmp_path):
+    image, labels, _ = field(0)
+    for number in range(2, 64):
+        tifffile.imwrite(tmp_path / f"images/{number}.tif", image[:60, :60])
+    tifffile.imwrite(tmp_path / "images/0.tif", np.tile(image, (4, 4)))
+    tifffile.imwrite(tmp_path / "labels/0.tif", np.tile(labels, (4, 4)))
+    given = {"images": tmp_path / "images", "labels": tmp_path / "labels", "diameter": (14, 30), "objects": "bright"}
+    tiles = read_dataset(rulesight.SegmentConfig(out="a", **given), print, lambda config, _: config).tiles
+    assert sum(ndimage.label(tile.labels)[1] for tile in tiles if tile.labels is not None) == 16 * 16
+
+
+def test_with_labels_the_stages_on_synthetic_images_are_undone_if_they_harm(train, tmp_path):
+    tifffile.imwrite(tmp_path / "labels/0.tif", ndimage.grey_dilation(field(0)[1], 7))
+    assert "synthetic images: refused" in train("--labels", tmp_path / "labels", "--policy.rate", 30, "--steps", 3)
+    assert rulesight.load(tmp_path / "run").predict(field(9)[0]).count == 16
+
+
+def test_what_a_rule_on_number_leaves_out_is_not_taught_as_background(train, tmp_path):
+    said = {"diameter": (14, 30), "objects": "bright", "rules": [rulesight.rules.Spacing(distance=60)]}
+    config = rulesight.SegmentConfig(
+        images=tmp_path / "images", out="a", network={"widths": read_ready().widths}, **said
+    )
+    dataset = read_dataset(config, print, lambda config, _: config)
+    (model := Model(dataset.config)).start_from(read_ready())
+    assert [lesson.labels.max() for lesson in Course.of(model, dataset).own] == [16, 16]

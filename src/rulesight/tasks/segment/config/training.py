@@ -166,6 +166,8 @@ class SegmentConfig(Appearance, Reading, TrainConfig):
             raise ValueError("partial describes labels; add --labels")
         if self.partial and self.evidence != "ready":
             raise ValueError("partial labels need the ready model to fill in the rest; leave out --evidence")
+        if self.partial and self.embeddings.loss == "labels":
+            raise ValueError("embeddings.loss labels needs complete labels; leave out that or --partial")
         if (self.views or 1) > 1 and self.evidence != "ready":
             raise ValueError("only the ready network reads several views; leave out --views or --evidence")
         if self.colour is not None and not any(self.colour):

@@ -26,6 +26,7 @@ _SURVEYED_TILES, _TILES_OF_A_SLIDE = 16, 4
 _MOST_IMAGES = 64
 _MOST_TILES = {2: 192, 3: 48}
 _TILE_SIDE = {2: 448, 3: 72}
+_LABELLED_CROPS = 48
 _HELD_OUT_EVERY = 4
 
 
@@ -152,10 +153,12 @@ def some_images(inputs: ImageList, config: SegmentConfig) -> Iterator[Image]:
     return (first.image for _, (first, *_) in readable if to_working(first, in_colour) is not None)
 
 
-def _some_crops(crops: list[WorkingImage], count: int, partial: bool) -> list[WorkingImage]:
-    """Partial labels are scarce, so every crop with one is taken. The other crops then have no labels."""
-    if not partial:
+def _some_crops(crops: list[WorkingImage], count: int, config: SegmentConfig) -> list[WorkingImage]:
+    """Labels are scarce, so the ready model gets more crops that have them. With partial ones, the others have none."""
+    if config.evidence != "ready" or crops[0].labels is None:
         return crops[:count]
+    if not config.partial:
+        return crops[: max(count, _LABELLED_CROPS)]
     outlined = [crop for crop in crops if np.any(crop.labels)]
     others = [replace(crop, labels=None) for crop in crops if not np.any(crop.labels)]
     return outlined + others[: max(count - len(outlined), 0)]
@@ -170,14 +173,16 @@ def _sample(
     rng = np.random.default_rng(config.seed)
     most_tiles = _MOST_TILES[config.ndim or 2]
     most_images = min(sum(entry.source.n_time_points for entry in inputs.entries), _MOST_IMAGES, most_tiles)
-    images, estimates, failures = [], [], dict[str, str]()
+    images, estimates, failures = list[list[WorkingImage]](), [], dict[str, str]()
     for _, parts in _readable(inputs, config, failures):
         lit = [working for part in parts if (working := to_working(part, config)) is not None]
         tiles = [(each, window) for each in lit for window in _windows(each.pixels.shape, config.objects == "tiled")]
         tiles = [(each, window) for each, window in tiles if each.region is None or each.region[window].any()]
         if tiles:
             crops = [tiles[index][0].crop(tiles[index][1]) for index in rng.permutation(len(tiles))]
-            images.append(_some_crops(crops, most_tiles // most_images, config.partial))
+            count = most_tiles // most_images
+            is_scarce = config.partial or sum(map(len, images)) < most_tiles // 2
+            images.append(_some_crops(crops, count, config) if is_scarce else crops[:count])
             estimates.append(typical_diameter(parts[0], config))
         if len(images) == most_images:
             break
@@ -209,8 +214,8 @@ def read_dataset(
     config = with_geometry(config, inputs)
     config = with_look(config, some_images(inputs, config)).completed()
     images, typical_diameters = _sample(inputs, config, on_failure)
-    if config.partial and all(tile.labels is None for tile in itertools.chain(*images)):
-        raise InputError(f"{config.labels} outlines no object. Outline some, or leave out --labels and --partial.")
+    if config.labels is not None and all(tile.labels is None for tile in itertools.chain(*images)):
+        raise InputError(f"{config.labels} outlines no object in a usable image. Outline some, or leave out --labels.")
     if config.val is not None:
         val = list_inputs([config.val], config)
         _check_own_maps(val, inputs)

@@ -13,7 +13,7 @@ from rulesight.tasks.segment.config import SegmentConfig, working_pixel
 from rulesight.tasks.segment.inputs.entries import ListedImage, naming, survived
 from rulesight.tasks.segment.inputs.exposure import Exposure, IntensitySample
 from rulesight.tasks.segment.inputs.working import intensity_samples, levels_of, signals_of, spacing_of
-from rulesight.tasks.segment.rules import Rod
+from rulesight.tasks.segment.rules import Rod, Spacing
 from rulesight.tiling import Tile, Window, size_of, tiles_with_margins
 
 _MOST_WORKING_PIXELS = 4_500_000  # in one pass; this takes a camera's 2048 x 2048 whole
@@ -38,6 +38,7 @@ def plan_tiles(source: LazyImage, config: SegmentConfig, side: int | None = None
     (low, high), spacing = config.diameter_px, spacing_of(source, config)
     is_long = config.shape == "rod" or any(isinstance(rule, Rod) for rule in config.rules)
     margin = (4 if is_long else 1.5) * high + math.sqrt(low * high)
+    margin += max((rule.distance for rule in config.rules if isinstance(rule, Spacing)), default=0)
     longest = max(_LONGEST_CORE[len(shape)] * spacing[-1], 2 * margin)
     core = side * spacing[-1] if side else min(_CORE[len(shape)] * working_pixel(config), longest)
     stride = STRIDE if config.evidence == "ready" else _STRIDE

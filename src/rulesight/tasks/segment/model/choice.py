@@ -16,7 +16,7 @@ from rulesight.tasks.segment.model.rounds import play
 from rulesight.tasks.segment.model.trust import trust_in
 from rulesight.tasks.segment.rules import Count, Rule, Spacing
 
-_PRICES = {False: (0.03, 1.0), True: (0.3, 1.5)}  # by being tiled; a count that needs another price is left unmet
+_PRICES = {False: (0.03, 1.0), True: (-0.5, 0.6)}  # by being tiled; a count that needs another price is left unmet
 _BISECTIONS = 14
 
 
@@ -75,7 +75,11 @@ class Search:
     def at_price(self, price: float) -> Choice:
         """The higher the price of an object, the more are joined or dropped."""
         judge, objects = self.judge, self.objects
-        gains = (judge.with_own_rules(objects, self.verdicts.merits) - price) * judge.weights(objects)
+        merits = judge.with_own_rules(objects, self.verdicts.merits)
+        if judge.is_tiled:  # Every partition has the same area, so a poor cell never pays by being large.
+            gains = merits * (objects.diameter / np.sqrt(np.prod(judge.reward.diameters))) ** objects.ndim - price
+        else:
+            gains = (merits - price) * judge.weights(objects)
         return self._as_choice(self.hierarchy.best_partition(gains, may_drop=not judge.is_tiled))
 
     def start(self) -> Indices:

@@ -13,6 +13,7 @@ from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.arrays.numbering import renumbered
 from rulesight.tasks.segment.graph import UNIT_BALL, Floats, Indices, Objects, RegionGraph
 from rulesight.tasks.segment.rules.base import Rule, combine
+from rulesight.tasks.segment.rules.context import Count, Spacing
 
 
 def partition(graph: RegionGraph, actions: NDArray) -> Indices:
@@ -56,7 +57,8 @@ class RuleReward:
 
     def unselective(self) -> Self:
         """Give the same without the rules that leave objects out."""
-        return replace(self, rules=[rule for rule in self.rules if not rule.selects])
+        kept = [rule for rule in self.rules if not rule.selects and not isinstance(rule, Count | Spacing)]
+        return replace(self, rules=kept)
 
     def unwanted(self, objects: Objects) -> NDArray[np.bool_]:
         return combine([rule for rule in self.rules if rule.selects], objects) < 0.5

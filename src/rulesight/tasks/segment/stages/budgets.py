@@ -20,6 +20,12 @@ def fine_tuning(config: SegmentConfig, steps: int, rate: float, divisor: int) ->
     return (-(-steps // divisor), rate / divisor) if config.evidence == "ready" else (steps, rate)
 
 
+def for_labels(config: SegmentConfig) -> tuple[int, float]:
+    """Give the steps and the rate for the user's labels. A few outlines are soon learned by heart, and get less."""
+    steps, rate = config.network.steps, config.network.rate
+    return (-(-steps // 12), rate / 12) if config.partial else (-(-steps // 8), rate / 4)
+
+
 def has_news_for_ready(config: SegmentConfig, own_settings: bool) -> bool:
     """Tell whether a stage on synthetic images is asked for by its `own_settings`, or has anything to teach."""
     recipe = Recipe.of(config)

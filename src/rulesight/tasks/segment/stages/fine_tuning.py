@@ -4,16 +4,17 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from rulesight.metrics.instances import InstanceScores
+from rulesight.runs.weights import snapshot
 from rulesight.tasks.segment.inputs.dataset import Dataset, first_pixels
 from rulesight.tasks.segment.model.evidence_networks import ReadyEvidence
 from rulesight.tasks.segment.model.judge import own_rules
 from rulesight.tasks.segment.model.rating import shared_pixels
 from rulesight.tasks.segment.model.run_model import Model
 from rulesight.tasks.segment.rl.object_policy import ObjectPolicyLearner, Problem
-from rulesight.tasks.segment.stages.budgets import fine_tuning, stack_share
+from rulesight.tasks.segment.stages.budgets import fine_tuning, for_labels, stack_share
 from rulesight.tasks.segment.stages.crops import Crops, draw_batch
 from rulesight.tasks.segment.stages.evidence import EvidenceLearner
 from rulesight.tasks.segment.stages.lessons import Course, found_labels
@@ -21,6 +22,7 @@ from rulesight.training import Engine, Stage, Validation
 from rulesight.training.learner import Learner
 
 _FEWEST_OWN_OBJECTS = 5  # in the exams; fewer say nothing of the model's own labels
+_LESSONS_TO_COUNT = 8
 _OBJECT_STEPS, _OBJECT_RATE = 60, 1e-3
 _VIEWS, _STEADY, _PIXELS_FOR_VIEWS = 4, 0.98, 600_000
 
@@ -36,16 +38,25 @@ class _Examined(EvidenceLearner):
         return Validation(self.course.score(self.model))
 
 
-def tell_verdict(name: str, course: Course, before: float, after: float, engine: Engine) -> None:
+def _tell_verdict(name: str, course: Course, before: float, after: float, engine: Engine) -> None:
     count = course.n_examined
-    if not course.given:
+    if not course.has_users_objects:
         measure = f"agreement with the steadiest reading of {count:,} held-out objects"
     elif course.is_held_out:
         measure = f"F1 on {count:,} of your objects, which were held out,"
     else:
-        measure = f"F1 on your {count} objects, too few to hold any out,"
+        measure = f"F1 on {count:,} of your objects, which could not be held out,"
     verdict = "kept" if after > before else "refused, so the model stays as it was"
     engine.note(f"{name}: {verdict}. The {measure} went from {before:.3f} to {after:.3f}.")
+
+
+def undo_unless_better(name: str, model: Model, start: dict[str, Tensor], course: Course, engine: Engine) -> None:
+    """Judge what has been learned since the weights were `start`."""
+    learned, after = snapshot(model.state_dict()), course.score(model)
+    model.load_state_dict(start)
+    _tell_verdict(name, course, before := course.score(model), after, engine)
+    if after > before:
+        model.load_state_dict(learned)
 
 
 def _fit_if_better(
@@ -63,7 +74,7 @@ def _fit_if_better(
     network.load_state_dict(result.weights)
     if engine.processes.is_main:
         scores = engine.folder.read_curves()[name]["val/score"]
-        tell_verdict(name, course, scores[0][1], scores[-1][1], engine)
+        _tell_verdict(name, course, scores[0][1], scores[-1][1], engine)
     return result.step > 0
 
 
@@ -93,15 +104,25 @@ def _fit_object_policy(model: Model, course: Course, engine: Engine) -> None:
         _fit_if_better("objects", _OBJECT_STEPS, policy, learner, batch, course, engine)
 
 
+def _warn_of_sparse_labels(model: Model, course: Course, engine: Engine) -> None:
+    lessons = course.given[:_LESSONS_TO_COUNT] * (not model.config.partial)
+    labelled = sum(np.count_nonzero(np.unique(each.labels)) for each in lessons)
+    found = sum(int(found_labels(model, each.tile).max()) for each in lessons)
+    if found > 2 * labelled + 2:
+        engine.note(
+            f"Warning: The labels hold {labelled:,} objects where the model finds {found:,}, and the others are taught "
+            "as background. If you outlined only some, add --partial."
+        )
+
+
 def fine_tune(model: Model, dataset: Dataset, engine: Engine) -> Course:
     """Learn from the labels, or else adapt in rounds until one is refused. Give the last course."""
     config = model.config
     with engine.status("Making lessons from your images"):
         course = Course.of(model, dataset)
     if course.given:
-        _fit_evidence(
-            "labels", model, course, *fine_tuning(config, config.network.steps, config.network.rate, 15), engine
-        )
+        _warn_of_sparse_labels(model, course, engine)
+        _fit_evidence("labels", model, course, *for_labels(config), engine)
     elif course.n_examined < _FEWEST_OWN_OBJECTS or not course.is_held_out:
         engine.note(f"adaptation: left out, as fewer than {_FEWEST_OWN_OBJECTS} objects can be held out to judge it by")
         return course

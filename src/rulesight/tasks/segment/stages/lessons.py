@@ -116,7 +116,8 @@ def _last_quarters(all_labels: Sequence[Labels]) -> list[Mask]:
         centres = np.bincount(ids.ravel(), place.ravel())[1:] / np.bincount(ids.ravel())[1:]
         last = np.argsort(-centres, kind="stable")[:count]
         is_last = np.isin(ids, last + 1)
-        zones.append(is_last | ((ids == 0) & (place >= centres[last].min(initial=np.inf))))
+        start = centres[last].min(initial=np.inf) if len(centres) else (1 - _HELD_OUT_SHARE) * max(labels.shape)
+        zones.append(is_last | ((ids == 0) & (place >= start)))
     return zones
 
 
@@ -133,7 +134,7 @@ class Course:
     def of(cls, model: Model, dataset: Dataset) -> Self:
         config, budget = model.config, _PIXELS[model.config.ndim or 2]
         learned, others = (
-            [(tile, tile.labels) for tile in tiles if tile.labels is not None]
+            [(tile, tile.labels * (tile.region is None or tile.region)) for tile in tiles if tile.labels is not None]
             for tiles in (dataset.tiles, dataset.held_out if dataset.holds_out else [])
         )
         given = [_given_lesson(model, tile, labels) for tile, labels in learned]
@@ -149,17 +150,23 @@ class Course:
         def exam(tile: WorkingImage, labels: Labels, zone: Mask | bool) -> Exam:
             return Exam(tile, labels * zone, (labels > 0 if is_partial else np.ones(labels.shape, bool)) & zone)
 
-        if others:
+        if any(labels.any() for _, labels in others):
             return cls(given, own, [exam(tile, labels, True) for tile, labels in others])
-        lessons, answers = given or own, [labels for _, labels in learned] or [each.labels for each in own]
+        lessons, answers = given, [labels for _, labels in learned]
+        if not any(labels.any() for labels in answers):  # Else nothing could pass but a model that finds nothing.
+            lessons, answers = given + own, answers + [each.labels for each in own]
         zones = _last_quarters(answers)
-        if not any(zone.any() for zone in zones):
+        if not any(labels[zone].any() for labels, zone in zip(answers, zones, strict=True)):
             whole = [exam(lesson.tile, labels, True) for lesson, labels in zip(lessons, answers, strict=True)]
             return cls(given, own, whole, is_held_out=False)
         exams = [exam(each.tile, labels, zone) for each, labels, zone in zip(lessons, answers, zones, strict=True)]
         for lesson, each in zip(lessons, exams, strict=True):
             lesson.targets[3] *= distance_to_zero(~each.zone) > 2
         return cls(given, own, [each for each in exams if each.zone.any()])
+
+    @property
+    def has_users_objects(self) -> bool:
+        return any(np.any(exam.tile.labels) for exam in self.exams)
 
     @property
     def n_examined(self) -> int:

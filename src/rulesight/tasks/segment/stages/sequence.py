@@ -1,6 +1,7 @@
 """The stages of `train`, in their order."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -19,7 +20,8 @@ from rulesight.tasks.segment.stages.adaptation import adapt
 from rulesight.tasks.segment.stages.calibration import calibrate
 from rulesight.tasks.segment.stages.embeddings import embedding_loss, fit_embeddings
 from rulesight.tasks.segment.stages.evidence import fit_evidence
-from rulesight.tasks.segment.stages.fine_tuning import choose_views, fine_tune, tell_verdict
+from rulesight.tasks.segment.stages.fine_tuning import choose_views, fine_tune, undo_unless_better
+from rulesight.tasks.segment.stages.lessons import Course
 from rulesight.tasks.segment.stages.rewards import learn_from_rewards, rewards_are_asked_for
 from rulesight.tasks.segment.stages.starting import choose_start
 from rulesight.tasks.segment.stages.warm_start import warm_start
@@ -78,15 +80,19 @@ def _go_on_from_ready(model: Model, dataset: Dataset, engine: Engine) -> None:
     # Only `fine_tune` knows which labels are held out, and what partial ones leave open.
     unlabelled = dataset.without_labels()
     complete = unlabelled if model.config.partial else dataset
+    start, untouched = snapshot(model.state_dict()), model.digest()
     fit_evidence(model, unlabelled, engine)
     fit_embeddings(model, complete, engine)
     warm_start(model, unlabelled, engine)
+    # Embeddings would go back to random weights.
+    if model.config.labels is not None and model.embedder is None and model.digest() != untouched:
+        undo_unless_better("synthetic images", model, start, Course.of(model, dataset), engine)
     calibrate(model, dataset, engine)
     course = fine_tune(model, dataset, engine)
     if rewards_are_asked_for(model):
-        start, before = snapshot(model.state_dict()), course.score(model)
+        start = snapshot(model.state_dict())
         learn_from_rewards(model, complete, engine)
-        tell_verdict("rewards", course, before, after := course.score(model), engine)
-        if after <= before:
-            model.load_state_dict(start)
+        learned_from = {id(tile) for tile in complete.tiles if tile.labels is not None}
+        is_held_out = course.is_held_out and not any(id(exam.tile) in learned_from for exam in course.exams)
+        undo_unless_better("rewards", model, start, replace(course, is_held_out=is_held_out), engine)
     choose_views(model, dataset, engine)
