@@ -13,7 +13,8 @@ from rulesight.runs.curves import Curves, read_curves
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSION = 2  # It adds ready models, and the runs that start from them. Format 1 needs no migration.
+# 2 adds ready models and the runs that start from them, and 3 their object policy and views. None needs a migration.
+FORMAT_VERSION = 3
 
 INFO = "run.json"
 CONFIG = "config.toml"
