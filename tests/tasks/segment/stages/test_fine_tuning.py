@@ -83,6 +83,10 @@ def test_a_stage_that_harms_is_refused_and_leaves_the_ready_network(stage, train
     model = rulesight.load(tmp_path / "run").model
     for name, values in read_ready().specialised(model.description).items():
         assert np.array_equal(model.evidence.unet.state_dict()[name].cpu(), values)
+    run = rulesight.load(tmp_path / "run", "cpu").predict(field(9)[0])
+    found = rulesight.find(field(9)[0], (14, 30), objects="bright", views=model.evidence.views)
+    assert np.array_equal(run.labels, found.labels)
+    assert run.confidence == pytest.approx(found.confidence, abs=1e-4)
 
 
 @pytest.mark.parametrize("labelled", [None, "all", "some"])

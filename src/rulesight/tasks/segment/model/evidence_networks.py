@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from rulesight.nn.unet import UNet
+from rulesight.runs.weights import arrays_of
 from rulesight.tasks.segment.graph import Evidence
+from rulesight.tasks.segment.model.ready.model import InBytes
 from rulesight.tasks.segment.model.ready.network import N_INPUTS, network_inputs
 from rulesight.tasks.segment.model.ready.views import Maps, from_views, read_evidence
 
@@ -66,6 +68,11 @@ class ReadyEvidence(EvidenceNetwork):
     def __init__(self, widths: Sequence[int], objects: str, *, inverted: bool, views: int = 1) -> None:
         super().__init__(UNet(2, N_INPUTS, 3, widths), objects)
         self.inverted, self.views = inverted, views
+        self.in_bytes: InBytes | None = None
+
+    def compute_as_find_does(self, ranges: Maps) -> None:
+        """Read in bytes on the CPU from now on. The `ranges` hold only for weights that have learned nothing."""
+        self.in_bytes = InBytes(arrays_of(self.unet), ranges, len(self.unet.down))
 
     def train(self, mode: bool = True) -> Self:
         # The norm layers hold the statistics of all kinds of image, which those of one kind must not replace.
@@ -90,5 +97,6 @@ class ReadyEvidence(EvidenceNetwork):
         def network(colours: Maps) -> Maps:
             return as_chances(self.unet(network_inputs(self._as_tensor(colours))))
 
-        averaged = from_views(network, views or self.views)
+        in_bytes = self.in_bytes if self.unet.head.weight.is_cpu else None
+        averaged = from_views(in_bytes or network, views or self.views)
         return read_evidence(averaged, channels, inverted=self.inverted, tiled=self.objects == "tiled")

@@ -25,7 +25,7 @@ from rulesight.tasks.segment.model.trust import trust_in
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.reward import RuleReward
 
-_VIEWS = "views"
+_VIEWS, _RANGES = "views", "ranges"
 
 
 def _evidence(config: SegmentConfig) -> EvidenceNetwork | FilterEvidence:
@@ -79,6 +79,13 @@ class Model(nn.Module):
         if self.fits_ready_policy:
             load_arrays(self.actor, ready.policy)
 
+    def equal_find_if_unchanged(self, ready: ReadyWeights) -> None:
+        """Floats and bytes part a few objects differently, by which a run that kept nothing could lose to `find`."""
+        assert isinstance(self.evidence, ReadyEvidence)
+        own = arrays_of(self.evidence.unet)
+        if all(np.array_equal(own[name], values) for name, values in ready.specialised(self.description).items()):
+            self.evidence.compute_as_find_does(ready.ranges)
+
     def regions(self, image: WorkingImage) -> Regions:
         return Regions.of(image, self.evidence.read(image.channels))
 
@@ -118,8 +125,12 @@ class Model(nn.Module):
 
     def stored(self) -> dict[str, Tensor]:
         """Give all that `read_model` needs beside the config."""
-        is_ready = isinstance(self.evidence, ReadyEvidence)
-        return self.state_dict() | ({_VIEWS: torch.tensor([self.evidence.views])} if is_ready else {})
+        weights = dict(self.state_dict())
+        if isinstance(self.evidence, ReadyEvidence):
+            weights[_VIEWS] = torch.tensor([self.evidence.views])
+            if self.evidence.in_bytes is not None:
+                weights[_RANGES] = torch.from_numpy(self.evidence.in_bytes.ranges)
+        return weights
 
     def restore(self, weights: Mapping[str, Tensor]) -> None:
         """Undo `stored`. Runs of earlier formats have one view, and no object policy."""
@@ -127,7 +138,9 @@ class Model(nn.Module):
             self.object_policy = None
         if _VIEWS in weights and isinstance(self.evidence, ReadyEvidence):
             self.evidence.views = int(weights[_VIEWS])
-        self.load_state_dict({name: values for name, values in weights.items() if name != _VIEWS})
+        self.load_state_dict({name: values for name, values in weights.items() if name not in (_VIEWS, _RANGES)})
+        if _RANGES in weights and isinstance(self.evidence, ReadyEvidence):
+            self.evidence.compute_as_find_does(weights[_RANGES].numpy())
 
 
 def read_model(folder: RunFolder) -> Model:

@@ -6,7 +6,7 @@ from scipy.special import expit
 from rulesight.tasks.segment.graph import Floats, Objects
 
 LOWEST_TRUST = 0.6
-_WEIGHTS = np.array([-0.71, 4.48, -3.15, -3.42, -1.12])  # `benchmarks/trust.py --tables weights` fits them
+_WEIGHTS = np.array([-0.14, 3.66, -3.02, -3.33, -0.98])  # `benchmarks/trust.py --tables weights` fits them
 
 
 def signs(objects: Objects, ratings: Floats) -> Floats:

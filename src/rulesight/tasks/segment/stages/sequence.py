@@ -56,6 +56,8 @@ def learn(given: SegmentConfig, engine: Engine) -> tuple[Model, str | None]:
     model.to(engine.device)
 
     (_go_on_from_ready if config.evidence == "ready" else _learn_everything)(model, dataset, engine)
+    if ready is not None:
+        model.equal_find_if_unchanged(ready)
     return model, wrong_range
 
 

@@ -1,6 +1,7 @@
 """The ready model for one description, on the CPU and without torch."""
 
 import os
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from rulesight.tasks.segment.config import Description, Recipe, SegmentConfig
@@ -9,13 +10,31 @@ from rulesight.tasks.segment.model.choice import Choice, choose_objects
 from rulesight.tasks.segment.model.features import graph_features
 from rulesight.tasks.segment.model.judge import Judge
 from rulesight.tasks.segment.model.ready.policy import cut_chances
-from rulesight.tasks.segment.model.ready.views import from_views, read_evidence
-from rulesight.tasks.segment.model.ready.weights import ReadyWeights
+from rulesight.tasks.segment.model.ready.views import Maps, from_views, read_evidence
+from rulesight.tasks.segment.model.ready.weights import Arrays, ReadyWeights
 from rulesight.tasks.segment.rules.reward import RuleReward
 from rulesight.threads import thread_count
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.model.ready.runtime import OnnxNetwork
+
+
+@dataclass(frozen=True)
+class InBytes:
+    """The ready network for one description, in ONNX Runtime."""
+
+    unet: Arrays
+    ranges: Maps
+    n_levels: int
+    _sessions: dict[tuple[int, int], "OnnxNetwork"] = field(default_factory=dict)
+
+    def __call__(self, planes: Maps) -> Maps:
+        from rulesight.tasks.segment.model.ready.runtime import OnnxNetwork  # most trainings and dry runs need none
+
+        # A session keeps the threads that it began with, and a forked process has none of them.
+        if (key := (os.getpid(), thread_count())) not in self._sessions:
+            self._sessions[key] = OnnxNetwork(self.unet, self.ranges, self.n_levels, thread_count())
+        return self._sessions[key](planes)
 
 
 class ReadyModel:
@@ -27,23 +46,14 @@ class ReadyModel:
         self.config, self.weights = config, weights
         self.reward = RuleReward(config.rules, config.diameter_px)
         self.description = Description.of(Recipe.of(config))
-        self._networks: dict[tuple[int, int], OnnxNetwork] = {}
+        self._network = InBytes(weights.specialised(self.description), weights.ranges, len(weights.widths))
 
     def digest(self) -> str:
         return self.weights.digest
 
-    def _network(self) -> "OnnxNetwork":
-        from rulesight.tasks.segment.model.ready.runtime import OnnxNetwork  # most trainings and dry runs need none
-
-        # A session keeps the threads that it began with, and a forked process has none of them.
-        if (key := (os.getpid(), thread_count())) not in self._networks:
-            unet = self.weights.specialised(self.description)
-            self._networks[key] = OnnxNetwork(unet, self.weights.ranges, len(self.weights.widths), thread_count())
-        return self._networks[key]
-
     def regions(self, image: WorkingImage) -> Regions:
         inverted, tiled = self.config.is_inverted, self.config.objects == "tiled"
-        network = from_views(self._network(), self.config.views or 1)
+        network = from_views(self._network, self.config.views or 1)
         return Regions.of(image, read_evidence(network, image.channels, inverted=inverted, tiled=tiled))
 
     def actions(self, graph: RegionGraph) -> Floats:
