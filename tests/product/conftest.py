@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from skimage.data import coins
 
 import rulesight
 from rulesight.tasks.enhance import demo as enhance
@@ -25,6 +26,7 @@ def configs(tmp_path_factory, tiny, write_store):
     """Give each case the settings of a training that takes about a second, on generated data."""
     root, shared = tmp_path_factory.mktemp("cases"), {"steps": 4, "tensorboard": False, "device": "cpu"}
     (root / "discs").mkdir()
+    Image.fromarray(coins()).save(root / "coins.png")  # objects enough for some to be held out
     rng, (y, x) = np.random.default_rng(0), np.indices((72, 72)) % 36 - 18
     for number in range(3):
         image = 30 + 150 * (np.hypot(y, x) < 9 + number) + rng.normal(0, 3, y.shape)
@@ -37,7 +39,7 @@ def configs(tmp_path_factory, tiny, write_store):
     configs = {
         "segment": rulesight.SegmentConfig(images=root / "discs", diameter=(16, 28), out=root, **segment, **shared),
         "ready": rulesight.SegmentConfig(
-            images=root / "discs", diameter=(16, 28), objects="bright", out=root, **shared
+            images=root / "coins.png", diameter=(35, 70), objects="bright", out=root, **shared
         ),
         "fewshot": fewshot.demo_config(root / "views", 56, backbone=tiny("dinov2"), **shared),
         "seggpt": fewshot.demo_config(

@@ -118,10 +118,10 @@ def test_a_run_that_is_stopped_in_every_stage_resumes_to_the_same_weights(train,
         step(loop)
 
     monkeypatch.setattr(Loop, "_step", stop_once)
-    for code in 130, 130, 0:
+    for code in 130, 130, 130, 0:
         train(*flags, "--resume", code=code)
     whole, resumed = (RunFolder(tmp_path / name).read_weights() for name in ("whole", "run"))
-    assert stopped == ["labels", "objects"]
+    assert stopped == ["labels", "label-rating", "objects"]
     assert all(weights.equal(resumed[name]) for name, weights in whole.items())
 
 

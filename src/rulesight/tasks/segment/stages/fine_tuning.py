@@ -1,6 +1,7 @@
 """The stages that fit the ready model to the user's images. Each is kept only if it does better in held-out exams."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from rulesight.metrics.instances import InstanceScores
 from rulesight.runs.weights import snapshot
+from rulesight.tasks.segment.graph import Regions
 from rulesight.tasks.segment.inputs.dataset import Dataset, first_pixels
 from rulesight.tasks.segment.model.evidence_networks import ReadyEvidence
 from rulesight.tasks.segment.model.judge import own_rules
@@ -17,12 +19,14 @@ from rulesight.tasks.segment.rl.object_policy import ObjectPolicyLearner, Proble
 from rulesight.tasks.segment.stages.budgets import fine_tuning, for_labels, stack_share
 from rulesight.tasks.segment.stages.crops import Crops, draw_batch
 from rulesight.tasks.segment.stages.evidence import EvidenceLearner
-from rulesight.tasks.segment.stages.lessons import Course, found_labels
+from rulesight.tasks.segment.stages.lessons import Course, Lesson, found_labels
+from rulesight.tasks.segment.stages.rating import RatingLearner, draw_candidates, pooled, rated_candidates
 from rulesight.training import Engine, Stage, Validation
 from rulesight.training.learner import Learner
 
 _FEWEST_OWN_OBJECTS = 5  # in the exams; fewer say nothing of the model's own labels
 _LESSONS_TO_COUNT = 8
+_RATER_STEPS, _RATER_RATE = 100, 5e-4
 _OBJECT_STEPS, _OBJECT_RATE = 60, 1e-3
 _VIEWS, _STEADY, _PIXELS_FOR_VIEWS = 4, 0.98, 600_000
 
@@ -86,11 +90,39 @@ def _fit_evidence(name: str, model: Model, course: Course, steps: int, rate: flo
     return _fit_if_better(name, steps, model.evidence, learner, lambda rng: draw_batch(sources, rng), course, engine)
 
 
+def _taught_regions(model: Model, lesson: Lesson) -> Regions:
+    """Leave out what is held out or unknown."""
+    return model.regions(lesson.tile.within(lesson.targets[3] > 0))
+
+
+class _ExaminedRating(RatingLearner):
+    def __init__(self, model: Model, course: Course, seen: tuple[Tensor, Tensor]) -> None:
+        assert model.rater is not None
+        super().__init__(model.rater, _RATER_RATE, seen)
+        self.model, self.course = model, course
+
+    def validate(self) -> Validation:
+        return Validation(self.course.score(self.model))
+
+
+def _fit_rater(model: Model, course: Course, engine: Engine) -> None:
+    """Teach what the user counts as one object, which no evidence can tell a rater that expects another shape."""
+    rated = [
+        rated_candidates(model.judge(regions), shared_pixels(regions.superpixels, lesson.labels))
+        for lesson in course.given
+        if (regions := _taught_regions(model, lesson)).graph.n_edges
+    ]
+    if rated:
+        learner = _ExaminedRating(model, course, pool := pooled(rated))
+        batches = partial(draw_candidates, [pool])
+        _fit_if_better("label-rating", _RATER_STEPS, learner.network, learner, batches, course, engine)
+
+
 def _fit_object_policy(model: Model, course: Course, engine: Engine) -> None:
     """Reward the policy by the user's labels or, without any, by the rater and the user's rules."""
     problems = []
     for lesson in course.given or course.own * bool(own_rules(model.reward, model.description)):
-        regions = model.regions(lesson.tile.within(lesson.targets[3] > 0) if course.given else lesson.tile)
+        regions = _taught_regions(model, lesson) if course.given else model.regions(lesson.tile)
         judge = model.judge(regions).of_single_objects()
         if regions.graph.n_edges and (course.given or judge.own_rules):
             shared = shared_pixels(regions.superpixels, lesson.labels) if course.given else None
@@ -123,6 +155,7 @@ def fine_tune(model: Model, dataset: Dataset, engine: Engine) -> Course:
     if course.given:
         _warn_of_sparse_labels(model, course, engine)
         _fit_evidence("labels", model, course, *for_labels(config), engine)
+        _fit_rater(model, course, engine)
     elif course.n_examined < _FEWEST_OWN_OBJECTS or not course.is_held_out:
         engine.note(f"adaptation: left out, as fewer than {_FEWEST_OWN_OBJECTS} objects can be held out to judge it by")
         return course

@@ -27,6 +27,7 @@ _HELD_OUT_SHARE = 0.25
 _NEAR = 5  # working pixels round an outline, in which it also tells what is not its object
 _GUESS = 0.1  # the weight of the model's own labels beside the user's outlines
 _OTHER_SIZE = 1.4  # a ratio of areas that is no chance, but another idea of where an object ends
+_TIE, _SEEN_TILES = 1e-4, 4
 _IOUS = (0.5, 0.6, 0.7, 0.8)
 
 Labels = NDArray[np.int32]
@@ -128,6 +129,7 @@ class Course:
     given: list[Lesson] = field(default_factory=list)
     own: list[Lesson] = field(default_factory=list)
     exams: list[Exam] = field(default_factory=list)
+    seen: list[Exam] = field(default_factory=list)  # some of the labels that are learned from
     is_held_out: bool = True  # false if there are too few objects to keep any back
 
     @classmethod
@@ -150,8 +152,9 @@ class Course:
         def exam(tile: WorkingImage, labels: Labels, zone: Mask | bool) -> Exam:
             return Exam(tile, labels * zone, (labels > 0 if is_partial else np.ones(labels.shape, bool)) & zone)
 
+        seen = [exam(tile, labels, True) for tile, labels in learned[:_SEEN_TILES]]
         if any(labels.any() for _, labels in others):
-            return cls(given, own, [exam(tile, labels, True) for tile, labels in others])
+            return cls(given, own, [exam(tile, labels, True) for tile, labels in others], seen)
         lessons, answers = given, [labels for _, labels in learned]
         if not any(labels.any() for labels in answers):  # Else nothing could pass but a model that finds nothing.
             lessons, answers = given + own, answers + [each.labels for each in own]
@@ -162,7 +165,7 @@ class Course:
         exams = [exam(each.tile, labels, zone) for each, labels, zone in zip(lessons, answers, zones, strict=True)]
         for lesson, each in zip(lessons, exams, strict=True):
             lesson.targets[3] *= distance_to_zero(~each.zone) > 2
-        return cls(given, own, [each for each in exams if each.zone.any()])
+        return cls(given, own, [each for each in exams if each.zone.any()], seen)
 
     @property
     def has_users_objects(self) -> bool:
@@ -173,10 +176,15 @@ class Course:
         return sum(len(np.unique(exam.labels[exam.labels > 0])) for exam in self.exams)
 
     def score(self, model: Model) -> float:
-        """Give the mean F1 over several IoU thresholds, of the objects that lie a good part in the exams' zones."""
-        scores = InstanceScores()
-        for exam in self.exams:
-            found = found_labels(model, exam.tile)
-            inside, sizes = (np.bincount(found.ravel(), weights) for weights in (exam.zone.ravel(), None))
-            scores.add(found * (inside > 0.4 * sizes)[found], exam.labels)
-        return float(np.mean([scores.f1(iou) for iou in _IOUS]))
+        """Score the exams. A correction may concern nothing that was held out, so the other labels break a tie."""
+        return _mean_f1(model, self.exams) + (_TIE * _mean_f1(model, self.seen) if self.seen else 0)
+
+
+def _mean_f1(model: Model, exams: Sequence[Exam]) -> float:
+    """Give the mean F1 over several IoU thresholds, of the objects that lie a good part in the exams' zones."""
+    scores = InstanceScores()
+    for exam in exams:
+        found = found_labels(model, exam.tile)
+        inside, sizes = (np.bincount(found.ravel(), weights) for weights in (exam.zone.ravel(), None))
+        scores.add(found * (inside > 0.4 * sizes)[found], exam.labels)
+    return float(np.mean([scores.f1(iou) for iou in _IOUS]))

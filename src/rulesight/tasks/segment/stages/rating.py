@@ -1,6 +1,7 @@
 """The stage that teaches the rater, on the candidates that the policy makes of images with known truth."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -55,8 +56,14 @@ class RatingLearner(Supervised[tuple[Tensor, Tensor]]):
         return Validation(-self.loss(self.network, self.held_out).item())
 
 
-def _joined(images: Iterable[RatedCandidates]) -> tuple[Tensor, Tensor]:
+def pooled(images: Iterable[RatedCandidates]) -> tuple[Tensor, Tensor]:
     features, ratings = (torch.from_numpy(np.concatenate(column)) for column in zip(*images, strict=True))
+    return features, ratings
+
+
+def draw_candidates(pools: Sequence[tuple[Tensor, Tensor]], rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    rows = [torch.from_numpy(rng.integers(len(ratings), size=_BATCH // len(pools))) for _, ratings in pools]
+    features, ratings = (torch.cat([pool[part][row] for pool, row in zip(pools, rows, strict=True)]) for part in (0, 1))
     return features, ratings
 
 
@@ -70,15 +77,7 @@ def fit_rater(
             given = [images for images in sources() if images]
         if not given:
             return
-        pools = [_joined([each for place, each in enumerate(images) if place % 10 < 9]) for images in given]
-        learner = RatingLearner(rater, rate, _joined(each for images in given for each in images[9::10] or images))
-
-        def batch(rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-            rows = [torch.from_numpy(rng.integers(len(ratings), size=_BATCH // len(pools))) for _, ratings in pools]
-            features, ratings = (
-                torch.cat([pool[part][row] for pool, row in zip(pools, rows, strict=True)]) for part in (0, 1)
-            )
-            return features, ratings
-
-        result = engine.fit(stage, learner, batch)
+        pools = [pooled([each for place, each in enumerate(images) if place % 10 < 9]) for images in given]
+        learner = RatingLearner(rater, rate, pooled(each for images in given for each in images[9::10] or images))
+        result = engine.fit(stage, learner, partial(draw_candidates, pools))
     rater.load_state_dict(result.weights)
