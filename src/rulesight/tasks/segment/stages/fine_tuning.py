@@ -109,7 +109,7 @@ def _fit_rater(model: Model, course: Course, engine: Engine) -> None:
     """Teach what the user counts as one object, which no evidence can tell a rater that expects another shape."""
     rated = [
         rated_candidates(model.judge(regions), shared_pixels(regions.superpixels, lesson.labels))
-        for lesson in course.given
+        for lesson in course.given * (not model.config.partial)  # Their lessons are mostly its own choices.
         if (regions := _taught_regions(model, lesson)).graph.n_edges
     ]
     if rated:
