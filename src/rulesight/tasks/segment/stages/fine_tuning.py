@@ -109,7 +109,7 @@ def _fit_rater(model: Model, course: Course, engine: Engine) -> None:
     """Teach what the user counts as one object, which no evidence can tell a rater that expects another shape."""
     rated = [
         rated_candidates(model.judge(regions), shared_pixels(regions.superpixels, lesson.labels))
-        for lesson in course.given * (not model.config.partial)  # Their lessons are mostly its own choices.
+        for lesson in course.given
         if (regions := _taught_regions(model, lesson)).graph.n_edges
     ]
     if rated:
@@ -155,6 +155,8 @@ def fine_tune(model: Model, dataset: Dataset, engine: Engine) -> Course:
     if course.given:
         _warn_of_sparse_labels(model, course, engine)
         _fit_evidence("labels", model, course, *for_labels(config), engine)
+        if config.partial:  # Those lessons are mostly the model's own decisions, which can teach it nothing.
+            return course
         _fit_rater(model, course, engine)
     elif course.n_examined < _FEWEST_OWN_OBJECTS or not course.is_held_out:
         engine.note(f"adaptation: left out, as fewer than {_FEWEST_OWN_OBJECTS} objects can be held out to judge it by")
