@@ -7,7 +7,7 @@ from rulesight.errors import ConfigError, InputError, RulesightError, RunError
 
 if TYPE_CHECKING:
     from rulesight import rules
-    from rulesight.api import Run, find, load, train
+    from rulesight.api import Run, find, load, measure, train
     from rulesight.tasks.enhance.config import EnhanceConfig
     from rulesight.tasks.fewshot.config import FewshotConfig
     from rulesight.tasks.forecast.config import ForecastConfig
@@ -30,11 +30,12 @@ __all__ = [
     "__version__",
     "find",
     "load",
+    "measure",
     "rules",
     "train",
 ]
 
-_MODULES = {"Run": "api", "find": "api", "load": "api", "train": "api"}
+_MODULES = {"Run": "api", "find": "api", "load": "api", "measure": "api", "train": "api"}
 _MODULES |= {name: f"tasks.{name.removesuffix('Config').lower()}.config" for name in __all__ if name.endswith("Config")}
 
 

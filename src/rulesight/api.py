@@ -16,6 +16,7 @@ from rulesight.training.progress import Display
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
+    from rulesight.tasks.segment.measure import Measurement
     from rulesight.tasks.segment.predictor import Segmentation
     from rulesight.tasks.segment.rules import Rule
 
@@ -148,3 +149,54 @@ def find(
         return find_in_array(
             np.asarray(image), FindSettings(**described, **read), Display().note, boundaries, superpixels
         )
+
+
+def measure(
+    image: "ArrayLike",
+    labels: "ArrayLike",
+    *,
+    axes: str | None = None,
+    pixel_size: float | Sequence[float] | None = None,
+    background: bool = False,
+    ring: float | str | None = None,
+    cells: int | None = None,
+    spots: int | None = None,
+    spot_diameter: float | str | None = None,
+    stains: str | None = None,
+    positive: str | None = None,
+) -> "Measurement":
+    """Measure the objects of one image or stack, as `segment measure` does. It needs no model.
+
+    Args:
+        image: (Y, X) or (Z, Y, X), with any channels on a first or last axis.
+        labels: The image's spatial shape, with 0 for the background and any whole number for each object. A mask
+            with one value is split into its connected parts.
+        axes: A letter for each axis of the image, for any other layout: Z, Y, X, C for channels, S for colours.
+        pixel_size: Micrometres along both y and x, or (y, x) or (z, y, x).
+        background: Subtract the background, measured away from all objects.
+        ring: The width of a band to measure round each object, in pixels or as text such as "2um".
+        cells: The channel along which to grow a cell from each object, counted from 1.
+        spots: The channel in which to find spots, counted from 1.
+        spot_diameter: The width of a spot at half its height, in pixels or as text with a unit.
+        stains: "he" or "hdab", to measure the optical densities in a colour image.
+        positive: A comparison that classes the objects, such as "dab_od>0.2".
+
+    Returns:
+        The data frame `table`, and any `spots`, `cells` and `background`.
+
+    Raises:
+        RulesightError: The image, the labels or a setting cannot be used.
+
+    Examples:
+        >>> measure([[1, 3, 0, 8]], [[7, 7, 0, 2]]).table[["label", "area_px", "c1_mean"]].values.tolist()
+        [[2.0, 1.0, 8.0], [7.0, 2.0, 2.0]]
+    """
+    import numpy as np
+
+    from rulesight.tasks.segment.config import MeasureSettings
+    from rulesight.tasks.segment.measure import measure_array
+
+    sizes = None if pixel_size is None else np.ravel(pixel_size).tolist()
+    asked: dict[str, Any] = {"background": background, "ring": ring, "cells": cells, "stains": stains}
+    asked |= {"spots": spots, "spot_diameter": spot_diameter, "positive": positive, "axes": axes, "pixel_size": sizes}
+    return measure_array(np.asarray(image), np.asarray(labels), MeasureSettings(**asked))

@@ -52,7 +52,7 @@ def test_the_tables_of_rooms_agree_with_the_tree(heading, folder):
     }
     root = ROOT / "src/rulesight" / folder
     assert listed == {name[:-1]: names(root / name) for name in names(root) if name.endswith("/")}
-    assert len(list(root.glob("*.py"))) <= (5 if heading == "segment" else 1)
+    assert len(list(root.glob("*.py"))) <= (6 if heading == "segment" else 1)
 
 
 def test_the_reference_is_current():

@@ -108,6 +108,18 @@ def _predict(arguments: Namespace, predictor: Any, options: Any) -> int:
         return _inspect(arguments, inspection, arguments.out)
     with Display().bar("Predicting") as on_progress:
         result = arguments.task.load("predict_files")(predictor, arguments.inputs, arguments.out, options, on_progress)
+    return _tell_result(result, arguments.out)
+
+
+def measure(arguments: Namespace) -> int:
+    settings_class, measure_files = map(arguments.task.resolve, arguments.task.measuring)
+    settings = config_from_flags(arguments, settings_class)
+    with Display().bar("Measuring") as on_progress:
+        result = measure_files(arguments.inputs, arguments.labels, arguments.out, settings, on_progress)
+    return _tell_result(result, arguments.out)
+
+
+def _tell_result(result: Any, out: Path) -> int:
     if result.n_done == 0 and len(result.failures) == 1:
         raise InputError(result.failures[0])
     if result.n_done == 0:
@@ -116,7 +128,7 @@ def _predict(arguments: Namespace, predictor: Any, options: Any) -> int:
     _tell("Warning", result.warnings)
     _tell("Skipped", result.failures)
     print(result.to_text())
-    print(f"Results: {arguments.out}")
+    print(f"Results: {out}")
     if result.report is not None:
         print(f"Report: {result.report}")
     return len(result.failures)

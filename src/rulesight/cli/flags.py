@@ -96,6 +96,8 @@ def _add_field(parser: ArgumentParser, section: _ActionsContainer, key: str, fie
     elif get_origin(kind) is tuple:
         names = tuple(map(_metavar, get_args(kind)))
         options |= {"nargs": len(names), "metavar": ("LO", "HI") if len(names) == 2 else names}
+        if get_args(kind) == (str, str):
+            options["metavar"] = "NAME"
     else:
         options["metavar"] = _metavar(kind)
     for mark in field.metadata:

@@ -66,6 +66,14 @@ def _add_task(parser: Parser, task: Task) -> None:
         _add_computing(find)
         _add_checks(find)
 
+    if task.measuring:
+        measure = _add_command(commands, "measure", (settings := task.resolve(task.measuring[0])).__doc__)
+        measure.usage = "%(prog)s IMAGES... LABELS --out DIR [options]"
+        measure.add_argument("inputs", type=Path, nargs="+", metavar="IMAGES", help="Files or folders.")
+        measure.add_argument("labels", type=Path, metavar="LABELS", help="Their label images or outlines, named alike.")
+        measure.add_argument("--out", type=Path, metavar="DIR", required=True, help="The folder for the results.")
+        add_config_flags(measure, settings)
+
     train = _add_command(commands, "train", "Train a model and write its run folder.")
     add_config_flags(train, task.load("config"))
     # With a flag for every setting, argparse's own usage line would fill the screen.

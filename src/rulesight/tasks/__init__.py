@@ -50,6 +50,7 @@ class Task:
         demo: `demo_config(out, **settings)`, which writes a small example to `out` and gives its config.
         inspection: A class for `--dry-run` and `--preview`, made from a config, and for `predict` inputs and options.
         ready: The parts of a task that ships a model, and so has the commands `find` and `pretrain`.
+        measuring: The Settings of `measure`, and its function of images, labels, out, those and on_progress.
         tools: Further commands, each with its Settings and a function from those to an Outcome.
     """
 
@@ -66,6 +67,7 @@ class Task:
     demo: str = "demo:demo_config"
     inspection: str | None = None
     ready: Ready | None = None
+    measuring: tuple[str, str] | None = None
     tools: Mapping[str, tuple[str, str]] = field(default_factory=dict)
 
     def load(self, part: Part) -> Any:
@@ -89,6 +91,7 @@ TASKS = {
         predict_options="config.options:PredictOptions",
         evaluate_options="config.options:EvaluateOptions",
         inspection="results.inspection:Inspection",
+        measuring=("config.options:MeasureSettings", "measure:measure_files"),
         ready=Ready(
             find_settings="config.ready:FindSettings",
             predictor="find:predictor_for_files",

@@ -79,10 +79,10 @@ def test_a_rectangle_has_four_corners_and_only_a_hole_needs_a_composite(tmp_path
 
 def test_slices_and_frames_count_from_1_in_rois_and_from_0_in_geojson(tmp_path):
     labels = np.array([[[1, 0]], [[0, 0]], [[1, 2]]])
-    rois, features = export(tmp_path, labels, {"volume": [2, 1]}, n_time_points=9, origin=(4, 0, 0), t=2, first=10)
-    assert [(roi.name, roi.z_position, roi.t_position) for roi in rois] == [("10", 5, 3), ("10", 7, 3), ("11", 7, 3)]
+    rois, features = export(tmp_path, labels, {"volume": [2, 1]}, n_time_points=9, origin=(4, 0, 0), t=2)
+    assert [(roi.name, roi.z_position, roi.t_position) for roi in rois] == [("1", 5, 3), ("1", 7, 3), ("2", 7, 3)]
     with zipfile.ZipFile(tmp_path / "x.zip") as archive:
-        assert archive.namelist() == ["10_z5_t3.roi", "10_z7_t3.roi", "11_z7_t3.roi"]
+        assert archive.namelist() == ["1_z5_t3.roi", "1_z7_t3.roi", "2_z7_t3.roi"]
     assert [each["geometry"]["plane"] for each in features] == [{"c": -1, "z": z, "t": 2} for z in (4, 6, 6)]
     assert [each["properties"]["measurements"]["volume"] for each in features] == [2, 2, 1]
 

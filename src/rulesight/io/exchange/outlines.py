@@ -22,16 +22,13 @@ class Outline:
     pieces: list[list[Ring]]  # for each, the outer ring (clockwise on screen) and then its holes (anticlockwise)
 
 
-def trace(
-    labels: NDArray[np.integer], origin: Sequence[int] | None = None, t: int = 0, first: int = 1
-) -> list[Outline]:
+def trace(labels: NDArray[np.integer], origin: Sequence[int] | None = None, t: int = 0) -> list[Outline]:
     """Outline each object in each slice. Pixels that meet only at a corner are separate pieces.
 
     Args:
         labels: A YX or ZYX window of an image, with 0 for background and 1..K for objects.
         origin: Where the window starts in the image, along each of its axes.
         t: The time point.
-        first: The label that the window's object 1 has in the image.
     """
     if labels.ndim not in (2, 3) or (origin is not None and len(origin) != labels.ndim):
         raise ValueError(f"Cannot trace labels of shape {labels.shape} at the origin {origin}.")
@@ -41,7 +38,7 @@ def trace(
         objects: dict[int, list[list[Ring]]] = {}
         for label, rings in _pieces(plane, (x0, y0)):
             objects.setdefault(label, []).append(rings)
-        outlines += [Outline(int(first) + label - 1, label - 1, z, int(t), objects[label]) for label in sorted(objects)]
+        outlines += [Outline(label, label - 1, z, int(t), objects[label]) for label in sorted(objects)]
     return outlines
 
 

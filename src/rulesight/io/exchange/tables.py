@@ -12,6 +12,7 @@ import numpy as np
 
 from rulesight.atomic import atomic_path
 
+_ROWS_AT_ONCE = 10_000  # as text, a cell takes eight times its memory
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # A file name that is not valid Unicode must not stop the table.
 TEXT_OPTIONS: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
@@ -23,19 +24,24 @@ class Table:
     def __init__(self, columns: Sequence[str], rows: IO[str], digits: int = 7) -> None:
         self.columns = dict.fromkeys(columns)
         self._rows, self._writer, self._digits = rows, csv.writer(rows), digits
+        self.narrowest: int | None = None  # the fewest cells in any row so far
 
     def add(self, values: Mapping[str, Any], n_rows: int = 1) -> None:
-        """Add rows. Each value is an array with a cell for each row, or one cell for all. None or absent is empty."""
+        """Add rows. Each value is an array with a cell for each row, or one cell for all. None and NaN are empty."""
         self.columns |= dict.fromkeys(values)
-        cells = (_cells(values.get(name), n_rows, self._digits) for name in self.columns)
-        self._writer.writerows(zip(*cells, strict=True))
+        self.narrowest = self.narrowest or len(self.columns)
+        for start in range(0, n_rows, _ROWS_AT_ONCE):
+            rows = range(start, min(start + _ROWS_AT_ONCE, n_rows))
+            cells = (_cells(values.get(name), rows, self._digits) for name in self.columns)
+            self._writer.writerows(zip(*cells, strict=True))
 
     def append(self, path: Path) -> None:
         """Add the rows of a table that `write_table` wrote."""
         with path.open(**TEXT_OPTIONS) as file:
             header = next(csv.reader([file.readline()]))
             self.columns |= dict.fromkeys(header)
-            if header == list(self.columns)[: len(header)]:
+            self.narrowest = self.narrowest or len(self.columns)
+            if header == list(self.columns):
                 shutil.copyfileobj(file, self._rows)
             else:
                 csv.DictWriter(self._rows, list(self.columns)).writerows(csv.DictReader(file, header))
@@ -59,18 +65,22 @@ def write_table(
         with temporary.open("w", **TEXT_OPTIONS) as file:
             writer = csv.DictWriter(file, sorted(table.columns, key=rank) if rank else list(table.columns))
             writer.writeheader()
-            writer.writerows(csv.DictReader(rows, list(table.columns)))
+            if writer.fieldnames == list(table.columns) and table.narrowest == len(table.columns):
+                shutil.copyfileobj(rows, file)
+            else:
+                writer.writerows(csv.DictReader(rows, list(table.columns)))
 
 
-def _cells(value: Any, n_rows: int, digits: int) -> list[Any]:
+def _cells(value: Any, rows: range, digits: int) -> list[Any]:
     if not isinstance(value, np.ndarray):
-        return [_cell(value, digits)] * n_rows
-    return value.tolist() if value.dtype.kind in "iu" else [_cell(each, digits) for each in value.tolist()]
+        return [_cell(value, digits)] * len(rows)
+    cells = value[rows.start : rows.stop].tolist()
+    return cells if value.dtype.kind in "iu" else [_cell(each, digits) for each in cells]
 
 
 def _cell(value: Any, digits: int) -> Any:
     if isinstance(value, float):
-        return f"{value:.{digits}g}"
+        return f"{value:.{digits}g}" if value == value else ""
     if isinstance(value, str) and value.startswith(FORMULA_STARTS):
         return f"'{value}"
     return value

@@ -85,10 +85,10 @@ def pick_channel(image: Image, channel: str | None) -> Image:
             raise InputError(f"has {count} channels that differ ({_listed(names, count)}). Choose one with --channel.")
         index = 0
     elif count == 1 and dict(zip(image.axes, image.shape, strict=False)).get("S", 1) >= 3 and not names:
-        _channel_index(RGB_NAMES, 3, channel)  # any colour of grey that was stored as RGB is that grey
+        channel_index(RGB_NAMES, 3, channel)  # any colour of grey that was stored as RGB is that grey
         return image
     else:
-        index = _channel_index(names, count, channel)
+        index = channel_index(names, count, channel)
     pixels = np.ascontiguousarray(image.pixels[..., index : index + 1])
     return replace(image, pixels=pixels, channel_names=names[index : index + 1], rgb=False)
 
@@ -96,10 +96,10 @@ def pick_channel(image: Image, channel: str | None) -> Image:
 def check_channel(source: LazyImage, channel: str | None) -> None:
     """Refuse a channel that the header lacks, as `pick_channel` would. Only pixels tell whether channels differ."""
     if channel is not None:
-        _channel_index(source.channel_names, source.n_channels, channel)
+        channel_index(source.channel_names, source.n_channels, channel)
 
 
-def _channel_index(names: tuple[str, ...], count: int, channel: str) -> int:
+def channel_index(names: tuple[str, ...], count: int, channel: str, flag: str = "--channel") -> int:
     wanted = channel.strip().casefold()
     matches = [index for index, name in enumerate(names) if name.strip().casefold() == wanted]
     if len(matches) == 1:
@@ -107,8 +107,8 @@ def _channel_index(names: tuple[str, ...], count: int, channel: str) -> int:
     if wanted.isdecimal() and 1 <= int(wanted) <= count:
         return int(wanted) - 1
     if matches:
-        raise InputError(f"has several channels '{channel}' ({_listed(names, count)}). Give --channel a number.")
-    raise InputError(f"has no channel '{channel}' (it has {_listed(names, count)}). Choose one with --channel.")
+        raise InputError(f"has several channels '{channel}' ({_listed(names, count)}). Give {flag} a number.")
+    raise InputError(f"has no channel '{channel}' (it has {_listed(names, count)}). Choose one with {flag}.")
 
 
 def _listed(names: tuple[str, ...], count: int) -> str:

@@ -60,6 +60,17 @@ class Companion:
         part, t, box = self._locate(t, window, of_labels=False)
         return self._spread(part.read(t, box, merge_grey=False).pixels.mean(-1, np.float32), window)
 
+    def check_shape(self) -> None:
+        """Raise an InputError if the header shows another shape than the image's. Other faults wait for the reading."""
+        try:
+            all_series = [] if is_drawing(self.path) else series_in(self.path, self.noun, palette_indices=True)
+            header = nth_series(all_series, self.series_index if len(all_series) > 1 else 0).header
+            check_pixels(header)
+        except InputError:
+            return
+        with errors_naming(self.path):
+            self._layout(header)
+
     def _filled(self, t: int, box: Box) -> NDArray[np.integer]:
         # Their libraries are slow to import, and most commands need none of them.
         from rulesight.io.drawings.filling import fill

@@ -123,7 +123,7 @@ def _is_written_image(path: Path) -> bool:
     if path.name == "preview.png":
         beside_results = any((path.parent / name).exists() for name in (".rulesight", "objects.csv"))
         return beside_results or png_software(path).startswith("rulesight")
-    return "labels" in path.parts and path.suffix == ".tif" and is_written_labels(path)
+    return not {"labels", "cells"}.isdisjoint(path.parts) and path.suffix == ".tif" and is_written_labels(path)
 
 
 def _reason_to_skip(path: Path) -> str | None:

@@ -38,11 +38,27 @@ def draw_outlines(
     colours = _choose_colours(labels, flagged)
     picture = picture.repeat(zoom, axis=0).repeat(zoom, axis=1)
     labels = labels.repeat(zoom, axis=0).repeat(zoom, axis=1)
-    around = np.pad(labels, 1)
-    neighbours = around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
-    outline = (labels > 0) & np.any([labels != neighbour for neighbour in neighbours], axis=0)
+    outline = _rims(labels)
     picture[outline] = colours[labels[outline]]
     return picture
+
+
+def _rims(labels: NDArray[np.integer]) -> NDArray[np.bool_]:
+    around = np.pad(labels, 1)
+    neighbours = around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
+    return (labels > 0) & np.any([labels != neighbour for neighbour in neighbours], axis=0)
+
+
+def draw_rims(picture: NDArray[np.uint8], labels: NDArray[np.integer]) -> None:
+    """Draw a white line just inside each label."""
+    picture[_rims(labels)] = 255
+
+
+def draw_circles(picture: NDArray[np.uint8], places: NDArray[np.floating], radius: float) -> None:
+    """Draw a white circle round each (y, x)."""
+    angles = np.linspace(0, 2 * np.pi, int(7 * radius))
+    points = np.floor(places[:, None] + radius * np.c_[np.sin(angles), np.cos(angles)]).reshape(-1, 2).astype(int)
+    picture[*points[((points >= 0) & (points < picture.shape[:2])).all(1)].T] = 255
 
 
 def _choose_colours(labels: NDArray[np.integer], flagged: NDArray[np.bool_] | None) -> NDArray[np.uint8]:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rulesight.errors import RunError
 from rulesight.tasks.segment.config.options import PredictOptions
-from rulesight.tasks.segment.results import writing
+from rulesight.tasks.segment.results import canvas
 from rulesight.tasks.segment.results.batch import predict_files
 from rulesight.tasks.segment.results.canvas import Canvas
 
@@ -241,7 +241,7 @@ def test_a_stopped_slide_keeps_its_finished_tiles(predict, predictor, tmp_path):
 
 @pytest.mark.usefixtures("four")
 def test_a_full_disk_loses_nothing_that_was_finished(predict, predictor, tmp_path, monkeypatch):
-    write_labels = writing.write_labels
+    write_labels = canvas.write_labels
 
     def fill_up(path, *arguments, **options):
         if path.stem == "2":
@@ -249,7 +249,7 @@ def test_a_full_disk_loses_nothing_that_was_finished(predict, predictor, tmp_pat
         write_labels(path, *arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(writing, "write_labels", fill_up)
+        patch.setattr(canvas, "write_labels", fill_up)
         with pytest.raises(RunError, match=r"No space left.*--resume"):
             predict()
     assert predict(resume=True).n_objects == 10

@@ -47,12 +47,20 @@ def test_a_calibrated_square_gives_the_values_worked_on_paper(tmp_path, predicto
     tifffile.imwrite(path, square(), imagej=True, resolution=(2, 2), metadata={"unit": "um"})
     result = predict_files(predictor, [path], out, PredictOptions(report=False))
     assert (result.n_images, result.n_objects, result.failures, result.warnings, result.report) == (1, 1, [], [], None)
-    assert sorted(each.name for each in out.iterdir()) == [".rulesight", "images.csv", "labels", "objects.csv"]
+    assert sorted(each.name for each in out.iterdir()) == [
+        ".rulesight",
+        "images.csv",
+        "labels",
+        "objects.csv",
+        "sizes.csv",
+    ]
     assert np.array_equal(read_labels(out / "labels/x.tif"), square(1))
     assert known(*rows(out / "objects.csv")) == (
         "image=x t=0 label=1 x_px=35 y_px=15 x_um=17.5 y_um=7.5 area_px=100 area_um2=25 diameter_px=11.28379 "
         "diameter_um=5.641896 major_px=11.48913 minor_px=11.48913 solidity=1 rule_fit=1 "
-        "c1_mean=200 c1_min=200 c1_max=200 c1_sum=20000 confidence=1"
+        "c1_mean=200 c1_min=200 c1_max=200 c1_sum=20000 confidence=1 perimeter_px=36 perimeter_um=18 "
+        "circularity=0.9696274 eccentricity=0 orientation_deg=0 feret_max_px=14.14214 feret_max_um=7.071068 "
+        "feret_min_px=10 feret_min_um=5 n_neighbours=0 major_um=5.744563 minor_um=5.744563 c1_median=200 c1_std=0"
     )
     assert known(*rows(out / "images.csv")) == (
         f"image=x t=0 path={path} axes=YX shape=40x60 dtype=uint8 pixel_x_um=0.5 pixel_y_um=0.5 pixel_source=file "

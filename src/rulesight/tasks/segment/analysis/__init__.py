@@ -1,4 +1,5 @@
-"""An image and anyone's labels enter, and numbers for each object leave. It needs no torch, and no room but `arrays`.
+"""An image and anyone's labels enter, and numbers leave. It needs no model and no torch.
 
-`measure` has position, size, shape and intensity, and `hulls` the convex hulls.
+`measure` gives the named columns. They come from `shapes` with their `hulls`, from `intensities` less the `background`,
+and from `neighbours`, `compartments`, `spots` and `stains`.
 """

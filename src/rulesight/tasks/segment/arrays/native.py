@@ -21,6 +21,13 @@ def distance_to_zero(mask: NDArray[np.bool_]) -> NDArray[np.float32]:
     return distance.distance_transform(mask)
 
 
+def nearest_zero(
+    mask: NDArray[np.bool_], spacing: NDArray[np.float64]
+) -> tuple[NDArray[np.float32], NDArray[np.integer]]:
+    """Give each pixel its distance to the nearest false one, of which there must be one, and that one's index."""
+    return distance.distance_transform(mask, sampling=spacing.tolist(), return_indices=True)
+
+
 def spread_labels(labels: NDArray[np.int32]) -> NDArray[np.int32]:
     """Give each pixel of label 0 the nearest other label, if there is one."""
     if not labels.any():

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rulesight.config import ResultOptions, Settings
+from rulesight.config import FileOnly, ResultOptions, Settings
+from rulesight.tasks.segment.config.questions import Questions
 
 Flag = Literal["border", "small", "large", "shape", "saturated"]
 
@@ -53,7 +54,7 @@ class Reading(Settings):
         return letters
 
 
-class PredictOptions(Reading, ResultOptions):
+class PredictOptions(Reading, Questions, ResultOptions):
     """What `predict` reads and writes, and where it works."""
 
     rois: bool = Field(default=False, description="Write rois/ID.zip for Fiji.")
@@ -73,6 +74,23 @@ class PredictOptions(Reading, ResultOptions):
         if self.workers and self.scheduler:
             raise ValueError("workers counts processes on this machine; with scheduler, size the cluster instead")
         return self
+
+
+class MeasureSettings(PredictOptions):
+    """Measure the objects in label images from any program. It needs no model."""
+
+    channel: str | None = Field(
+        default=None, description="The channel that the report shows, by name or number from 1."
+    )
+    boundaries: FileOnly[None] = None
+    superpixels: FileOnly[None] = None
+
+    @field_validator("drop")
+    @classmethod
+    def _flags_without_a_description(cls, flags: tuple[Flag, ...]) -> tuple[Flag, ...]:
+        if others := set(flags) - {"border", "saturated"}:
+            raise ValueError(f"{min(others)} needs a description of the objects, which measure has not")
+        return flags
 
 
 class EvaluateOptions(Reading):

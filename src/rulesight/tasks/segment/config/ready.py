@@ -6,8 +6,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from rulesight.config import Bare, Settings, TrainConfig
+from rulesight.tasks.segment.config.lengths import Diameters
 from rulesight.tasks.segment.config.options import PredictOptions
-from rulesight.tasks.segment.config.training import DIAMETER_HELP, Appearance, Diameters, SegmentConfig
+from rulesight.tasks.segment.config.training import DIAMETER_HELP, Appearance, SegmentConfig
 
 SHIPPED = Path(__file__).parents[1] / "model" / "ready" / "ready.safetensors"
 

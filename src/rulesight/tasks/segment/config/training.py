@@ -1,53 +1,22 @@
 """The settings of `segment`."""
 
 import math
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from rulesight.config import FileOnly, Positional, Settings, TrainConfig
 from rulesight.tasks.segment.config.embeddings import EmbeddingSettings
 from rulesight.tasks.segment.config.learner import Algorithm, LearnerSettings, Tuning
+from rulesight.tasks.segment.config.lengths import Diameters, number_of
 from rulesight.tasks.segment.config.options import Reading
 from rulesight.tasks.segment.rules.selection import AnyRule, Shape, check_rules, with_defaults
 
 Polarity = Literal["bright", "dark"]
 Arrangement = Literal["bright", "dark", "tiled", "any"]
 
-_MICROMETRES = {"nm": 1e-3, "um": 1.0, "μm": 1.0, "micron": 1.0, "microns": 1.0, "mm": 1e3}
-
-
-def _to_length(value: Any) -> Any:
-    """Give a number of pixels, or micrometres as text such as "8um"."""
-    if not isinstance(value, str):
-        return value
-    # Case folding also turns the micro sign into a Greek mu.
-    match = re.fullmatch(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([^\W\d]*)\s*", value.casefold())
-    if match is None or match[2] not in ("", "px", *_MICROMETRES) or not math.isfinite(number := float(match[1])):
-        raise ValueError(f"{value!r} is no length; write pixels as 15, or a size with a unit as 6.5um")
-    return f"{number * _MICROMETRES[match[2]]:.12g}um" if match[2] in _MICROMETRES else number
-
-
-def _number(length: float | str) -> float:
-    return float(length.removesuffix("um")) if isinstance(length, str) else length
-
-
-def _ordered_and_positive(value: tuple[float | str, float | str]) -> tuple[float | str, float | str]:
-    if type(value[0]) is not type(value[1]):
-        raise ValueError("give both diameters in pixels or both with a unit, as in 8um 20um")
-    low, high = map(_number, value)
-    if min(low, high) <= 0:
-        raise ValueError(f"diameters must be positive, not {low:g} and {high:g}")
-    if low > high:
-        raise ValueError(f"the range is reversed; give the smaller diameter first: {high:g} {low:g}")
-    return value
-
-
-Length = Annotated[float | str, BeforeValidator(_to_length)]
-Diameters = Annotated[tuple[Length, Length], AfterValidator(_ordered_and_positive)]
 DIAMETER_HELP = (
     "The smallest and largest diameter, that of a circle or ball of equal size: "
     "in pixels along x, or with a unit, as in 8um 20um."
@@ -156,7 +125,7 @@ class SegmentConfig(Appearance, Reading, TrainConfig):
     def diameter_px(self) -> tuple[float, float]:
         """The range in the run's pixels. One in micrometres needs `pixel_um`."""
         pixel = (self.pixel_um or math.nan) if self.in_micrometres else 1
-        return _number(self.diameter[0]) / pixel, _number(self.diameter[1]) / pixel
+        return number_of(self.diameter[0]) / pixel, number_of(self.diameter[1]) / pixel
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -22,7 +22,7 @@ from rulesight.tiling import Window
 
 T = TypeVar("T")
 
-_NOUNS = {"boundaries": "boundary map", "region": "region mask", "parents": "parent labels"}
+_NOUNS = {"boundaries": "boundary map", "region": "region mask", "parents": "parent labels", "given": "labels"}
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def list_inputs(
     Args:
         run: The settings of a run, which fill in what `options` and the files leave open.
         some_labels: One label file is enough.
-        folders: Where to find `labels` and `parents`.
+        folders: Where to find the true `labels`, the `given` ones that are to be measured, and `parents`.
     """
     run = run or Reading()
     for name in "boundaries", "superpixels":

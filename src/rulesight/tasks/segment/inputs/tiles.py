@@ -17,7 +17,7 @@ from rulesight.tasks.segment.rules import Rod, Spacing
 from rulesight.tiling import Tile, Window, size_of, tiles_with_margins
 
 _MOST_WORKING_PIXELS = 4_500_000  # in one pass; this takes a camera's 2048 x 2048 whole
-_MOST_INPUT_PIXELS = 2**25
+MOST_INPUT_PIXELS = 2**25
 _CORE = {2: 1280, 3: 128}  # working pixels
 _LONGEST_CORE = {2: 3072, 3: 256}  # input pixels, unless objects are larger
 STRIDE = 32  # of the ready network: windows that start on its multiples get the same evidence where they overlap
@@ -30,15 +30,18 @@ def working_size(source: LazyImage, config: SegmentConfig, pixels: int) -> float
     return pixels * float(np.prod(spacing_of(source, config) / working_pixel(config)))
 
 
-def plan_tiles(source: LazyImage, config: SegmentConfig, side: int | None = None) -> list[Tile]:
-    """Cover an image with cores of about `side` input pixels along x. By default, only a large one is divided."""
+def plan_tiles(source: LazyImage, config: SegmentConfig, side: int | None = None, reach: float = 0.0) -> list[Tile]:
+    """Cover an image with cores of about `side` input pixels along x. By default, only a large one is divided.
+
+    `reach` is how far beyond its objects a tile must see, in the run's pixels.
+    """
     shape, pixels = source.shape, math.prod(source.shape)
-    if side is None and pixels <= _MOST_INPUT_PIXELS and working_size(source, config, pixels) <= _MOST_WORKING_PIXELS:
+    if side is None and pixels <= MOST_INPUT_PIXELS and working_size(source, config, pixels) <= _MOST_WORKING_PIXELS:
         return [Tile(tuple(slice(0, length) for length in shape), (0,) * len(shape), shape)]
     (low, high), spacing = config.diameter_px, spacing_of(source, config)
     is_long = config.shape == "rod" or any(isinstance(rule, Rod) for rule in config.rules)
     margin = (4 if is_long else 1.5) * high + math.sqrt(low * high)
-    margin += max((rule.distance for rule in config.rules if isinstance(rule, Spacing)), default=0)
+    margin += reach + max((rule.distance for rule in config.rules if isinstance(rule, Spacing)), default=0)
     longest = max(_LONGEST_CORE[len(shape)] * spacing[-1], 2 * margin)
     core = side * spacing[-1] if side else min(_CORE[len(shape)] * working_pixel(config), longest)
     stride = STRIDE if config.evidence == "ready" else _STRIDE

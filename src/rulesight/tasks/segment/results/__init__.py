@@ -1,7 +1,7 @@
-"""A predictor and files enter. Label files, tables, scores and the report leave.
+"""A predictor or label files enter, with the images. Label files, tables, scores and the report leave.
 
-`batch` shares `pieces` of images among workers. `writing` joins them on a `canvas`, into the files that `outputs`
-names: `rows` has the columns of objects.csv, and `summary` those of images.csv. The `report` shows the `tally` with
-its `doubts`, a `gallery` and `plates`. `evaluate` scores against labels, and `compare` against `baselines`.
-`inspection` and `preview` look first.
+`batch` checks the `request`, and shares `jobs` among workers. There one of the `labellers` makes `pieces` of images,
+which are measured into `rows`. `writing` joins them on a `canvas`, into the files that `outputs` names, and `summary`
+has the columns of images.csv. The `report` shows the `tally` with its `doubts`, a `gallery` and `plates`. `evaluate`
+scores against labels, and `compare` against `baselines`. `inspection` and `preview` look first.
 """

@@ -1,4 +1,4 @@
-"""Labels too large for memory."""
+"""Label files that are put together from pieces, and may be too large for memory."""
 
 import itertools
 import math
@@ -10,8 +10,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from rulesight.io.images.labels import write_labels
+from rulesight.io.images.lazy import LazyImage
 from rulesight.tiling import Window
 
+REMOVED = -1  # marks a dropped object, so that the next tile does not count it again
 _CHUNK = (64, 1024)
 
 
@@ -67,3 +70,44 @@ class Canvas:
                 chunk = self._chunk(key).copy()
                 np.copyto(chunk[in_chunk], part, where=part != 0)
                 self._places[key] = self._file.seek(0, 2), self._file.write(zlib.compress(chunk.data, 1))
+
+
+class LabelFile:
+    """Collects the labels of one image, on a canvas unless they come in one piece."""
+
+    def __init__(self, source: LazyImage, folder: Path) -> None:
+        self._source, self._folder = source, folder
+        self._canvas: Canvas | None = None
+        self._whole: NDArray[np.int32] | None = None
+        self._highest = 0
+        self.shape = (source.n_time_points,) * (source.n_time_points > 1) + source.shape
+
+    def close(self) -> None:
+        if self._canvas is not None:
+            self._canvas.close()
+
+    def taken(self, t: int, window: Window) -> NDArray[np.bool_]:
+        if self._canvas is None:
+            return np.zeros([part.stop - part.start for part in window], bool)
+        return self._canvas[(slice(t, t + 1), *window)][0] != 0
+
+    def paint(self, t: int, window: Window, labels: NDArray[np.int32], *, is_whole: bool) -> None:
+        self._highest = max(self._highest, int(labels.max()))
+        if is_whole and self._source.n_time_points == 1:
+            self._whole = labels
+            return
+        if self._canvas is None:
+            self._canvas = Canvas((self._source.n_time_points, *self._source.shape), self._folder)
+        self._canvas.paint((slice(t, t + 1), *window), labels[None])
+
+    def __getitem__(self, window: Window) -> NDArray[np.int32]:
+        """Show the labels as they are written: without the removed objects, and without a T of length 1."""
+        if self._canvas is None:
+            assert self._whole is not None
+            return np.maximum(self._whole[window], 0)
+        has_time = self._source.n_time_points > 1
+        return np.maximum(self._canvas[window] if has_time else self._canvas[(slice(1), *window)][0], 0)
+
+    def write(self, path: Path) -> None:
+        axes = "T" * (self._source.n_time_points > 1) + "ZYX"[-len(self._source.shape) :]
+        write_labels(path, self, self._source.pixel_size, axes=axes, highest=self._highest)

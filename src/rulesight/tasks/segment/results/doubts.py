@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rulesight.tasks.batch import counted
 from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.inputs.sizing import contradicts
-from rulesight.tasks.segment.results.summary import N_BINS, Summary, bin_edges
+from rulesight.tasks.segment.results.summary import Summary
 
 _NAMES = 3
 _NEAR_AN_END = 0.12  # the share of the range, on a logarithmic scale, in which the median should not lie
@@ -21,7 +20,7 @@ class Doubts:
     config: SegmentConfig
     trusts: dict[str, float] = field(default_factory=dict)
     estimates: list[float] = field(default_factory=list)
-    diameters: NDArray[np.int64] = field(default_factory=lambda: np.zeros(N_BINS, np.int64))
+    diameters: list[float] = field(default_factory=list)  # the median of each image
     has_channels: bool = False
 
     def add(self, summary: Summary, name: str) -> None:
@@ -29,7 +28,9 @@ class Doubts:
         if "doubtful" in row["flags"]:
             self.trusts[name] = row["trust"]
             self.estimates += [] if summary.typical_diameter is None else [summary.typical_diameter]
-            self.diameters += summary.whole_diameters
+            self.diameters += (
+                [summary.scale * float(np.median(summary.whole_diameters))] if summary.whole_diameters else []
+            )
             self.has_channels |= summary.n_channels > 1
 
     def _cause(self) -> str:
@@ -38,9 +39,9 @@ class Doubts:
         if self.estimates and contradicts(typical := float(np.median(self.estimates)), (low, high)):
             found = f"the objects look about {typical:.0f} pixels across, against {stated}"
             return f"The likely cause is the size: {found}. Give another --diameter."
-        if not self.diameters.any():
+        if not self.diameters:
             return f"No whole object fits {stated}. Try another --diameter, or another value of --objects."
-        median = bin_edges((low, high))[1 + np.searchsorted(self.diameters.cumsum(), self.diameters.sum() / 2)]
+        median = np.median(self.diameters)
         margin = (high / low) ** _NEAR_AN_END
         if not low * margin < median < high / margin:
             way = "smaller" if median <= low * margin else "larger"

@@ -140,10 +140,10 @@ def _segment_time_point(predictor: "SegmentPredictor", entry: ListedImage, t: in
     tiles, labels, count = plan_tiles(entry.source, predictor.config), np.zeros(entry.source.shape, np.int32), 0
     exposure = expose(predictor.config, entry, t, tiles, Workers())
     for tile in tiles:
-        piece = segment_tile(predictor, entry, t, tile, exposure)
+        piece, _ = segment_tile(predictor, entry, t, tile, exposure)
         piece = piece.beside(labels[piece.window] > 0)
         np.copyto(labels[piece.window], piece.labels + count, where=piece.labels > 0)
-        count += len(piece.rule_fit)
+        count += len(piece)
     return labels
 
 

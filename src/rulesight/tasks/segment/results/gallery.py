@@ -2,18 +2,23 @@
 
 import csv
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.io.exchange.tables import TEXT_OPTIONS
+from rulesight.io.images.image import Image
 from rulesight.io.images.lazy import pick_channel
 from rulesight.io.listing.companions import companions
-from rulesight.io.report.overlay import draw_outlines, to_display
-from rulesight.tasks.segment.config import SegmentConfig
+from rulesight.io.report.overlay import draw_circles, draw_outlines, draw_rims, to_display
+from rulesight.tasks.segment.analysis.measure import Request
+from rulesight.tasks.segment.arrays.numbering import renumbered
 from rulesight.tasks.segment.inputs.entries import ListedImage
-from rulesight.tasks.segment.inputs.working import spacing_of
+from rulesight.tasks.segment.results.labellers import Labeller
 from rulesight.tasks.segment.results.outputs import Outputs
 from rulesight.tasks.segment.results.summary import Summary
 from rulesight.tiling import Window
@@ -44,9 +49,9 @@ class _Field:
 class Gallery:
     """Keeps a random sample of the fields, and those that are trusted least."""
 
-    def __init__(self, config: SegmentConfig) -> None:
-        self._config = config
-        self._generator = np.random.default_rng(config.seed)
+    def __init__(self, labeller: Labeller) -> None:
+        self._labeller = labeller
+        self._generator = np.random.default_rng(labeller.config.seed if labeller.config else 0)
         self._random: dict[_Field, float] = {}
         self._worst: dict[_Field, float] = {}
 
@@ -72,23 +77,45 @@ class Gallery:
         """Outline the objects. A large image shrinks as far as its objects stay visible, and is then cropped."""
         source, row, notes = field.entry.source, field.summary.row, []
         flagged, middle = _read_rows(field)
-        side = max(source.shape[-2:])
-        smallest = self._config.diameter_px[0] / spacing_of(source, self._config)[-1]
-        stride = max(1, min(math.ceil(side / LONGEST_SIDE), int(smallest / SMALLEST_SHOWN_DIAMETER), MOST_STRIDE))
-        window = window_round(middle or [length / 2 for length in source.shape], source.shape, stride * LONGEST_SIDE)
-        image = pick_channel(source.read(row["t"], window), field.entry.channel)
-        labels = companions([source], field.outputs.file("labels"), "labels")[source.id].labels(
-            row["t"], window, split=False
+        side, smallest = (
+            max(source.shape[-2:]),
+            np.quantile(field.summary.whole_diameters or [math.inf], 0.1, method="lower"),
         )
-        zoom, shown = max(1, ENLARGED_SIDE // side), (0,) * (labels.ndim - 2) + (slice(None, None, stride),) * 2
-        if labels.ndim == 3:
+        stride = max(1, int(min(math.ceil(side / LONGEST_SIDE), smallest / SMALLEST_SHOWN_DIAMETER, MOST_STRIDE)))
+        window = window_round(middle or [length / 2 for length in source.shape], source.shape, stride * LONGEST_SIDE)
+        zoom, shown = max(1, ENLARGED_SIDE // side), (0,) * (len(window) - 2) + (slice(None, None, stride),) * 2
+
+        def read(kind: str) -> NDArray[np.integer]:
+            file = companions([source], field.outputs.file(kind), "labels")[source.id]
+            return file.labels(row["t"], window, split=False)[shown]
+
+        labels, request = read("labels"), self._labeller.request(source)
+        if len(window) == 3:
             notes.append(f"slice {window[0].stop} of {source.shape[0]}")
         if side > stride * LONGEST_SIDE:
             notes.append(f"a part, from x = {window[-1].start}, y = {window[-2].start}")
         if stride > 1 or zoom > 1:
             notes.append(f"reduced {stride} times" if stride > 1 else f"enlarged {zoom} times")
-        picture = draw_outlines(to_display(image.pixels[shown]), labels[shown], flagged, zoom=zoom)
+        picture = _backdrop(source.read(row["t"], window), field.entry.channel, request, shown)
+        picture = draw_outlines(picture, renumbered(labels), np.isin(np.unique(labels[labels > 0]), flagged), zoom=zoom)
+        if request.cells is not None:
+            draw_rims(picture, read("cells").repeat(zoom, 0).repeat(zoom, 1))
+        if request.spots is not None:
+            places = (_read_spots(field, window) - [part.start for part in window[-2:]]) * zoom / stride
+            draw_circles(picture, places, max(request.spot_diameter * zoom / stride, 4))
         return Thumbnail(field.name, picture, row["n_objects"], row["trust"], notes)
+
+
+def _backdrop(image: Image, channel: str | None, request: Request, shown: tuple[Any, ...]) -> NDArray[np.uint8]:
+    """Show the objects' channel in grey, with that of any cells in green and that of any spots in magenta."""
+    picture = to_display((image if channel is None else pick_channel(image, channel)).pixels[shown])
+    if request.cells is None and request.spots is None:
+        return picture
+    for index, tint in (request.cells, (0, 0.7, 0)), (request.spots, (1, 0, 1)):
+        if index is not None:
+            plane = image.pixels[shown][..., min(index, image.pixels.shape[-1] - 1)]
+            picture = np.maximum(picture, to_display(plane) * tint).astype(np.uint8)
+    return picture
 
 
 def window_round(centre: list[float], shape: tuple[int, ...], side: int) -> Window:
@@ -98,13 +125,23 @@ def window_round(centre: list[float], shape: tuple[int, ...], side: int) -> Wind
     return tuple(slice(start, start + length) for start, length in zip(starts, sides, strict=True))
 
 
-def _read_rows(field: _Field) -> tuple[NDArray[np.bool_], list[float] | None]:
-    """Give which objects are flagged, and where the middle one lies, since slides are mostly empty."""
-    flagged, middle, wanted = [], None, field.summary.row
-    with field.outputs.rows.open(**TEXT_OPTIONS) as file:
-        for row in csv.DictReader(file):
-            if int(row["t"]) == wanted["t"]:
-                flagged.append(bool(row["flags"]))
-                if len(flagged) == wanted["n_objects"] // 2 + 1:
-                    middle = [float(row[name]) for name in ("z_px", "y_px", "x_px") if row[name]]
-    return np.array(flagged, bool), middle
+def _rows_in(path: Path, field: _Field) -> Iterator[dict[str, str]]:
+    with path.open(**TEXT_OPTIONS) as file:
+        yield from (row for row in csv.DictReader(file) if int(row["t"]) == field.summary.row["t"])
+
+
+def _read_rows(field: _Field) -> tuple[list[int], list[float] | None]:
+    """Give the labels of the flagged objects, and where the middle object lies, since slides are mostly empty."""
+    flagged, middle = [], None
+    for number, row in enumerate(_rows_in(field.outputs.rows, field)):
+        flagged += [int(row["label"])] * bool(row["flags"])
+        if number == field.summary.row["n_objects"] // 2:
+            middle = [float(row[name]) for name in ("z_px", "y_px", "x_px") if row[name]]
+    return flagged, middle
+
+
+def _read_spots(field: _Field, window: Window) -> NDArray[np.float64]:
+    """Give (y, x) of the spots, in a stack of those that lie in the slice or next to it."""
+    rows = _rows_in(field.outputs.spots, field)
+    near = (row for row in rows if not row["z_px"] or abs(float(row["z_px"]) - 0.5 - window[0].start) < 1.5)
+    return np.array([(float(row["y_px"]), float(row["x_px"])) for row in near]).reshape(-1, 2)

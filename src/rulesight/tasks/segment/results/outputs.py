@@ -13,16 +13,20 @@ from rulesight.errors import RunError
 from rulesight.io.images.labels import is_written_labels
 from rulesight.runs.folder import PREVIEW, REPORT
 from rulesight.runs.results import PARTS, check_results_out, lock_results
+from rulesight.tasks.segment.answers.experiment import EXPERIMENT_TABLES
+from rulesight.tasks.segment.answers.sizes import SIZES, SIZES_COLUMNS
+from rulesight.tasks.segment.answers.time_lapse import TRACK_TABLES
 from rulesight.tasks.segment.config import PredictOptions
 from rulesight.tasks.segment.inputs.entries import ImageList, ListedImage
-from rulesight.tasks.segment.results.rows import OBJECTS_HEADER
+from rulesight.tasks.segment.results.request import OBJECTS_HEADER, SPOTS_HEADER
 from rulesight.tasks.segment.results.summary import IMAGES_HEADER, Summary
 
-OBJECTS, IMAGES = "objects.csv", "images.csv"
+OBJECTS, IMAGES, SPOTS = "objects.csv", "images.csv", "spots.csv"
 # Text near the start of each file, by which we know it for ours.
 _SIGNATURES = {OBJECTS: OBJECTS_HEADER, IMAGES: IMAGES_HEADER, REPORT: '<meta name="generator" content="rulesight">'}
-_SUFFIXES = {"labels": ".tif", "rois": ".zip", "geojson": ".geojson"}
-_WITHOUT_EFFECT = {"report", "workers", "scheduler"}
+_SIGNATURES |= {SPOTS: SPOTS_HEADER, SIZES: ",".join(SIZES_COLUMNS)} | EXPERIMENT_TABLES | TRACK_TABLES
+_SUFFIXES = {"labels": ".tif", "cells": ".tif", "rois": ".zip", "geojson": ".geojson"}
+_WITHOUT_EFFECT = {"report", "workers", "scheduler", "plate_map", "controls", "track", "track_distance"}
 _NAMING_FILES = {"region", "boundaries", "superpixels", "parents", "truth"}  # the files count, not their spelling
 
 
@@ -37,6 +41,21 @@ def _is_ours(path: Path, kind: str) -> bool:
 
         return is_written_geojson(path)
     return is_written_labels(path)
+
+
+def _is_our_table(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return _SIGNATURES[path.name].encode() in file.read(1024)
+
+
+def unless_taken(path: Path, warn: Callable[[str], None]) -> Path | None:
+    """Give the path of a table that nobody asked for, unless a file of the user's own has that name."""
+    if path.exists() and not _is_our_table(path):
+        warn(f"{path} is another program's file, and is kept. Move it to get our table of that name.")
+        return None
+    return path
 
 
 def _state_of(path: Path) -> list[tuple[str, int, int]]:
@@ -70,6 +89,11 @@ class Outputs:
         """The image's part of objects.csv."""
         return self._part(".csv")
 
+    @property
+    def spots(self) -> Path:
+        """Its part of spots.csv."""
+        return self._part("-spots.csv")
+
     def piece(self, t: int, number: int) -> Path:
         """Where a finished time point or tile waits for the others."""
         return self._part("") / f"{self.stamp[:16]}-{t}-{number}.npz"
@@ -86,7 +110,7 @@ class Outputs:
 
     def finish(self, time_points: Sequence[Summary]) -> None:
         # The sizes expose a file that a power cut left empty, so no image needs to wait for the disk.
-        files = [path for path in (self.rows, *map(self.file, _SUFFIXES)) if path.exists()]
+        files = [path for path in (self.rows, self.spots, *map(self.file, _SUFFIXES)) if path.exists()]
         sizes = {path.relative_to(self.out).as_posix(): path.stat().st_size for path in files}
         with atomic_path(self._part(".json"), durable=False) as temporary:
             temporary.write_text(
@@ -141,15 +165,14 @@ def _replaceable(out: Path, inputs: ImageList, options: PredictOptions) -> set[P
     ours = [
         path for kind, suffix in _SUFFIXES.items() for path in out.glob(f"{kind}/**/*{suffix}") if _is_ours(path, kind)
     ]
-    for name, signature in _SIGNATURES.items():
-        if (out / name).is_file():
-            with (out / name).open("rb") as file:
-                ours += [out / name] * (signature.encode() in file.read(1024))
+    ours += [out / name for name in _SIGNATURES if _is_our_table(out / name)]
     read = {path.resolve() for entry in inputs.entries for path in entry.paths}
+    read |= {options.plate_map.resolve()} if options.plate_map else set()
     earlier = {path for path in ours if path.resolve() not in read and not path.name.startswith(PARTIAL_PREFIX)}
-    kinds = ["labels", *["rois"] * options.rois, *["geojson"] * options.geojson]
+    kinds = ["labels", *["cells"] * bool(options.cells), *["rois"] * options.rois, *["geojson"] * options.geojson]
     targets = [Outputs(out, entry.source.id, "").file(kind) for entry in inputs.entries for kind in kinds]
-    for target in [out / name for name in _SIGNATURES] + targets:
+    tables = [OBJECTS, IMAGES, REPORT, *[SPOTS] * bool(options.spots), *list(TRACK_TABLES) * options.track]
+    for target in [out / name for name in tables + list(EXPERIMENT_TABLES) * bool(options.plate_map)] + targets:
         if target not in earlier and target.exists():
             raise RunError(f"{target} is an input or another program's file, and is kept. Choose another --out.")
     return earlier

@@ -2,13 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.atomic import atomic_path
 from rulesight.tasks.segment.arrays.numbering import renumbered
 from rulesight.tasks.segment.arrays.spans import Spans
 from rulesight.tasks.segment.inputs.entries import ListedImage, LoadedImage, naming
@@ -22,7 +20,6 @@ if TYPE_CHECKING:
 
 
 _WIDENINGS = 2
-_SCORES = "rule_fit", "shape_fit", "confidence"
 
 
 @dataclass(frozen=True)
@@ -31,42 +28,39 @@ class Piece:
 
     window: Window
     labels: NDArray[np.int32]  # of the window, from 1 without gaps
-    rule_fit: NDArray[np.floating]
-    shape_fit: NDArray[np.floating]
-    confidence: NDArray[np.floating]
-    trust: float  # of the whole window
-    blank: bool
-    typical_diameter: float  # in the run's pixels, judged without the model and the stated range; NaN if unclear
+    context: NDArray[np.int32]  # all objects that the window shows, whoever owns them
+    known: dict[str, NDArray[Any]]  # of each object: the model's scores, or its `label` in the user's file
+    highest: tuple[float, ...] | None = None  # for a tile: each channel's highest value in the whole image
+    trust: float = math.nan  # of the whole window
+    blank: bool = False
+    typical_diameter: float = math.nan  # in the run's pixels, judged without the model and the stated range
+
+    def __len__(self) -> int:
+        return len(next(iter(self.known.values())))
 
     def only(self, kept: NDArray[np.bool_]) -> Self:
         """Keep some of the objects, in their order."""
         if kept.all():
             return self
-        scores: dict[str, Any] = {name: getattr(self, name)[kept] for name in _SCORES}
-        return replace(self, labels=renumbered(self.labels, kept), **scores)
+        known = {name: values[kept] for name, values in self.known.items()}
+        return replace(self, labels=renumbered(self.labels, kept), known=known)
+
+    def shares_of(self, taken: NDArray[np.bool_]) -> NDArray[np.float64]:
+        inside = self.labels > 0
+        sizes, lost = (np.bincount(self.labels[each], minlength=len(self) + 1)[1:] for each in (inside, inside & taken))
+        return lost / sizes
 
     def beside(self, taken: NDArray[np.bool_]) -> Self:
         """Give way to the objects that earlier tiles put in the window. One that is mostly taken is the same object."""
-        inside, count = self.labels > 0, len(self.rule_fit) + 1
-        sizes, lost = (np.bincount(self.labels[where], minlength=count)[1:] for where in (inside, inside & taken))
-        return replace(self, labels=self.labels * ~taken).only(2 * lost < sizes)
+        return replace(self, labels=self.labels * ~taken).only(self.shares_of(taken) < 0.5)
 
-    def write(self, path: Path) -> None:
-        with atomic_path(path) as temporary:
-            ends = [(part.start, part.stop) for part in self.window]
-            small = self.labels.astype(np.min_scalar_type(len(self.rule_fit)))
-            arrays: dict[str, Any] = vars(self) | {"window": ends, "labels": small}
-            np.savez_compressed(temporary, **arrays)
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        with np.load(path) as stored:
-            window, labels = (
-                tuple(slice(*ends) for ends in stored["window"].tolist()),
-                stored["labels"].astype(np.int32),
-            )
-            single = {name: stored[name].item() for name in ("trust", "blank", "typical_diameter")}
-            return cls(window, labels, **{name: stored[name] for name in _SCORES}, **single)
+    def with_neighbours(self) -> NDArray[np.int32]:
+        """Give the labels, and the window's other objects under the numbers that follow."""
+        others = self.context * (self.labels == 0)
+        if not others.any():
+            return self.labels
+        others = renumbered(others, np.bincount(others.ravel())[1:] > 0)
+        return np.where(others > 0, others + np.int32(len(self)), self.labels)
 
 
 def owned_by(tile: Tile, labels: NDArray[np.integer], slack: float | NDArray = 0.0) -> NDArray[np.bool_]:
@@ -88,28 +82,28 @@ def _cut_by_window(tile: Tile, labels: NDArray[np.int32]) -> NDArray[np.bool_]:
     return cut[1:]
 
 
-def segment_whole(predictor: "SegmentPredictor", entry: ListedImage, loaded: LoadedImage, window: Window) -> Piece:
+def _segment_window(predictor: "SegmentPredictor", entry: ListedImage, loaded: LoadedImage, window: Window) -> Piece:
     with naming(entry):
         found = predictor.segment(loaded)
         typical = math.nan if found.blank else typical_diameter(loaded, predictor.config)
-    return Piece(
-        window, found.labels, found.rule_fit, found.shape_fit, found.confidence, found.trust, found.blank, typical
-    )
+    scores = {"rule_fit": found.rule_fit, "shape_fit": found.shape_fit, "confidence": found.confidence}
+    highest = loaded.exposure.highest if loaded.exposure else None
+    return Piece(window, found.labels, found.labels, scores, highest, found.trust, found.blank, typical)
 
 
 def segment_tile(
     predictor: "SegmentPredictor", entry: ListedImage, t: int, tile: Tile, exposure: Exposure | None
-) -> Piece:
+) -> tuple[Piece, LoadedImage]:
     """Give the objects whose centres lie in the core. If one does not fit in the margin, the margin grows."""
     if tile.is_whole:
-        return segment_whole(predictor, entry, entry.read(t), tile.window)
+        return _segment_window(predictor, entry, loaded := entry.read(t), tile.window), loaded
     config = predictor.config
     # Two tiles may place a centre a little differently. Both then claim the object, and `beside` keeps one.
     slack = config.diameter_px[0] / 3 / spacing_of(entry.source, config)
     for _ in range(_WIDENINGS + 1):
-        piece = segment_whole(predictor, entry, entry.read(t, tile.window, exposure), tile.window)
+        piece = _segment_window(predictor, entry, loaded := entry.read(t, tile.window, exposure), tile.window)
         owned = owned_by(tile, piece.labels, slack)
         if not (owned & _cut_by_window(tile, piece.labels)).any():
             break
         tile = tile.widened()
-    return piece.only(owned)
+    return piece.only(owned), loaded

@@ -1,9 +1,9 @@
-"""Write report.html for a segmented batch."""
+"""Write report.html for a batch."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -11,59 +11,66 @@ from rulesight.io.report.charts import ACCENT, MUTED, learning_curves, new_chart
 from rulesight.io.report.html import write_html
 from rulesight.io.report.overlay import FLAGGED_COLOURS, PLAIN_COLOURS
 from rulesight.tasks.report import provenance
+from rulesight.tasks.segment.answers.answer import Answer
 from rulesight.tasks.segment.results.gallery import Gallery
+from rulesight.tasks.segment.results.labellers import Labeller
 from rulesight.tasks.segment.results.plates import plate_maps
 from rulesight.tasks.segment.results.rows import HIGHEST_SATURATED_SHARE
 from rulesight.tasks.segment.results.tally import Tally
 
-if TYPE_CHECKING:
-    from rulesight.tasks.segment.predictor import SegmentPredictor
+_BINS = 60
 
 
 def write_report(
     path: Path,
-    predictor: "SegmentPredictor",
+    labeller: Labeller,
     tally: Tally,
     gallery: Gallery,
     skipped: list[tuple[Path, str]],
-    dropped: Sequence[str],
+    answers: Sequence[Answer],
 ) -> None:
-    low, high = tally.diameter
-    config, pixel = predictor.config, predictor.config.pixel_um
+    config, folder, facts = labeller.config, labeller.folder, provenance(labeller.folder)
+    flag_meanings = {"border": "Touches the edge of the image or region, so it may be cut off"}
+    if config is not None:
+        (low, high), pixel = config.diameter_px, config.pixel_um
+        facts["Diameters"] = f"{low:.3g} to {high:.3g} pixels" + (f" of {pixel:.4g} µm" if pixel else "")
+        facts |= {} if folder else {"Model": f"a ready one, for {config.objects} objects of {config.shape} shape"}
+        flag_meanings["small"] = f"Diameter below {low:.3g} pixels"
+        flag_meanings["large"] = f"Diameter above {high:.3g} pixels"
+        flag_meanings["shape"] = "Far from the stated shape"
+    flag_meanings["saturated"] = f"Over {HIGHEST_SATURATED_SHARE:.0%} of its pixels are at the camera's maximum"
     write_html(
         path,
         Path(__file__).with_name("templates") / "report.html",
-        title="Segmentation report",
+        title="Segmentation report" if config else "Measurement report",
         failures=tally.failures,
         warnings=tally.warnings(),
         skipped=skipped,
-        curves=learning_curves(predictor.folder.read_curves() if predictor.folder else {}),
-        provenance=provenance(predictor.folder)
-        | {"Diameters": f"{low:.3g} to {high:.3g} pixels" + (f" of {pixel:.4g} µm" if pixel else "")}
-        | ({} if predictor.folder else {"Model": f"a ready one, for {config.objects} objects of {config.shape} shape"}),
+        curves=learning_curves(folder.read_curves() if folder else {}),
+        provenance=facts,
         tally=tally,
+        options=labeller.options,
+        answers=[(answer.template, answer.shown()) for answer in answers],
         random=gallery.random(),
         worst=gallery.worst(),
         plates=plate_maps(tally.wells),
-        dropped=dropped,
         histogram=_diameter_histogram(tally),
         plain_colours=PLAIN_COLOURS,
         flagged_colours=FLAGGED_COLOURS,
-        flag_meanings={
-            "border": "Touches the edge of the image or region, so it may be cut off",
-            "small": f"Diameter below {low:.3g} pixels",
-            "large": f"Diameter above {high:.3g} pixels",
-            "shape": "Far from the stated shape",
-            "saturated": f"Over {HIGHEST_SATURATED_SHARE:.0%} of its pixels are at the camera's maximum",
-        },
+        flag_meanings=flag_meanings,
     )
 
 
 def _diameter_histogram(tally: Tally) -> Figure:
-    low, high = tally.diameter
-    edges, whole, cut = tally.bin_edges, tally.whole_diameters, tally.cut_diameters
+    diameters = [np.concatenate(each) for each in (tally.whole_diameters, tally.cut_diameters)]
     figure, (panel,) = new_chart(7.2, 3.2)
-    panel.axvspan(low, high, color="#e0f2e4", label=f"Stated range, {low:.3g} to {high:.3g}")
+    if tally.config:
+        low, high = tally.config.diameter_px
+        panel.axvspan(low, high, color="#e0f2e4", label=f"Stated range, {low:.3g} to {high:.3g}")
+    else:
+        high = float(np.quantile(np.concatenate([[1], *diameters]), 0.98))
+    edges = np.linspace(0, 1.5 * high, _BINS + 1)
+    whole, cut = (np.histogram(np.minimum(each, edges[-1]), edges)[0] for each in diameters)
     panel.stairs(whole, edges, fill=True, color=ACCENT, label="Whole objects")
     panel.stairs(whole + cut, edges, baseline=whole, fill=True, color="#f2a33c", label="At the image's edge")
     overflow = " (the last bar includes all larger objects)" if whole[-1] + cut[-1] else ""

@@ -1,99 +1,110 @@
-"""The measured objects of one piece, and their rows in objects.csv."""
+"""The measured objects of one piece, and their rows in objects.csv and spots.csv."""
 
-import re
-from dataclasses import dataclass
+import json
+import operator
+from dataclasses import dataclass, replace
 from itertools import compress
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
+from rulesight.atomic import atomic_path
 from rulesight.io.images.lazy import Failure, LazyImage
-from rulesight.tasks.segment.analysis.measure import Measurements, measure
+from rulesight.tasks.segment.analysis.measure import LabelledView, Request, measure
+from rulesight.tasks.segment.analysis.neighbours import centres_of
+from rulesight.tasks.segment.analysis.shapes import Columns
+from rulesight.tasks.segment.arrays.numbering import renumbered
+from rulesight.tasks.segment.arrays.saturation import saturated_pixels
+from rulesight.tasks.segment.config import Criterion
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.results.pieces import Piece
+from rulesight.tiling import Tile
 
-OBJECTS_HEADER = (
-    "image,plate,well,site,t,label,parent,x_px,y_px,z_px,x_um,y_um,z_um,area_px,area_um2,volume_vox,volume_um3,"
-    "diameter_px,diameter_um,major_px,minor_px,solidity,rule_fit,flags"
-)
-OBJECTS_COLUMNS = *OBJECTS_HEADER.split(","), "confidence"
 LOWEST_SHAPE_FIT = 0.25
 HIGHEST_SATURATED_SHARE = 0.01
-
-
-def column_rank(name: str) -> int:
-    """Put the columns of the first release first, since scripts may count on their places."""
-    return not (name in OBJECTS_HEADER.split(",") or re.fullmatch(r"c\d+_(mean|min|max|sum)", name))
+SPOT_OWNERS = "label", "cell"
+_COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 
 
 def identity(source: LazyImage | Failure, t: int) -> dict[str, Any]:
-    """Return the columns that both tables start with."""
+    """Return the columns that the tables start with."""
     return {"image": source.id, "plate": source.plate, "well": source.well, "site": source.site, "t": t}
+
+
+def rows_of(columns: Columns, kept: NDArray[np.bool_]) -> Columns:
+    return {name: values[kept] for name, values in columns.items()}
+
+
+def positives(columns: Columns, criterion: str) -> NDArray[np.float64]:
+    """Give 1 for each object that meets the criterion, 0 for the others, and NaN where its column is empty."""
+    column, comparison, value = Criterion.parse(criterion)
+    values = np.asarray(columns.get(column, np.nan * columns["x_px"]), float)
+    return np.where(np.isnan(values), np.nan, _COMPARISONS[comparison](values, value))
+
+
+@dataclass(frozen=True)
+class ImageFacts:
+    """What a piece tells of its image."""
+
+    channel_names: list[str]
+    n_channels: int
+    n_saturated: int | None  # in the tile's core
+    background: list[float]
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
 class Measured:
     piece: Piece
-    objects: Measurements
-    flags: dict[str, NDArray[np.bool_]]  # for each flag, the objects that carry it
+    columns: Columns
+    flags: Columns  # for each flag, the objects that carry it
+    spots: Columns  # whose owners count as the piece's labels do
+    cells: NDArray[np.int32] | None
+    facts: ImageFacts
 
     @classmethod
     def of(
-        cls, piece: Piece, loaded: LoadedImage, diameter: tuple[float, float], saturated: NDArray[np.bool_] | None
+        cls, piece: Piece, loaded: LoadedImage, tile: Tile, request: Request, sizes: tuple[float, float] | None
     ) -> Self:
-        """Measure the objects, and flag them against a range of diameters in this image's pixels."""
-        objects = measure(piece.labels, loaded.image, saturated)
-        cut = objects.on_border.copy()
+        """Measure the objects, and flag them against any range of diameters in this image's pixels."""
+        image, origin, count = loaded.image, [part.start for part in piece.window], len(piece)
+        highest = max(piece.highest) if piece.highest else None
+        found = measure(LabelledView(image, piece.with_neighbours(), count, origin, highest, loaded.region), request)
+        columns, flags = found.columns | piece.known, {"border": found.on_border}
         if loaded.region is not None:
             at_rim = piece.labels[ndimage.binary_dilation(~loaded.region)]
-            cut[at_rim[at_rim > 0] - 1] = True
-        flags = {
-            "border": cut,
-            "small": objects.diameter < diameter[0],
-            "large": objects.diameter > diameter[1],
-            "shape": piece.shape_fit < LOWEST_SHAPE_FIT,
-            "saturated": objects.saturated_share > HIGHEST_SATURATED_SHARE,
-        }
-        return cls(piece, objects, flags)
+            flags["border"][at_rim[at_rim > 0] - 1] = True
+        if sizes is not None:
+            flags |= {"small": columns["diameter_px"] < sizes[0], "large": columns["diameter_px"] > sizes[1]}
+            flags["shape"] = columns.pop("shape_fit") < LOWEST_SHAPE_FIT
+        saturated = saturated_pixels(image.pixels, piece.highest)
+        flags["saturated"] = (
+            np.zeros(count, bool) if saturated is None else piece.shares_of(saturated) > HIGHEST_SATURATED_SHARE
+        )
+        n_saturated = None if saturated is None else int(saturated[tile.seen_in(piece.window).core_in_window].sum())
+        warnings = [*image.warnings, *found.warnings]
+        facts = ImageFacts(list(image.channel_names), image.pixels.shape[-1], n_saturated, found.background, warnings)
+        return cls(piece, columns, flags, _own_spots(found.spots, count, tile), found.cells, facts)
 
     def __len__(self) -> int:
-        return len(self.objects.size)
+        return len(self.piece)
 
     def only(self, kept: NDArray[np.bool_]) -> Self:
-        columns = {name: None if column is None else column[kept] for name, column in vars(self.objects).items()}
-        flags = {name: carried[kept] for name, carried in self.flags.items()}
-        return type(self)(self.piece.only(kept), Measurements(**columns), flags)  # type: ignore[arg-type]
+        """Keep some of the objects, with their cells and spots."""
+        if kept.all():
+            return self
+        spots = self.spots and rows_of(self.spots, np.append(True, kept)[self.spots.get("cell", self.spots["label"])])
+        spots |= {name: renumbered(spots[name], kept) for name in SPOT_OWNERS if name in spots}
+        cells = None if self.cells is None else renumbered(self.cells, kept)
+        columns, flags = rows_of(self.columns, kept), rows_of(self.flags, kept)
+        return replace(self, piece=self.piece.only(kept), columns=columns, flags=flags, spots=spots, cells=cells)
 
-    def numbers(self, steps: tuple[float, ...] | None) -> dict[str, NDArray[Any]]:
-        """Return the known columns of objects.csv that hold measurements. `steps` is the pixel size."""
-        objects, is_stack = self.objects, self.piece.labels.ndim == 3
-        centroid = objects.centroid + np.array([part.start for part in self.piece.window])
-        columns = {
-            **dict(zip(("x_px", "y_px", "z_px"), centroid.T[::-1], strict=False)),
-            "volume_vox" if is_stack else "area_px": objects.size,
-            "diameter_px": objects.diameter,
-            "solidity": objects.solidity,
-            "rule_fit": self.piece.rule_fit,
-            "confidence": self.piece.confidence,
-        }
-        if objects.ellipse_axes is not None:
-            columns["major_px"], columns["minor_px"] = objects.ellipse_axes.T
-        if steps is not None:
-            columns |= zip(("x_um", "y_um", "z_um"), (centroid * steps).T[::-1], strict=False)
-            columns["volume_um3" if is_stack else "area_um2"] = objects.size * np.prod(steps)
-            columns["diameter_um"] = objects.diameter * steps[-1]
-        for channel, total in enumerate(objects.total.T):
-            columns[f"c{channel + 1}_mean"] = total / objects.size
-            columns[f"c{channel + 1}_min"] = objects.minimum[:, channel]
-            columns[f"c{channel + 1}_max"] = objects.maximum[:, channel]
-            columns[f"c{channel + 1}_sum"] = total
-        return columns
-
-    def flag_lists(self) -> NDArray[np.str_]:
+    def flag_lists(self) -> NDArray[np.object_]:
         by_object = np.transpose(list(self.flags.values())).tolist()
-        return np.array([";".join(compress(self.flags, carried)) for carried in by_object])
+        return np.array([";".join(compress(self.flags, carried)) for carried in by_object], object)
 
     def parents(self, enclosing: NDArray[np.integer]) -> NDArray[np.object_]:
         """Give each object the enclosing label that it overlaps most, or None if it overlaps none."""
@@ -104,3 +115,37 @@ class Measured:
             (np.ones(len(column)), (labels[both] - 1, column + 1)), shape=(len(self), len(ids) + 1)
         )
         return np.array([None, *ids.tolist()], object)[overlaps.argmax(axis=1) if len(self) else []]
+
+    def write(self, path: Path) -> None:
+        piece = self.piece
+        groups = {"known": piece.known, "columns": self.columns, "flags": self.flags, "spots": self.spots}
+        arrays: dict[str, Any] = {f"{group}.{name}": each[name] for group, each in groups.items() for name in each}
+        images = {"labels": piece.labels, "context": piece.context, "cells": self.cells}
+        arrays |= {
+            name: each.astype(np.min_scalar_type(each.max())) for name, each in images.items() if each is not None
+        }
+        single = piece.highest, piece.trust, bool(piece.blank), piece.typical_diameter
+        plain = [(part.start, part.stop) for part in piece.window], single, vars(self.facts)
+        with atomic_path(path) as temporary:
+            np.savez_compressed(temporary, plain=json.dumps(plain, default=float), **arrays)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with np.load(path) as stored:
+            known, columns, flags, spots = (
+                {name.removeprefix(group): stored[name] for name in stored if name.startswith(group)}
+                for group in ("known.", "columns.", "flags.", "spots.")
+            )
+            images = {name: stored[name].astype(np.int32) for name in ("labels", "context", "cells") if name in stored}
+            ends, single, facts = json.loads(stored["plain"].item())
+        piece = Piece(tuple(slice(*each) for each in ends), images["labels"], images["context"], known, *single)
+        return cls(piece, columns, flags, spots, images.get("cells"), ImageFacts(**facts))
+
+
+def _own_spots(spots: Columns, count: int, tile: Tile) -> Columns:
+    """A spot goes with its object or cell, and else with the core in which it lies."""
+    if not spots:
+        return spots
+    owner, places = spots.get("cell", spots["label"]), centres_of(spots)
+    starts, stops = np.transpose([(part.start, part.stop) for part in tile.core])
+    return rows_of(spots, np.where(owner > 0, owner <= count, ((places >= starts) & (places < stops)).all(1)))

@@ -8,37 +8,39 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.io.images.image import Image
 from rulesight.io.images.lazy import Failure, LazyImage
+from rulesight.tasks.segment.analysis.shapes import Columns
+from rulesight.tasks.segment.config import Measuring
 from rulesight.tasks.segment.inputs.sizing import contradicts
 from rulesight.tasks.segment.model.trust import LOWEST_TRUST
-from rulesight.tasks.segment.results.rows import HIGHEST_SATURATED_SHARE, Measured, identity
+from rulesight.tasks.segment.results.rows import HIGHEST_SATURATED_SHARE, ImageFacts, Measured, identity
 
 IMAGES_HEADER = (
     "image,plate,well,site,t,path,axes,shape,dtype,channel_names,pixel_x_um,pixel_y_um,pixel_z_um,pixel_source,"
     "n_objects,n_flagged,n_removed,median_diameter_px,foreground_frac,saturated_frac,rule_fit,status,flags,message"
 )
-IMAGES_COLUMNS = *IMAGES_HEADER.split(","), "trust"
-N_BINS = 60
 
 
-def bin_edges(diameter: tuple[float, float]) -> NDArray[np.float64]:
-    """The last bin also takes everything larger."""
-    return np.linspace(0, 1.5 * diameter[1], N_BINS + 1)
+def image_columns(asked: Measuring, n_channels: int) -> list[str]:
+    columns = [*IMAGES_HEADER.split(","), "trust"] + ["n_spots"] * bool(asked.spots)
+    columns += ["n_positive", "positive_frac"] * bool(asked.positive)
+    return columns + [f"c{number + 1}_background" for number in range(n_channels) if asked.background]
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Plain values, as JSON stores them. Diameters are in the run's pixels."""
+    """Plain values, as JSON stores them."""
 
     row: dict[str, Any]
     warnings: list[str]
     flags: dict[str, int]
-    whole_diameters: list[int]  # a histogram
-    cut_diameters: list[int]
-    typical_diameter: float | None  # judged without the model and the stated range
+    whole_diameters: list[float]  # in the image's pixels
+    cut_diameters: list[float]
+    scale: float  # the run's pixels in one of the image's
+    typical_diameter: float | None  # in the run's pixels, judged without the model and the stated range
     matches: list[list[int]]  # with reference labels: true positives, false positives and false negatives by IoU
-    n_channels: int = 1  # that the user could choose from
+    n_channels: int
+    n_classed: int  # by --positive
 
 
 def _paths(source: LazyImage | Failure) -> str:
@@ -55,38 +57,27 @@ class TimePointTotals:
 
     source: LazyImage
     t: int
-    diameter: tuple[float, float]  # the stated range, in the run's pixels
-    scale: float  # the run's pixels in one of this image's
+    diameter: tuple[float, float] | None  # the stated range, in the run's pixels
+    scale: float
     n_objects: int = 0
-    n_flagged: int = 0
     n_removed: int = 0
-    foreground: int = 0
-    rule_fit: float = 0.0
-    saturated: int | None = None
+    n_spots: int | None = None
     blank: bool = True
-    channel_names: tuple[str, ...] = ()
-    n_channels: int = 1
-    warnings: dict[str, None] = field(default_factory=dict)
+    facts: list[ImageFacts] = field(default_factory=list)
     flags: Counter[str] = field(default_factory=Counter)
-    diameters: list[NDArray[np.float64]] = field(default_factory=list)
     cut: list[NDArray[np.bool_]] = field(default_factory=list)
     estimates: list[float] = field(default_factory=list)
     matches: list[NDArray[np.int64]] = field(default_factory=list)
     trusts: list[tuple[float, int]] = field(default_factory=list)  # of each piece that is not blank, with its objects
 
-    def add(self, kept: Measured, n_removed: int, image: Image, n_saturated: int | None) -> None:
+    def add(self, kept: Measured, n_removed: int) -> None:
         piece = kept.piece
         self.n_objects += len(kept)
-        self.n_flagged += int(np.any(list(kept.flags.values()), axis=0).sum())
         self.n_removed += n_removed
-        self.foreground += int(kept.objects.size.sum())
-        self.rule_fit += float(piece.rule_fit.sum())
-        self.saturated = None if n_saturated is None else (self.saturated or 0) + n_saturated
+        self.n_spots = (self.n_spots or 0) + len(kept.spots["label"]) if kept.spots else None
         self.blank &= bool(piece.blank)
-        self.channel_names, self.n_channels = image.channel_names, image.pixels.shape[-1]
-        self.warnings |= dict.fromkeys(image.warnings)
+        self.facts.append(kept.facts)
         self.flags.update({name: int(carried.sum()) for name, carried in kept.flags.items()})
-        self.diameters.append(kept.objects.diameter)
         self.cut.append(kept.flags["border"])
         self.estimates += [piece.typical_diameter] * math.isfinite(piece.typical_diameter)
         self.trusts += [(piece.trust, len(kept) + n_removed)] * math.isfinite(piece.trust)
@@ -98,14 +89,25 @@ class TimePointTotals:
         trusts, counts = np.transpose(self.trusts)
         return float(np.average(trusts, weights=counts + 1e-6))
 
-    def summary(self) -> Summary:
-        source, pixels, warnings = self.source, math.prod(self.source.shape), list(self.warnings)
-        diameters, cut = np.concatenate(self.diameters), np.concatenate(self.cut)
+    def _asked_for(self, columns: Columns) -> dict[str, Any]:
+        row: dict[str, Any] = {} if self.n_spots is None else {"n_spots": self.n_spots}
+        if "positive" in columns:
+            classed = columns["positive"][~np.isnan(columns["positive"])]
+            row |= {"n_positive": int(classed.sum()), "positive_frac": float(classed.mean()) if len(classed) else None}
+        if backgrounds := [each.background for each in self.facts if each.background]:
+            row |= {f"c{number}_background": each for number, each in enumerate(np.mean(backgrounds, 0).tolist(), 1)}
+        return row
+
+    def summary(self, columns: Columns) -> Summary:
+        """Take the columns of all the time point's objects."""
+        source, pixels, facts = self.source, math.prod(self.source.shape), self.facts
+        warnings = list(dict.fromkeys(warning for each in facts for warning in each.warnings))
+        diameters, cut, trust = columns["diameter_px"], np.concatenate(self.cut), self._trust()
         typical = float(np.median(self.estimates)) if self.estimates else None
-        trust = self._trust()
+        saturated = None if facts[0].n_saturated is None else sum(each.n_saturated or 0 for each in facts) / pixels
         flags = {
-            "prior": typical is not None and contradicts(typical, self.diameter),
-            "saturated": (self.saturated or 0) > HIGHEST_SATURATED_SHARE * pixels,
+            "prior": self.diameter is not None and contradicts(typical, self.diameter),
+            "saturated": (saturated or 0) > HIGHEST_SATURATED_SHARE,
             "doubtful": trust is not None and trust < LOWEST_TRUST,
         }
         row = {
@@ -114,28 +116,31 @@ class TimePointTotals:
             "axes": source.axes,
             "shape": "x".join(map(str, source.stored_shape)),
             "dtype": source.dtype,
-            "channel_names": ";".join(self.channel_names),
+            "channel_names": ";".join(facts[0].channel_names),
             **dict(zip(("pixel_x_um", "pixel_y_um", "pixel_z_um"), reversed(source.pixel_size or ()), strict=False)),
             "pixel_source": source.pixel_source,
             "n_objects": self.n_objects,
-            "n_flagged": self.n_flagged,
+            "n_flagged": int(np.count_nonzero(columns["flags"])),
             "n_removed": self.n_removed,
             "median_diameter_px": float(np.median(diameters)) if self.n_objects else None,
-            "foreground_frac": self.foreground / pixels,
-            "saturated_frac": None if self.saturated is None else self.saturated / pixels,
-            "rule_fit": self.rule_fit / self.n_objects if self.n_objects else None,
+            "foreground_frac": int(columns["area_px" if len(source.shape) == 2 else "volume_vox"].sum()) / pixels,
+            "saturated_frac": saturated,
+            "rule_fit": float(columns["rule_fit"].mean()) if self.n_objects and "rule_fit" in columns else None,
             "status": "blank" if self.blank else "ok",
             "flags": ";".join(name for name in flags if flags[name]),
             "message": " ".join(warnings),
             "trust": trust,
+            **self._asked_for(columns),
         }
         if self.blank:
             warnings.append("It looks blank, so it has no objects.")
         elif self.n_objects + self.n_removed == 0:
             warnings.append("No object was found in it.")
+        if self.n_objects and row.get("positive_frac", 0) is None:
+            warnings.append("The column that --positive names is empty for it, so no object is classed.")
         if flags["saturated"]:
             warnings.append(f"Over {HIGHEST_SATURATED_SHARE:.0%} of its pixels are at the camera's maximum.")
-        bins = np.digitize(diameters * self.scale, bin_edges(self.diameter)[1:-1])
-        whole, at_edge = (np.bincount(bins[which], minlength=N_BINS).tolist() for which in (~cut, cut))
         matches = np.sum(self.matches, axis=0).tolist() if self.matches else []
-        return Summary(row, warnings, dict(self.flags), whole, at_edge, typical, matches, self.n_channels)
+        sizes = diameters[~cut].tolist(), diameters[cut].tolist()
+        counts = facts[0].n_channels, int(np.isfinite(columns.get("positive", [])).sum())
+        return Summary(row, warnings, dict(self.flags), *sizes, self.scale, typical, matches, *counts)

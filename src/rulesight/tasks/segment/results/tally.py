@@ -6,10 +6,12 @@ import numpy as np
 
 from rulesight.io.images.lazy import Failure
 from rulesight.metrics.instances import Matches
-from rulesight.tasks.segment.config import SegmentConfig
+from rulesight.tasks.batch import counted
+from rulesight.tasks.segment.answers.sizes import Sample
+from rulesight.tasks.segment.config import Measuring, SegmentConfig
 from rulesight.tasks.segment.inputs.survey import range_warning
 from rulesight.tasks.segment.results.doubts import Doubts
-from rulesight.tasks.segment.results.summary import N_BINS, Summary, bin_edges
+from rulesight.tasks.segment.results.summary import Summary
 
 TRUTH_THRESHOLDS = (0.5, 0.75)
 FEWEST_OBJECTS_TO_JUDGE_RANGE = 5
@@ -17,10 +19,11 @@ NAMES_IN_A_WARNING = 3
 
 
 class Tally:
-    """Keeps counts and names, never pixels or objects. Each time point counts as an image."""
+    """Keeps counts, names and diameters, never pixels. Each time point counts as an image."""
 
-    def __init__(self, config: SegmentConfig) -> None:
-        self.config, self.diameter = config, config.diameter_px
+    def __init__(self, config: SegmentConfig | None) -> None:
+        """Take the description of the objects, unless they are the user's own."""
+        self.config = config
         self.n_images = self.n_objects = self.n_flagged = self.n_removed = 0
         self.rule_fit_sum = 0.0
         self.flags: Counter[str] = Counter()
@@ -28,9 +31,10 @@ class Tally:
         self.notes: list[str] = []  # warnings about the batch as a whole
         self.matches: dict[float, Matches] = {}
         self.wells: list[tuple[str | None, str | None, int | None]] = []
-        self.bin_edges = bin_edges(self.diameter)
-        self.whole_diameters, self.cut_diameters = np.zeros((2, N_BINS), np.int64)
-        self.doubts = Doubts(config)
+        self.samples: list[Sample] = []
+        self.whole_diameters, self.cut_diameters = [np.zeros(0)], [np.zeros(0)]  # in the run's pixels
+        self.doubts = Doubts(config) if config else None
+        self.n_spots = self.n_positive = self.n_classed = 0
         self._estimates: list[float] = []
         self._at_odds: list[str] = []
         self._channel_names: dict[str, str] = {}  # with the first image that has them
@@ -48,10 +52,15 @@ class Tally:
         self.n_removed += row["n_removed"]
         self.rule_fit_sum += row["n_objects"] * (row["rule_fit"] or 0)
         self.flags.update(summary.flags)
-        self.doubts.add(summary, name)
+        if self.doubts:
+            self.doubts.add(summary, name)
+        self.n_spots += row.get("n_spots", 0)
+        self.n_positive += row.get("n_positive", 0)
+        self.n_classed += summary.n_classed
         self.wells += [(row["plate"], row["well"], row["n_objects"])] * (row["well"] is not None)
-        self.whole_diameters += summary.whole_diameters
-        self.cut_diameters += summary.cut_diameters
+        self.samples.append(Sample(row["image"], row["t"], np.array(summary.whole_diameters), row.get("pixel_x_um")))
+        self.whole_diameters.append(np.multiply(summary.whole_diameters, summary.scale))
+        self.cut_diameters.append(np.multiply(summary.cut_diameters, summary.scale))
         for threshold, counts in zip(TRUTH_THRESHOLDS, summary.matches, strict=False):
             self.matches[threshold] = self.matches.get(threshold, Matches()) + Matches(*counts)
         if summary.typical_diameter is not None:
@@ -63,23 +72,35 @@ class Tally:
         for warning in summary.warnings:
             self._images_by_warning.setdefault(warning, []).append(name)
 
+    def _range_warning(self, config: SegmentConfig) -> str | None:
+        (low, high), whole = config.diameter_px, np.concatenate(self.whole_diameters)
+        if wrong_range := range_warning(self._estimates, config):
+            return wrong_range
+        if len(whole) < FEWEST_OBJECTS_TO_JUDGE_RANGE or np.mean((whole < low) | (whole > high)) <= 0.5:
+            return None
+        return (
+            f"Most whole objects lie outside the stated diameters of {low:.3g} to {high:.3g} pixels. "
+            "Check with --preview 4, and give the right --diameter."
+        )
+
+    def totals(self, asked: Measuring) -> list[str]:
+        """Give a line for the spots and the positive objects, if they were asked for."""
+        lines = [f"Found {counted(self.n_spots, 'spot')}."] * bool(asked.spots)
+        if self.n_classed:
+            share = self.n_positive / self.n_classed
+            lines.append(f"{self.n_positive:,} of {self.n_classed:,} objects ({share:.1%}) have {asked.positive}.")
+        return lines
+
     def warnings(self) -> list[str]:
         """Return one line for each kind of warning, however many images share it."""
-        (low, high), by_warning, lines = self.diameter, dict(self._images_by_warning), list(self.notes)
-        if doubt := self.doubts.warning(self.n_images):
+        by_warning, lines = dict(self._images_by_warning), list(self.notes)
+        if self.doubts and (doubt := self.doubts.warning(self.n_images)):
             lines.insert(0, doubt)
         if len(self._channel_names) > 1:
             one, other, *_ = self._channel_names.values()
             lines.append(f"The columns c1, c2... of objects.csv mix channels: {one}, but {other}.")
-        n_whole, middles = int(self.whole_diameters.sum()), (self.bin_edges[:-1] + self.bin_edges[1:]) / 2
-        n_outside = int(self.whole_diameters[(middles < low) | (middles > high)].sum())
-        if wrong_range := range_warning(self._estimates, self.config):
+        if self.config and (wrong_range := self._range_warning(self.config)):
             lines.append(wrong_range)
-        elif n_whole >= FEWEST_OBJECTS_TO_JUDGE_RANGE and n_outside > n_whole / 2:
-            lines.append(
-                f"Most whole objects lie outside the stated diameters of {low:.3g} to {high:.3g} pixels. "
-                "Check with --preview 4, and give the right --diameter."
-            )
         elif self._at_odds:
             by_warning["Its objects look far larger or smaller than the stated diameters."] = self._at_odds
         for warning, names in by_warning.items():

@@ -1,55 +1,40 @@
-"""From the pieces of one image to its label file, outlines and rows."""
+"""From the pieces of one image to its label files, outlines and rows."""
 
 import itertools
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.io.exchange.tables import write_table
-from rulesight.io.images.labels import write_labels
 from rulesight.metrics.instances import match_objects
 from rulesight.metrics.overlap import Overlap
 from rulesight.runs.results import PARTS
 from rulesight.runs.writer import writing_to
+from rulesight.tasks.segment.analysis.neighbours import centres_of, nearest_columns
+from rulesight.tasks.segment.analysis.shapes import Columns
 from rulesight.tasks.segment.arrays.numbering import renumbered
-from rulesight.tasks.segment.arrays.saturation import saturated_pixels
-from rulesight.tasks.segment.config import PredictOptions, SegmentConfig
-from rulesight.tasks.segment.inputs.entries import ListedImage, LoadedImage
-from rulesight.tasks.segment.inputs.working import spacing_of
-from rulesight.tasks.segment.results.canvas import Canvas
+from rulesight.tasks.segment.config import PredictOptions
+from rulesight.tasks.segment.inputs.entries import ListedImage
+from rulesight.tasks.segment.results.canvas import REMOVED, LabelFile
+from rulesight.tasks.segment.results.labellers import Labeller
 from rulesight.tasks.segment.results.outputs import Outputs
 from rulesight.tasks.segment.results.pieces import Piece, owned_by
-from rulesight.tasks.segment.results.rows import OBJECTS_COLUMNS, Measured, identity
+from rulesight.tasks.segment.results.request import object_columns, spot_columns
+from rulesight.tasks.segment.results.rows import SPOT_OWNERS, Measured, identity, positives
 from rulesight.tasks.segment.results.summary import Summary, TimePointTotals
 from rulesight.tasks.segment.results.tally import TRUTH_THRESHOLDS
-from rulesight.tiling import Tile, Window
-
-_REMOVED = -1  # marks a dropped object on the canvas, so that the next tile does not count it again
+from rulesight.tiling import Tile
 
 
-class Segmented(NamedTuple):
-    """A piece with what it was made from."""
-
+class Done(NamedTuple):
     t: int
     tile: Tile
-    loaded: LoadedImage  # of the piece's window
-    piece: Piece
-
-
-@dataclass(frozen=True)
-class _Kept:
-    """Shows a canvas as `write_labels` wants it: without the removed objects, and without a T of length 1."""
-
-    canvas: Canvas
-    shape: tuple[int, ...]
-
-    def __getitem__(self, window: Window) -> NDArray[np.int32]:
-        has_time = len(self.shape) == len(self.canvas.shape)
-        return np.maximum(self.canvas[window] if has_time else self.canvas[(slice(1), *window)][0], 0)
+    found: Measured
 
 
 def _matches(kept: Measured, truth: NDArray[np.integer], tile: Tile) -> NDArray[np.int64]:
@@ -76,71 +61,92 @@ class _Exports:
 
             self.features = stack.enter_context(write_geojson(outputs.file("geojson"), **layout))
 
-    def add(self, piece: Piece, t: int, first: int, numbers: dict[str, NDArray[Any]]) -> None:
+    def add(self, piece: Piece, t: int, ids: NDArray[np.integer], numbers: Columns) -> None:
         if self.rois is None and self.features is None:
             return
         from rulesight.io.exchange.outlines import trace
 
-        outlines = trace(piece.labels, origin=tuple(part.start for part in piece.window), t=t, first=first)
+        traced = trace(piece.labels, origin=tuple(part.start for part in piece.window), t=t)
+        outlines = [replace(each, label=int(ids[each.row])) for each in traced]
         if self.rois is not None:
             self.rois.add(outlines)
         if self.features is not None:
             self.features.add(outlines, numbers)
 
 
-def write_image(
-    entry: ListedImage, pieces: Iterable[Segmented], config: SegmentConfig, options: PredictOptions, outputs: Outputs
-) -> list[Summary]:
-    """Join, measure and write an image's pieces, which come in the order of time. Only one is in memory at a time."""
-    source, time_points = entry.source, dict[int, TimePointTotals]()
-    scale, (low, high) = float(spacing_of(source, config)[-1]), config.diameter_px
+class _ImageWriter:
+    """Holds one piece's pixels at a time, and one time point's rows."""
+
+    def __init__(self, stack: ExitStack, entry: ListedImage, labeller: Labeller, outputs: Outputs, n_channels: int):
+        self.entry, self.labeller, options = entry, labeller, labeller.options
+        self.objects = stack.enter_context(
+            write_table(outputs.rows, object_columns(options, n_channels), durable=False)
+        )
+        if options.spots:
+            self.spots = stack.enter_context(write_table(outputs.spots, spot_columns(options), durable=False))
+        self.exports = _Exports(stack, entry, options, outputs)
+        self.files = {
+            kind: stack.enter_context(closing(LabelFile(entry.source, outputs.out / PARTS)))
+            for kind in ["labels"] + ["cells"] * bool(options.cells)
+        }
+
+    def _beside_earlier_tiles(self, t: int, tile: Tile, found: Measured) -> Measured:
+        taken = self.files["labels"].taken(t, found.piece.window)
+        lost = found.piece.shares_of(taken)
+        if not lost[lost < 0.5].any():
+            return found.only(lost == 0)
+        loaded = self.entry.read(t, found.piece.window)  # An outline has changed, and so have its measurements.
+        return self.labeller.measure(self.entry, tile, found.piece.beside(taken), loaded)
+
+    def _add(self, t: int, tile: Tile, found: Measured, totals: TimePointTotals) -> tuple[Columns, NDArray[np.float64]]:
+        """Write a piece. Give its rows, and the centres of the objects that were dropped."""
+        entry, window = self.entry, None if tile.is_whole else found.piece.window
+        found = found if tile.is_whole else self._beside_earlier_tiles(t, tile, found)
+        is_kept = ~np.any([np.zeros(len(found), bool), *(found.flags[flag] for flag in self.labeller.options.drop)], 0)
+        kept = found.only(is_kept)
+        ids = kept.columns.get("label", totals.n_objects + 1 + np.arange(len(kept)))
+        painted = np.zeros(len(found) + 1, np.int32)
+        painted[1:], painted[1:][is_kept] = REMOVED, ids
+        for kind, labels in zip(self.files, (found.piece.labels, found.cells), strict=False):
+            self.files[kind].paint(t, found.piece.window, painted[labels], is_whole=tile.is_whole)
+        self.exports.add(kept.piece, t, ids, {name: each for name, each in kept.columns.items() if name != "label"})
+        if kept.spots:
+            names = np.array([None, *ids.tolist()])
+            owners = {name: names[kept.spots[name]] for name in SPOT_OWNERS if name in kept.spots}
+            self.spots.add(identity(entry.source, t) | kept.spots | owners, len(kept.spots["label"]))
+        totals.add(kept, len(found) - len(kept))
+        if (truth := entry.labels("labels", t, window)) is not None:
+            region = entry.maps["region"].labels(t, window, split=False) > 0 if "region" in entry.maps else True
+            totals.matches.append(_matches(kept, truth * region, tile.seen_in(kept.piece.window)))
+        rows = kept.columns | {"label": ids, "flags": kept.flag_lists()}
+        if (enclosing := entry.labels("parents", t, window)) is not None:
+            rows["parent"] = kept.parents(enclosing)
+        return rows, centres_of(found.columns)[~is_kept]
+
+    def time_point(self, t: int, pieces: Iterable[Done]) -> Summary:
+        source, config, criterion = self.entry.source, self.labeller.config, self.labeller.options.positive
+        totals = TimePointTotals(source, t, config.diameter_px if config else None, self.labeller.scale(source))
+        parts, dropped = zip(*(self._add(*done, totals) for done in pieces), strict=True)
+        columns = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+        nearest = nearest_columns(np.vstack([centres_of(columns), *dropped]), source.pixel_size)
+        columns |= {name: values[: totals.n_objects] for name, values in nearest.items()}
+        if criterion:
+            columns["positive"] = positives(columns, criterion)
+        self.objects.add(identity(source, t) | columns, totals.n_objects)
+        return totals.summary(columns)
+
+
+def write_image(entry: ListedImage, pieces: Iterable[Done], labeller: Labeller, outputs: Outputs) -> list[Summary]:
+    """Join and write an image's pieces, which come in the order of time."""
     pieces = iter(pieces)
     with writing_to(outputs.out), ExitStack() as stack:
-        pieces = itertools.chain([next(pieces)], pieces)  # Earlier results outlive a call that cannot read the image.
+        first = next(pieces)  # Earlier results outlive a call that cannot read the image.
         outputs.discard()
-        table = stack.enter_context(write_table(outputs.rows, OBJECTS_COLUMNS, durable=False))
-        exports, canvas = _Exports(stack, entry, options, outputs), None
-        for t, tile, read, piece in pieces:
-            totals = time_points.setdefault(t, TimePointTotals(source, t, (low, high), scale))
-            window, first = (slice(t, t + 1), *piece.window), totals.n_objects + 1
-            if canvas is None and (source.n_time_points > 1 or not tile.is_whole):
-                canvas = stack.enter_context(
-                    closing(Canvas((source.n_time_points, *source.shape), outputs.out / PARTS))
-                )
-            if canvas is not None and not tile.is_whole:
-                piece = piece.beside(canvas[window][0] != 0)
-                tile = tile.seen_in(piece.window)
-
-            saturated = saturated_pixels(read.image.pixels, read.exposure.highest if read.exposure else None)
-            found = Measured.of(piece, read, (low / scale, high / scale), saturated)
-            is_kept = ~np.any([np.zeros(len(found), bool), *(found.flags[flag] for flag in options.drop)], axis=0)
-            kept = found.only(is_kept)
-
-            numbers = kept.numbers(source.pixel_size)
-            enclosing = entry.labels("parents", t, None if tile.is_whole else piece.window)
-            own = {
-                "label": first + np.arange(len(kept)),
-                "parent": None if enclosing is None else kept.parents(enclosing),
-            }
-            table.add({**identity(source, t), **own, **numbers, "flags": kept.flag_lists()}, len(kept))
-            exports.add(kept.piece, t, first, numbers)
-            if canvas is not None:
-                ids = np.append(0, np.where(is_kept, first - 1 + np.cumsum(is_kept), _REMOVED)).astype(np.int32)
-                canvas.paint(window, ids[piece.labels][None])
-            n_saturated = None if saturated is None else int(np.count_nonzero(saturated[tile.core_in_window]))
-            totals.add(kept, len(found) - len(kept), read.image, n_saturated)
-            if (truth := entry.labels("labels", t, None if tile.is_whole else piece.window)) is not None:
-                totals.matches.append(_matches(kept, truth if read.region is None else truth * read.region, tile))
-
-        shape = (source.n_time_points,) * (source.n_time_points > 1) + source.shape
-        write_labels(
-            outputs.file("labels"),
-            kept.piece.labels if canvas is None else _Kept(canvas, shape),
-            source.pixel_size,
-            axes="T" * (source.n_time_points > 1) + "ZYX"[-len(source.shape) :],
-            highest=max(totals.n_objects for totals in time_points.values()),
-        )
-    summaries = [totals.summary() for totals in time_points.values()]
+        writer = _ImageWriter(stack, entry, labeller, outputs, first.found.facts.n_channels)
+        by_time = itertools.groupby(itertools.chain([first], pieces), attrgetter("t"))
+        summaries = [writer.time_point(t, group) for t, group in by_time]
+        for kind, file in writer.files.items():
+            file.write(outputs.file(kind))
     with writing_to(outputs.out):
         outputs.finish(summaries)
     return summaries

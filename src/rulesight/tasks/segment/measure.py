@@ -1,0 +1,97 @@
+"""`segment measure` and `rulesight.measure`: the tables of `predict`, for anyone's labels. It needs no model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulesight.errors import InputError
+from rulesight.io.images.image import errors_naming, image_from_array
+from rulesight.io.images.labels import is_binary, labels_of
+from rulesight.tasks.batch import Progress
+from rulesight.tasks.segment.analysis.neighbours import centres_of, nearest_columns
+from rulesight.tasks.segment.arrays.native import components
+from rulesight.tasks.segment.config import MeasureSettings
+from rulesight.tasks.segment.inputs.entries import LoadedImage, list_inputs
+from rulesight.tasks.segment.results.batch import BatchResult, run_batch
+from rulesight.tasks.segment.results.labellers import FromFiles, given_piece
+from rulesight.tasks.segment.results.request import check_criterion, object_columns, request_for, spot_columns
+from rulesight.tasks.segment.results.rows import SPOT_OWNERS, Measured, positives
+from rulesight.tiling import Tile
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The objects of one image, measured.
+
+    Attributes:
+        table: A row for each object, with those columns of objects.csv that have values.
+        spots: With `spots`, a row for each spot, as in spots.csv. Its `label` is 0 outside the objects.
+        cells: With `cells`, a label image of the cells, each under the label of its nucleus.
+        background: With `background`, the mean that was subtracted from each channel.
+    """
+
+    table: "DataFrame"
+    spots: "DataFrame | None" = None
+    cells: NDArray[np.integer] | None = None
+    background: tuple[float, ...] = ()
+
+
+def measure_files(
+    images: Sequence[Path], labels: Path, out: Path, settings: MeasureSettings, on_progress: Progress | None = None
+) -> BatchResult:
+    listed = list_inputs(images, settings, given=labels, labels=settings.truth, parents=settings.parents)
+    return run_batch(FromFiles(settings), listed, out, on_progress)
+
+
+def _axes_of(image: tuple[int, ...], labels: tuple[int, ...], *, is_colour: bool) -> str:
+    """The labels tell which axis holds the channels."""
+    spatial, channels = "ZYX"[-len(labels) :], "S" if is_colour else "C"
+    fitting = {spatial: image, spatial + channels: image[:-1], channels + spatial: image[1:]}
+    found = [axes for axes, shape in fitting.items() if shape == labels and len(labels) in (2, 3)]
+    if len(found) > 1:
+        raise InputError(f"The image has shape {image}, in which either end may hold the channels. Give `axes`.")
+    if not found:
+        raise InputError(
+            f"The labels have shape {labels}, but the image has shape {image}. Give one 2D image or stack with labels "
+            "of its size, and `axes` unless its channels come first or last."
+        )
+    return found[0]
+
+
+def measure_array(image: NDArray[Any], labels: NDArray[Any], settings: MeasureSettings) -> Measurement:
+    from pandas import DataFrame
+
+    is_colour = bool(settings.stains) and bool({3, 4} & {image.shape[0], image.shape[-1]})
+    axes = settings.axes or _axes_of(image.shape, labels.shape, is_colour=is_colour)
+    arranged = image_from_array(image, axes, settings.pixel_size)
+    *shape, n_channels = arranged.pixels.shape
+    if labels.shape != tuple(shape):
+        raise InputError(f"The labels have shape {labels.shape}, but the image has shape {tuple(shape)}.")
+    check_criterion(settings, n_channels)
+    with errors_naming("The image"):
+        request = request_for(settings, arranged.channel_names, n_channels, arranged.pixel_size, rgb="S" in axes)
+    tile = Tile(tuple(map(slice, [0] * len(shape), shape)), (0,) * len(shape), labels.shape)
+    as_image = image_from_array(labels, "ZYX"[-labels.ndim :])
+    with errors_naming("The array of labels"):
+        numbers = labels_of(as_image).reshape(labels.shape)
+        piece = given_piece(components(numbers) if is_binary(numbers) else numbers, tile)
+    found = Measured.of(piece, LoadedImage(arranged), tile, request, None)
+    columns = found.columns | nearest_columns(centres_of(found.columns), arranged.pixel_size)
+    columns["flags"] = found.flag_lists()
+    if settings.positive:
+        columns["positive"] = positives(columns, settings.positive)
+    ids = np.append(0, columns["label"])
+    spots = found.spots | {name: ids[found.spots[name]] for name in SPOT_OWNERS if name in found.spots}
+    return Measurement(
+        DataFrame({name: columns[name] for name in object_columns(settings, n_channels) if name in columns}),
+        DataFrame({name: spots[name] for name in spot_columns(settings) if name in spots}) if spots else None,
+        None if found.cells is None else ids[found.cells],
+        tuple(found.facts.background),
+    )
