@@ -192,6 +192,7 @@ def test_overwrite_removes_earlier_results_and_nothing_else(tmp_path, predictor)
     assert (out / "labels/old.tif").exists()
     predict_files(predictor, [tmp_path / "new.png"], out, PredictOptions(overwrite=True, report=False))
     assert {path.name for path in [*out.glob("*.csv"), *out.glob("labels/*")]} == {
+        "sizes.csv",
         "drawn.tif",
         "new.tif",
         "objects.csv",

@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 _FWHM = 2.355  # of a Gaussian, in its standard deviations
-_THRESHOLD = 5.5  # in multiples of the filtered noise, which noise alone passes about once in ten megapixels
-_ABOVE_SURROUNDINGS = 3.5  # the same, for how far a spot rises above most of a circle round it
-_WIDER = 3.0  # the blur that stands for a spot's surroundings, as a multiple of its own
+_FALSE_SPOTS = 6e-7  # for each pixel, by the formula below; the circle round a spot removes most of them
+_WIDER = 1.6  # the blur that is taken off to find peaks, as a multiple of the spot's own
+_FAINTEST_PEAK = 2.5  # in multiples of the noise; it only saves work
+_STRUCTURE, _LEAST_QUIET_SHARE, _MOST_ROUNDS = 4.0, 0.02, 12
 _BRIGHTNESS_BINS, _FEWEST_IN_A_BIN, _SAMPLES = 16, 300, 300_007
 
 Floats = NDArray[np.float32]
@@ -18,7 +19,7 @@ Floats = NDArray[np.float32]
 class Spots(NamedTuple):
     places: NDArray[np.float64]  # (S, axes); the first pixel's centre is 0.5
     height: NDArray[np.float64]  # above the surroundings, for a spot of the stated width
-    snr: NDArray[np.float64]  # the filter's response over its noise
+    snr: NDArray[np.float64]  # its height in the smoothed image, over that image's noise
 
 
 def _spread(values: NDArray[Any]) -> float:
@@ -27,30 +28,55 @@ def _spread(values: NDArray[Any]) -> float:
     return float(np.sqrt(np.mean(sizes[: max(len(sizes) * 9 // 10, 1)] ** 2, dtype=float)) / 0.789)
 
 
-def _noise(image: Floats, response: Floats, ground: Floats, peaks: tuple[NDArray[np.intp], ...]) -> NDArray[np.float64]:
-    """Give the response's noise at the peaks. Light is noisier where it is bright, and flat padding tells nothing."""
-    grain = ndimage.convolve1d(ndimage.convolve1d(image, [1, -2, 1], -1), [1, -2, 1], -2)
-    sample = np.arange(0, image.size, max(image.size // _SAMPLES, 1) | 1)
-    sample = sample[ndimage.maximum_filter(grain != 0, 3).take(sample)]
-    if len(sample) < _FEWEST_IN_A_BIN:
-        return np.full(len(peaks[0]), 1e-3 * np.ptp(image))
+def _white_noise(image: Floats, ground: Floats, sigma: NDArray[np.float64]) -> tuple[Floats, NDArray[np.bool_]]:
+    """Give each pixel the noise that the finest grain shows at its brightness, and mark all but flat padding."""
+    grain = ndimage.convolve1d(ndimage.convolve1d(image, [1, -2, 1], -1), [1, -2, 1], -2) / 6
+    is_live = ndimage.minimum_filter(ndimage.maximum_filter(grain != 0, 5), 2 * np.ceil(4 * sigma).astype(int) + 5)
+    sample = np.flatnonzero(is_live)
+    if len(sample := sample[:: max(len(sample) // _SAMPLES, 1) | 1]) < _FEWEST_IN_A_BIN:
+        return np.zeros_like(image), is_live
     grain, brightness = grain.take(sample), ground.take(sample)
     bins = np.digitize(brightness, np.linspace(brightness.min(), np.quantile(brightness, 0.999), _BRIGHTNESS_BINS))
     members = [bins == each for each in np.flatnonzero(np.bincount(bins) >= _FEWEST_IN_A_BIN)] or [bins >= 0]
-    middles, spreads = np.transpose([(brightness[each].mean(), _spread(grain[each]) + 1e-30) for each in members])
-    spreads = np.maximum.accumulate(spreads)
-    # The grain tells how the noise varies. How much of it passes the filter depends on how it is correlated.
-    passed = np.quantile(np.abs(response.take(sample)) / np.interp(brightness, middles, spreads), 0.25) / 0.319
-    return np.maximum(passed * np.interp(ground[peaks], middles, spreads), 1e-3 * np.abs(response).max())
+    middles, spreads = np.transpose([(brightness[each].mean(), _spread(grain[each])) for each in members])
+    # Noise does not fall as the light rises, so a bin that seems to say so holds edges.
+    spreads = (
+        np.minimum.accumulate(spreads[::-1])[::-1]
+        if spreads[-1] >= spreads[0]
+        else np.full_like(spreads, np.median(spreads))
+    )
+    return np.interp(ground, middles, spreads).astype(np.float32), is_live
+
+
+def _noise(image: Floats, response: Floats, ground: Floats, sigma: NDArray[np.float64]) -> Floats:
+    """Give the smoothed image's noise. If it is correlated, it is more than its grain tells, as quiet places show."""
+    white, is_live = _white_noise(image, ground, sigma)
+    least = 1e-3 * np.abs(response).max() + 1e-30
+    noise = np.maximum(white / np.float32(np.sqrt(np.prod(2 * np.sqrt(np.pi) * sigma))), least)
+    relative, factor = np.abs(response) / noise / np.float32(_noise_passed(image.ndim)), 1.0
+    loudest = ndimage.maximum_filter(relative, 2 * np.ceil(2 * sigma).astype(int) + 1)[is_live]
+    relative = relative[is_live]
+    for _ in range(_MOST_ROUNDS if white.any() else 0):
+        quiet, last = relative[loudest < _STRUCTURE * factor], factor
+        is_enough = len(quiet) > _LEAST_QUIET_SHARE * len(relative)
+        factor = _spread(quiet[:: max(len(quiet) // _SAMPLES, 1)]) if is_enough else 1.5 * factor
+        if abs(factor - last) < 0.01 * last:
+            break
+    return noise * np.float32(max(factor, 1))
+
+
+def _noise_passed(ndim: int) -> float:
+    """Give the share of the smoothed image's noise that is left in the difference of Gaussians."""
+    return float(np.sqrt(1 + _WIDER**-ndim - 2 * (2 / (1 + _WIDER**2)) ** (ndim / 2)))
 
 
 def _surroundings(smooth: Floats, centres: NDArray[np.intp], sigma: NDArray[np.float64]) -> NDArray[np.float64]:
     """Give the level that two thirds of a circle round each centre stay below. An edge does not rise above that."""
     angles = np.arange(16) * np.pi / 8
     circle = np.zeros((smooth.ndim, len(angles)))
-    circle[-2:] = 4 * sigma[-2:, None] * [np.sin(angles), np.cos(angles)]
+    circle[-2:] = 3.5 * sigma[-2:, None] * [np.sin(angles), np.cos(angles)]
     return np.quantile(
-        ndimage.map_coordinates(smooth, centres[..., None] + circle[:, None], order=1, mode="mirror"), 0.7, axis=1
+        ndimage.map_coordinates(smooth, centres[..., None] + circle[:, None], order=1, mode="mirror"), 0.65, axis=1
     )
 
 
@@ -65,25 +91,27 @@ def _between_pixels(response: Floats, centres: NDArray[np.intp]) -> NDArray[np.f
 
 
 def find_spots(channel: NDArray[Any], diameter: float, spacing: NDArray[np.float64]) -> Spots:
-    """Find the peaks of a difference of Gaussians. `diameter` is the full width at half height, in pixels along x."""
+    """Keep the peaks of a difference of Gaussians that rise above their surroundings.
+
+    `diameter` is the full width at half height, in pixels along x.
+    """
     image = np.subtract(channel, channel.min(), dtype=float).astype(np.float32)
-    sigma = np.maximum(diameter / _FWHM / spacing, 0.6)
+    sigma, ndim = np.maximum(diameter / _FWHM / spacing, 0.6), image.ndim
     smooth, ground = (ndimage.gaussian_filter(image, each) for each in (sigma, _WIDER * sigma))
     response = smooth - ground
-    peaks = np.nonzero(
-        (response == ndimage.maximum_filter(response, 2 * np.ceil(0.75 * sigma).astype(int) + 1)) & (response > 0)
-    )
-    centres, noise = np.array(peaks), _noise(image, response, ground, peaks)
+    noise = _noise(image, response, ground, sigma)
+    is_top = response == ndimage.maximum_filter(response, 2 * np.ceil(0.75 * sigma).astype(int) + 1)
+    centres = np.array(np.nonzero(is_top & (response > _FAINTEST_PEAK * _noise_passed(ndim) * noise)))
     # At an edge the filter sees pixels twice, in their mirror image, and so passes more noise.
     to_edge = (np.minimum(centres, np.array(image.shape)[:, None] - 1 - centres) + 0.5) / sigma[:, None]
-    noise = noise * np.sqrt(np.prod(1 + np.exp(-(to_edge**2)), axis=0))
-    is_strong = response[peaks] > _THRESHOLD * noise
-    centres, noise = centres[:, is_strong], noise[is_strong]
     rise = smooth[*centres] - _surroundings(smooth, centres, sigma)
-    is_spot = rise > np.maximum(_ABOVE_SURROUNDINGS * noise, 0.25 * response[*centres])
+    snr = rise / noise[*centres] / np.sqrt(np.prod(1 + np.exp(-(to_edge**2)), axis=0))
+    # Noise has about 0.3 exp(-u² / 2) peaks above u times its spread, in the space that one spot takes.
+    is_spot = snr > np.sqrt(2 * np.log(0.3 / _FALSE_SPOTS / np.prod(sigma)))
+    # A much wider blob is blunter than a spot, and an edge is far sharper than it is high.
+    sharpness = response[*centres] / np.maximum(rise, 1e-30) / (1 - (2 / (1 + _WIDER**2)) ** (ndim / 2))
+    is_spot &= (sharpness > 0.35) & (sharpness < 8)
     places = _between_pixels(response, centres)
     # Two equal pixels side by side are one peak, and give the same place.
     is_spot &= np.isin(np.arange(len(places)), np.unique(places.round(2), axis=0, return_index=True)[1])
-    strength = response[*centres[:, is_spot]].astype(float)
-    gain = 2 ** (-image.ndim / 2) - (1 + _WIDER**2) ** (-image.ndim / 2)
-    return Spots(places[is_spot], strength / gain, strength / noise[is_spot])
+    return Spots(places[is_spot], rise[is_spot] * 2 ** (ndim / 2), snr[is_spot])

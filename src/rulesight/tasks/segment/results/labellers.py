@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight import __version__
 from rulesight.errors import InputError
 from rulesight.io.images.lazy import LazyImage
 from rulesight.parallel import Workers
@@ -56,7 +56,7 @@ class Labeller(ABC):
     @property
     def stamp(self) -> str:
         """A digest of what the objects depend on, beside the files and the options."""
-        return __version__
+        return version("rulesight")
 
     def scale(self, source: LazyImage) -> float:
         """Give the description's pixels in one of the image's."""
