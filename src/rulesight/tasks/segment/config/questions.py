@@ -62,7 +62,7 @@ class Measuring(Settings):
     @field_validator("positive")
     @classmethod
     def _a_comparison(cls, text: str | None) -> str | None:
-        return None if text is None else "{}{}{!r}".format(*Criterion.parse(text))
+        return None if text is None else "{}{}{:.15g}".format(*Criterion.parse(text))
 
     @model_validator(mode="after")
     def _spots_have_a_size(self) -> Self:
