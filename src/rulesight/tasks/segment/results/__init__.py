@@ -2,6 +2,6 @@
 
 `batch` checks the `request`, and shares `jobs` among workers. There one of the `labellers` makes `pieces` of images,
 which are measured into `rows`. `writing` joins them on a `canvas`, into the files that `outputs` names, and `summary`
-has the columns of images.csv. The `report` shows the `tally` with its `doubts`, a `gallery` and `plates`. `evaluate`
+has the columns of images.csv. The `report` shows the `tally` with its `doubts`, and a `gallery`. `evaluate`
 scores against labels, and `compare` against `baselines`. `inspection` and `preview` look first.
 """

@@ -165,7 +165,7 @@ def _answers(batch: _Batch, tally: Tally) -> list[Answer]:
     out, warn = batch.out, tally.notes.append
     if not tally.n_images:
         return []
-    wells = unless_taken(out / WELLS, warn) if tally.wells else None
+    wells = unless_taken(out / WELLS, warn) if batch.experiment.wells else None
     found = (
         batch.experiment.answer(out / OBJECTS, out / IMAGES, wells),
         batch.time_lapse.answer(out / OBJECTS, out / IMAGES),

@@ -14,7 +14,6 @@ from rulesight.tasks.report import provenance
 from rulesight.tasks.segment.answers.answer import Answer
 from rulesight.tasks.segment.results.gallery import Gallery
 from rulesight.tasks.segment.results.labellers import Labeller
-from rulesight.tasks.segment.results.plates import plate_maps
 from rulesight.tasks.segment.results.rows import HIGHEST_SATURATED_SHARE
 from rulesight.tasks.segment.results.tally import Tally
 
@@ -53,7 +52,6 @@ def write_report(
         answers=[(answer.template, answer.shown()) for answer in answers],
         random=gallery.random(),
         worst=gallery.worst(),
-        plates=plate_maps(tally.wells),
         histogram=_diameter_histogram(tally),
         plain_colours=PLAIN_COLOURS,
         flagged_colours=FLAGGED_COLOURS,

@@ -30,7 +30,6 @@ class Tally:
         self.failures: list[str] = []
         self.notes: list[str] = []  # warnings about the batch as a whole
         self.matches: dict[float, Matches] = {}
-        self.wells: list[tuple[str | None, str | None, int | None]] = []
         self.samples: list[Sample] = []
         self.whole_diameters, self.cut_diameters = [np.zeros(0)], [np.zeros(0)]  # in the run's pixels
         self.doubts = Doubts(config) if config else None
@@ -42,7 +41,6 @@ class Tally:
 
     def fail(self, failure: Failure) -> None:
         self.failures.append(failure.message)
-        self.wells += [(failure.plate, failure.well, None)] * (failure.well is not None)
 
     def add(self, summary: Summary, name: str) -> None:
         row = summary.row
@@ -57,7 +55,6 @@ class Tally:
         self.n_spots += row.get("n_spots", 0)
         self.n_positive += row.get("n_positive", 0)
         self.n_classed += summary.n_classed
-        self.wells += [(row["plate"], row["well"], row["n_objects"])] * (row["well"] is not None)
         self.samples.append(Sample(row["image"], row["t"], np.array(summary.whole_diameters), row.get("pixel_x_um")))
         self.whole_diameters.append(np.multiply(summary.whole_diameters, summary.scale))
         self.cut_diameters.append(np.multiply(summary.cut_diameters, summary.scale))
