@@ -9,7 +9,7 @@ from rulesight.io.listing.catalogue import catalogue
 
 TCZYX = np.random.default_rng(0).integers(0, 4096, (2, 2, 3, 9, 11), dtype=np.uint16)
 AXES = [
-    {"name": "t", "type": "time"},
+    {"name": "t", "type": "time", "unit": "minute"},
     {"name": "c", "type": "channel"},
     {"name": "z", "type": "space", "unit": "micrometer"},
     *({"name": name, "type": "space", "unit": "nanometer"} for name in "yx"),
@@ -23,7 +23,7 @@ def group(path, version, **metadata):
 
 
 def write_image(path, array, version="0.5"):
-    scale = {"type": "scale", "scale": [1, 1, 2, 500, 250][-array.ndim :]}
+    scale = {"type": "scale", "scale": [1.5, 1, 2, 500, 250][-array.ndim :]}
     multiscale = {"axes": AXES[-array.ndim :], "datasets": [{"path": "0", "coordinateTransformations": [scale]}]}
     image = group(path, version, multiscales=[multiscale], omero={"channels": [{"label": "DAPI"}, {"label": "GFP"}]})
     image.create_array("0", data=array, chunks=(*array.shape[:-2], 5, 6))
@@ -35,7 +35,7 @@ def test_an_image_gives_frames_windows_calibration_and_channel_names(tmp_path, s
     write_image(tmp_path / "x.ome.zarr", TCZYX, version)
     (source,) = sources(tmp_path)
     assert (source.id, source.n_time_points, source.channel_names, source.can_stream) == ("x", 2, ("DAPI", "GFP"), True)
-    assert source.pixel_size == (2, 0.5, 0.25)
+    assert (source.pixel_size, source.interval) == ((2, 0.5, 0.25), 90)
     frame, window = np.moveaxis(TCZYX[1], 0, -1), np.s_[1:, 3:7, 4:9]
     assert np.array_equal(source.read(1).pixels, frame)
     assert np.array_equal(source.read(1, window).pixels, frame[window])

@@ -14,6 +14,7 @@ from rulesight.io.listing.catalogue import catalogue
 PTZYXC = np.random.default_rng(0).integers(0, 4096, (2, 2, 3, 9, 11, 2), dtype=np.uint16)
 RGB = np.random.default_rng(1).integers(0, 256, (9, 11, 3), dtype=np.uint8)
 LIF_AXES = {"X": 1, "Y": 2, "Z": 3, "T": 4, "M": 10}
+LIF_STEPS = {"Z": 2e-6, "T": 90}
 
 
 def nd2_xml(name, value):
@@ -30,7 +31,7 @@ def write_nd2(path, array, *, compress=False, calibrated=True, n_written=None):
     experiment = {}
     for kind, parameters in (
         (4, {"uiCount": slices, "dZStep": 2.0}),
-        (1, {"uiCount": frames, "dStart": 0.0, "dPeriod": 1.0, "dDuration": 1.0}),
+        (1, {"uiCount": frames, "dStart": 0.0, "dPeriod": 1.0, "dAvgPeriodDiff": 90e3, "dDuration": 1.0}),
         (2, {"Points": {f"p{index}": {"dPosX": 1.0} for index in range(positions)}}),
     ):
         experiment = {"eType": kind, "uLoopPars": parameters, "ppNextLevelEx": {"no_name": experiment}}
@@ -82,8 +83,8 @@ def write_lif(path, *images):
             else:
                 dimensions += (
                     f'<DimensionDescription DimID="{LIF_AXES[axis]}" NumberOfElements="{length}" '
-                    f'Origin="0" Length="{(length - 1) * (2e-6 if axis == "Z" else 5e-7)}" Unit="m" '
-                    f'BytesInc="{stride}" BitInc="0"/>'
+                    f'Origin="0" Length="{(length - 1) * LIF_STEPS.get(axis, 5e-7)}" '
+                    f'Unit="{"s" if axis == "T" else "m"}" BytesInc="{stride}" BitInc="0"/>'
                 )
         elements += (
             f'<Element Name="{name}"><Data><Image><ImageDescription><Channels>{channels}</Channels>'
@@ -123,7 +124,14 @@ def write_czi(path, blocks, *, compress=False):
             data = b"\3\1\1" + imagecodecs.zstd_encode(data[::2] + data[1::2])
         body += segment(b"ZISRAWSUBBLOCK", struct.pack("<8xq", len(data)) + entry.ljust(240, b"\0") + data)
         entries += entry
-    header = segment(b"ZISRAWFILE", struct.pack("<i48xqq", 1, start + len(body), start).ljust(512, b"\0"))
+    stamps = struct.pack("<iidd", 24, 2, 5, 95)
+    entry = struct.pack("<2s10xq20x8s80s", b"A1", start + len(body), b"CZTIMS", b"TimeStamps")
+    body += segment(b"ZISRAWATTACH", struct.pack("<i12x128s112x", len(stamps), entry) + stamps)
+    attachments = start + len(body)
+    body += segment(b"ZISRAWATTDIR", struct.pack("<i252x", 1) + entry)
+    header = segment(
+        b"ZISRAWFILE", struct.pack("<i48xqq4xq", 1, start + len(body), start, attachments).ljust(512, b"\0")
+    )
     path.write_bytes(header + body + segment(b"ZISRAWDIRECTORY", struct.pack("<i124x", len(blocks)) + entries))
     return path
 
@@ -152,6 +160,7 @@ def test_scenes_frames_windows_and_calibration(tmp_path, sources, name):
     for source, frames in zip(found, PTZYXC, strict=True):
         assert source.pixel_size == pytest.approx((2, 0.5, 0.5))
         assert source.channel_names == (() if path.suffix == ".lif" else ("DAPI", "GFP"))
+        assert source.interval == 90
         assert source.can_stream
         assert np.array_equal([source.read(t).pixels for t in range(source.n_time_points)], frames)
         assert np.array_equal(source.read(1, window).pixels, frames[1][window])

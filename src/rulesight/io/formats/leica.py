@@ -41,6 +41,8 @@ def _series(path: Path, index: int, image: liffile.LifImage) -> Series:
         raise ValueError("it ends before its last pixels")
     # Leica gives the distance from the first pixel's centre to the last one's, in metres.
     steps = {axis: stored.micrometres(abs(at[1] - at[0]), "m") for axis, at in image.coords.items() if len(at) > 1}
+    times = image.coords.get("T", ())
+    in_seconds = image.xml_element.find("./Data/Image//DimensionDescription[@DimID='4'][@Unit='s']") is not None
     header = Header(
         axes="".join(axis if axis in tuple("TZYXCSM") else "Q" for axis in image.dims),
         shape=image.shape,
@@ -48,6 +50,7 @@ def _series(path: Path, index: int, image: liffile.LifImage) -> Series:
         rgb=image.sizes.get("S") == 3,
         can_stream="S" not in image.dims,
         pixel_size=stored.known_steps(*map(steps.get, "ZYX")),
+        interval=stored.even_interval(list(times)) if in_seconds else None,
     )
     if header.can_stream:
         return Series(header, partial(read_raw, path, block.offset, image.shape, image.dtype))

@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 
 from rulesight.errors import InputError
-from rulesight.io.formats.stored import AllSeries, Header, Series, known_steps, micrometres, pieces_stream
+from rulesight.io.formats.stored import AllSeries, Header, Series, known_steps, micrometres, pieces_stream, seconds
 
 LETTERS_BY_AXIS_TYPE = {"time": "T", "channel": "C"}
 
@@ -79,6 +79,7 @@ def _series(path: Path, group: Any) -> Series:
         dtype=array.dtype.name,
         can_stream=can_stream,
         pixel_size=known_steps(*map(steps.get, "ZYX")),
+        interval=seconds(scale[t], axes[t].get("unit", "")) if (t := letters.find("T")) >= 0 else None,
         channel_names=tuple(str(each.get("label") or "") for each in metadata.get("omero", {}).get("channels", ())),
     )
     # What does not stream is remembered once decoded, until one of its few chunks changes.

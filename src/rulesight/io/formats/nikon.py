@@ -22,6 +22,7 @@ def list_series(path: Path) -> AllSeries:
             raise ValueError("it holds fewer planes than its header declares")
         is_raw = not file.is_legacy and file.attributes.compressionType is None
         channels = file.metadata.channels or []
+        interval = _interval(file)
 
     def load(box: Box) -> NDArray[Any]:
         chosen = np.arange(math.prod(loops)).reshape(loops)[box[: len(loops)]]
@@ -48,6 +49,20 @@ def list_series(path: Path) -> AllSeries:
         rgb="S" in sizes,
         can_stream=is_raw or stored.pieces_stream(math.prod(exposure) * dtype.itemsize, math.prod(loops)),
         pixel_size=pixel_size,
+        interval=interval,
         channel_names=tuple(channel.channel.name for channel in channels),
     )
     return [*stored.split_positions(Series(header, load_colours if header.rgb else load), "P")]
+
+
+def _interval(file: nd2.ND2File) -> float | None:
+    """Prefer the measured period to the planned one, which a slow acquisition does not keep."""
+    phases: list[nd2.structures.TimeLoopParams] = []
+    for loop in file.experiment:
+        if loop.type == "TimeLoop":
+            phases.append(loop.parameters)
+        elif loop.type == "NETimeLoop":
+            phases += loop.parameters.periods
+    if len({phase.periodMs for phase in phases}) != 1:
+        return None
+    return stored.seconds(getattr(phases[0].periodDiff, "avg", 0), "ms") or stored.seconds(phases[0].periodMs, "ms")

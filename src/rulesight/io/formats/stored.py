@@ -1,7 +1,7 @@
 """What every format's reader returns, and the size limits that are checked before decoding."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,14 @@ MICROMETRES_PER_UNIT = {
     **dict.fromkeys(("mm", "millimeter"), 1e3),
     **dict.fromkeys(("m", "meter"), 1e6),
 }
+SECONDS_PER_UNIT = {
+    **dict.fromkeys(("us", "µs", "μs", "\\u00b5s", "usec", "microsecond"), 1e-6),
+    **dict.fromkeys(("ms", "msec", "millisecond"), 1e-3),
+    **dict.fromkeys(("s", "sec", "second"), 1.0),
+    **dict.fromkeys(("min", "minute"), 60.0),
+    **dict.fromkeys(("h", "hr", "hour"), 3600.0),
+    **dict.fromkeys(("d", "day"), 86400.0),
+}
 
 Box = tuple[slice, ...]  # a start and a stop inside the array, for each of its axes
 
@@ -40,6 +48,7 @@ class Header:
     can_stream: bool = False
     orientation: int = 1  # as in EXIF, where 1 is upright
     pixel_size: tuple[float, ...] | None = None  # µm: (y, x) or (z, y, x)
+    interval: float | None = None  # seconds between time points
     channel_names: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -123,6 +132,22 @@ def check_size(shape: tuple[int, ...], axes: str, itemsize: int) -> None:
 def micrometres(length: float, unit: str) -> float | None:
     converted = float(length) * MICROMETRES_PER_UNIT.get(str(unit).lower(), 0)
     return converted if 0 < converted < math.inf else None
+
+
+def seconds(duration: float | str, unit: str) -> float | None:
+    """Give None for what is no positive time, since a bad interval must not fail the image."""
+    unit = str(unit).lower()
+    try:
+        converted = float(duration) * SECONDS_PER_UNIT.get(unit, SECONDS_PER_UNIT.get(unit.removesuffix("s"), 0))
+    except ValueError:
+        return None
+    return converted if 0 < converted < math.inf else None
+
+
+def even_interval(times: Sequence[float]) -> float | None:
+    """Give the mean step of time stamps in seconds, unless one is half a step off its place, as after a pause."""
+    step = seconds((times[-1] - times[0]) / (len(times) - 1), "s") if len(times) > 1 else None
+    return step if step and all(abs(at - times[0] - t * step) < step / 2 for t, at in enumerate(times)) else None
 
 
 def known_steps(z: float | None, y: float | None, x: float | None) -> tuple[float, ...] | None:

@@ -12,7 +12,16 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from rulesight.errors import InputError
-from rulesight.io.formats.stored import AllSeries, Header, Series, known_steps, micrometres, split_positions
+from rulesight.io.formats.stored import (
+    AllSeries,
+    Header,
+    Series,
+    even_interval,
+    known_steps,
+    micrometres,
+    seconds,
+    split_positions,
+)
 from rulesight.io.formats.tiff_pixels import series_loader
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -85,6 +94,7 @@ def _series(path: Path, tiff: tifffile.TiffFile, index: int, ome: ElementTree.El
         can_stream=can_stream,
         orientation=orientation,
         pixel_size=pixel_size,
+        interval=_imagej_interval(tiff) if ome is None else _ome_interval(ome),
         channel_names=channel_names,
         warnings=("Its orientation tag is ignored; results refer to the pixels as stored.",)
         if orientation != 1
@@ -119,6 +129,21 @@ def _ome_metadata(pixels: ElementTree.Element) -> tuple[tuple[float, ...] | None
         for axis in "ZYX"
     ]
     return known_steps(*steps), tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
+
+
+def _ome_interval(pixels: ElementTree.Element) -> float | None:
+    if stated := seconds(pixels.get("TimeIncrement", 0), pixels.get("TimeIncrementUnit", "s")):
+        return stated
+    times = {
+        plane.get("TheT"): seconds(plane.get("DeltaT", 0), plane.get("DeltaTUnit", "s")) or 0.0
+        for plane in pixels.findall("{*}Plane[@TheZ='0'][@TheC='0'][@DeltaT]")
+    }
+    return even_interval(sorted(times.values())) if str(len(times)) == pixels.get("SizeT") else None
+
+
+def _imagej_interval(tiff: tifffile.TiffFile) -> float | None:
+    metadata = tiff.imagej_metadata or {}
+    return seconds(metadata.get("finterval", 0), metadata.get("tunit", "sec"))
 
 
 def _imagej_metadata(

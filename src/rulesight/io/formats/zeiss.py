@@ -1,7 +1,9 @@
 """Read Zeiss CZI files at full resolution. The tiles of a mosaic are placed where the file says."""
 
 import math
+import struct
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -25,6 +27,7 @@ def list_series(path: Path) -> AllSeries:
             raise ValueError("it was never finished")
         blocks = file.subblock_directory
         metadata = ElementTree.fromstring(file.metadata() or "<ImageDocument/>")
+        interval = _interval(file)
     if any(block.file_part for block in blocks):
         raise InputError("is split over several files. Save it as one CZI file, or as OME-TIFF.")
     by_series = defaultdict(list)
@@ -32,11 +35,19 @@ def list_series(path: Path) -> AllSeries:
     for block in sorted(blocks, key=lambda block: block.mosaic_index or 0):
         if block.stored_shape == block.shape:
             by_series[dict(zip(block.axes, block.start, strict=True)).get("S", 0)].append(block)
-    found: AllSeries = [_series(path, by_series[number], metadata) for number in sorted(by_series)]
+    found: AllSeries = [_series(path, by_series[number], metadata, interval) for number in sorted(by_series)]
     return found or [InputError("holds no image at full resolution. Export it as OME-TIFF.")]
 
 
-def _series(path: Path, blocks: list[Any], metadata: ElementTree.Element) -> Series:
+def _interval(file: Any) -> float | None:
+    with suppress(ValueError, AssertionError, struct.error):  # the pixels are of use without their time stamps
+        for entry in file.attachment_directory if file.header.attachment_directory_position else ():
+            if entry.content_file_type == "CZTIMS":
+                return stored.even_interval(entry.data_segment().data().tolist())
+    return None
+
+
+def _series(path: Path, blocks: list[Any], metadata: ElementTree.Element, interval: float | None) -> Series:
     if len({(block.axes, block.dtype) for block in blocks}) > 1:
         raise InputError("mixes pixel types. Export it as OME-TIFF.")
     stored_axes, dtype = blocks[0].axes, np.dtype(blocks[0].dtype).base
@@ -75,6 +86,7 @@ def _series(path: Path, blocks: list[Any], metadata: ElementTree.Element) -> Ser
         lossy=any(block.compression in (JPEG, JPEG_XR) for block in blocks),
         can_stream=stored.pieces_stream(max(map(math.prod, sizes.tolist())) * dtype.itemsize, len(blocks)),
         pixel_size=stored.known_steps(*map(steps.get, "ZYX")),
+        interval=interval,
         channel_names=tuple(channel.get("Name", "") for channel in channels),
     )
     return Series(header, load)

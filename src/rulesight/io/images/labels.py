@@ -83,6 +83,7 @@ def write_labels(
     *,
     axes: str | None = None,
     highest: int | None = None,
+    interval: float | None = None,
 ) -> None:
     """Write labels as a uint16 ImageJ TIFF, or as a tiled uint32 OME-TIFF where that cannot hold them.
 
@@ -92,6 +93,7 @@ def write_labels(
         pixel_size: In micrometres, for each axis but T.
         axes: YX, ZYX, TYX or TZYX. Three axes are ZYX by default.
         highest: The highest label. Without it, the labels are read twice.
+        interval: The seconds between time points.
     """
     shape = tuple(labels.shape)
     axes = axes or "TZYX"[-len(shape) :]
@@ -113,10 +115,14 @@ def write_labels(
             metadata["unit"] = "um"
         if "Z" in steps:
             metadata["spacing"] = steps["Z"]
+        if interval:
+            metadata |= {"finterval": float(interval), "tunit": "sec"}
     else:
         options = {"data": _tiles(labels), "dtype": np.uint32, "tile": (_BAND_ROWS, _BAND_ROWS)}
         options |= {"ome": True, "bigtiff": True}
         metadata |= {f"PhysicalSize{axis}": float(step) for axis, step in steps.items()}
+        if interval:
+            metadata |= {"TimeIncrement": float(interval), "TimeIncrementUnit": "s"}
     with atomic_path(path, durable=False) as temporary:
         tifffile.imwrite(
             temporary,

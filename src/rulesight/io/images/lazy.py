@@ -13,10 +13,10 @@ from rulesight.io.images.reading import SeriesReader
 
 @dataclass(frozen=True)
 class LazyImage:
-    """One series of a file, or one site's channel files. It holds no pixel and no open file, and can be pickled."""
+    """One series of a file, or one site's files. It holds no pixel and no open file, and can be pickled."""
 
     id: str
-    paths: tuple[Path, ...]  # absolute: one, or one for each channel
+    paths: tuple[Path, ...]  # absolute: one, or one for each channel; of the first time point, if there are `frames`
     plate: str | None
     well: str | None
     site: str | None
@@ -34,6 +34,15 @@ class LazyImage:
     rgb: bool
     file_ids: tuple[str, ...] = field(repr=False)  # the IDs that its files have without series or a pattern
     parts: tuple[SeriesReader, ...] = field(repr=False)
+    interval: float | None = None  # seconds between time points
+    frames: tuple["LazyImage", ...] = field(default=(), repr=False)  # if each time point has files of its own
+
+    @property
+    def all_paths(self) -> list[Path]:
+        return [path for each in self.frames or (self,) for path in each.paths]
+
+    def paths_at(self, t: int) -> tuple[Path, ...]:
+        return self.frames[t].paths if self.frames else self.paths
 
     def read(self, t: int = 0, window: tuple[slice, ...] | None = None) -> Image:
         """Read a time point, or a window of it with one slice for each axis of `shape`.
@@ -45,7 +54,8 @@ class LazyImage:
             InputError: One line that starts with the path of the file at fault.
         """
         is_all = window is None and self.n_time_points == 1
-        images = [part.read(t, window, merge_grey=is_all) for part in self.parts]
+        parts, t = (self.frames[t].parts, 0) if self.frames else (self.parts, t)
+        images = [part.read(t, window, merge_grey=is_all) for part in parts]
         if len(images) == 1:
             return replace(images[0], channel_names=self.channel_names) if not self.rgb else images[0]
         return Image(

@@ -16,6 +16,7 @@ from rulesight.io.images.layout import AxisLayout, lay_out
 from rulesight.io.images.lazy import Failure, LazyImage
 from rulesight.io.images.reading import SeriesReader
 from rulesight.io.listing.discovery import ImageFile, find_images
+from rulesight.io.listing.frames import by_time_lapse, join_frames
 from rulesight.io.listing.patterns import Site, compile_pattern, group_sites, matching
 
 Headers = dict[Path, list[Header | str]]  # for each series of each file, its header or what is wrong with it
@@ -32,6 +33,7 @@ def catalogue(
     *,
     axes: str | None = None,
     pixel_size: Sequence[float] | None = None,
+    interval: float | None = None,
     project: str | None = None,
     pattern: str | None = None,
     fallback_pattern: str | None = None,
@@ -44,8 +46,9 @@ def catalogue(
         inputs: Files and folders.
         axes: One letter for each stored axis, in place of the files' own.
         pixel_size: Micrometres along (y, x) or (z, y, x), in place of the files' own.
+        interval: The seconds between time points, in place of the files' own.
         project: "max" to turn each stack into its maximum along z.
-        pattern: A regular expression with any of the groups plate, well, site and channel.
+        pattern: A regular expression with any of the groups plate, well, site, channel and t.
         fallback_pattern: The pattern, if none is given and this one matches any file.
         fallback_axes: The axes of the files that name none, if they fit.
         fallback_pixel_size: The pixel size, or only the z step, of the files that lack it.
@@ -74,12 +77,19 @@ def catalogue(
         fallback_axes=fallback_axes,
         fallback_pixel_size=fallback_pixel_size,
     )
-    entries: list[LazyImage | Failure] = []
-    for site in group_sites(files, regex) if regex else [Site(file.id, (file,)) for file in files]:
+
+    def images_of(site: Site) -> Iterator[LazyImage | Failure]:
         for each in _fields(site):
-            headers |= _read_headers([file for file in each.files if file.path not in headers], [], folders=True)
-            entries += _entries(each, headers, settle)
+            headers.update(_read_headers([file for file in each.files if file.path not in headers], [], folders=True))
+            yield from _entries(each, headers, settle)
+
+    entries: list[LazyImage | Failure] = []
+    for sites in by_time_lapse(group_sites(files, regex) if regex else [Site(file.id, (file,)) for file in files]):
+        entries += join_frames(sites, [list(images_of(site)) for site in sites])
     _check_ids(entries)
+    for index, entry in enumerate(entries):
+        if isinstance(entry, LazyImage):
+            entries[index] = replace(entry, interval=(interval or entry.interval) if entry.n_time_points > 1 else None)
     return Catalogue(entries, skipped)
 
 
@@ -186,6 +196,7 @@ def _source(site: Site, parts: tuple[SeriesReader, ...]) -> LazyImage:
         rgb=first.rgb and not is_joined,
         file_ids=tuple(file.id for file in site.files),
         parts=parts,
+        interval=first.header.interval,
     )
 
 

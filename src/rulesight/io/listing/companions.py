@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,9 +42,16 @@ class Companion:
     shape: tuple[int, ...]  # the image's
     n_channels: int = 1  # the image's
     is_projected: bool = False
+    frames: tuple["Companion", ...] = ()  # if each time point has a file of its own
+
+    @property
+    def paths(self) -> list[Path]:
+        return [each.path for each in self.frames or (self,)]
 
     def labels(self, t: int = 0, window: Box | None = None, *, split: bool = True) -> NDArray[np.integer]:
         """Read labels. With `split`, a binary mask gives its connected parts, numbered alike in every window."""
+        if self.frames:
+            return self.frames[t].labels(0, window, split=split)
         if is_drawing(self.path):
             return self._filled(t, clipped(window, self.shape))
         part, t, box = self._locate(t, window, of_labels=True)
@@ -55,6 +62,8 @@ class Companion:
 
     def values(self, t: int = 0, window: Box | None = None) -> NDArray[np.float32]:
         """Read a map, as the mean of its channels."""
+        if self.frames:
+            return self.frames[t].values(0, window)
         if is_drawing(self.path):
             raise InputError(f"{self.path} holds outlines, which cannot serve as a {self.noun}. Give an image.")
         part, t, box = self._locate(t, window, of_labels=False)
@@ -62,6 +71,10 @@ class Companion:
 
     def check_shape(self) -> None:
         """Raise an InputError if the header shows another shape than the image's. Other faults wait for the reading."""
+        for each in self.frames or (self,):
+            each._check_header()
+
+    def _check_header(self) -> None:
         try:
             all_series = [] if is_drawing(self.path) else series_in(self.path, self.noun, palette_indices=True)
             header = nth_series(all_series, self.series_index if len(all_series) > 1 else 0).header
@@ -140,6 +153,7 @@ def companions(
     A single file serves a single image. Of several, it serves that of its name, or with `shared` all of them.
 
     A series also pairs with a file named like the one that holds it, and a site with one named like a channel file.
+    A time-lapse that was saved a file to a frame also pairs with files named like its frames.
 
     Raises:
         InputError: The path is missing, or an image has several files or none. With `partly`, all have none.
@@ -155,13 +169,33 @@ def companions(
     else:
         paths = {source.id: folder_or_file for source in sources}
     found = {source.id: _companion(source, paths[source.id], noun) for source in sources if source.id in paths}
-    missing = [source for source in sources if source.id not in paths]
+    if is_folder:
+        found |= _by_frame([source for source in sources if source.frames and source.id not in found], folder, noun)
+    missing = [source for source in sources if source.id not in found]
     if missing and not (partly and found):
         others = f" (nor have {len(missing) - 1} more)" if len(missing) > 1 else ""
         first = missing[0]
         kinds = ".png or .tif" + ", or outlines as .zip or .geojson" * noun.endswith(("labels", "mask"))
         advice = f"Add {folder / first.id}{kinds}" + f", and give {folder}" * (not is_folder)
         raise InputError(f"{first.paths[0]} has no {noun}{others}. {advice}.")
+    return found
+
+
+def _by_frame(sources: Sequence[LazyImage], folder: Path, noun: str) -> dict[str, Companion]:
+    from rulesight.io.listing.pairing import pair_by_name
+
+    frames = [frame for source in sources for frame in source.frames]
+    paths, found = pair_by_name(frames, files_below(folder), folder) if frames else {}, {}
+    for source in sources:
+        lacking = [frame for frame in source.frames if frame.id not in paths]
+        if not lacking:
+            each = tuple(_companion(frame, paths[frame.id], noun) for frame in source.frames)
+            found[source.id] = replace(each[0], n_time_points=len(each), frames=each)
+        elif len(lacking) < len(source.frames):
+            raise InputError(
+                f"{lacking[0].paths[0]} has no {noun}, unlike other frames of '{source.id}'. "
+                f"Add {folder / lacking[0].id}.png or .tif."
+            )
     return found
 
 

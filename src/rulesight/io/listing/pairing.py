@@ -29,7 +29,7 @@ def pair_by_name(sources: Sequence[LazyImage], files: Sequence[Path], folder: Pa
             named[readings[0]].append(path)
     if any(is_drawing(path) and not _is_other_json(path) for paths in named.values() for path in paths):
         # Outlines are often saved beside their images, which must not be taken for labels then.
-        images = {path.resolve() for source in sources for path in source.paths}
+        images = {path.resolve() for source in sources for path in source.all_paths}
         for paths in named.values():
             paths[:] = [path for path in paths if path.resolve() not in images]
     found = {id_: next((named[name] for name in each if named[name]), None) for id_, each in names.items()}

@@ -1,23 +1,26 @@
-"""Read plate, well, site and channel from paths, and group the channel files of each site."""
+"""Read plate, well, site, channel and time from paths, and group the channel files of each site and time."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rulesight.errors import ConfigError, InputError
 from rulesight.io.listing.discovery import ImageFile
 
-GROUPS = ("plate", "well", "site", "channel")
+GROUPS = ("plate", "well", "site", "channel", "t")
 UNMATCHED = "not matched by --pattern"
 SEPARATORS = "_-. "
-CHANNEL_PREFIX = re.compile(r"(?<![a-z])(w|c|ch|channel)$", re.IGNORECASE)
+PREFIXES = {
+    "channel": re.compile(r"(?<![a-z])(w|c|ch|channel)$", re.IGNORECASE),
+    "t": re.compile(r"(?<![a-z])(t|tp|time|timepoint|frame)[_ -]?$", re.IGNORECASE),
+}
 
 
 @dataclass(frozen=True)
 class Site:
-    """The files of one image."""
+    """The files of one image, or of one frame of a time-lapse."""
 
     id: str
     files: tuple[ImageFile, ...]
@@ -26,6 +29,8 @@ class Site:
     site: str | None = None
     channels: tuple[str, ...] = ()  # one for each file, or none
     missing: tuple[str, ...] = ()  # the channels that other sites have and this one lacks
+    time_lapse: str | None = None  # the ID of that to which it belongs as a frame
+    t: int = 0  # the number in its name
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
@@ -56,23 +61,29 @@ def group_sites(files: Sequence[ImageFile], regex: re.Pattern[str]) -> list[Site
 
     Raises:
         InputError: A site has two files for one channel.
+        ConfigError: The group t holds no single number.
     """
     matches = {file: match for file in files if (match := regex.search(_relative_path(file)))}
     found = {file: match.groupdict() for file, match in matches.items()}
     channels = sorted({groups["channel"] for groups in found.values() if groups.get("channel")}, key=_natural)
-    ids = {file: _without_channel(file.id, match) for file, match in matches.items()}
+    ids = {file: _without(file.id, match, "channel") for file, match in matches.items()}
+    timeless = {file: _without(file.id, match, "channel", "t") for file, match in matches.items()}
+    is_several = len(channels) > 1 or len({groups.get("t") for groups in found.values()}) > 1
     # Some instruments put a random code or a time in each name. Then only the groups can join files.
-    if len(channels) > 1 and len(set(ids.values())) == len(ids) and {"well", "site"} & set(regex.groupindex):
+    if is_several and len(set(timeless.values())) == len(ids) and {"well", "site"} & set(regex.groupindex):
         for file, groups in found.items():
             name = "_".join(filter(None, map(groups.get, GROUPS[:3]))).replace("/", "_")
-            ids[file] = "".join(ids[file].rpartition("/")[:2]) + name if name.strip(".") else ids[file]
+            if name.strip("."):
+                timeless[file] = "".join(timeless[file].rpartition("/")[:2]) + name
+                ids[file] = timeless[file] + (f"_t{_number(groups['t'])}" if groups.get("t") else "")
 
     by_id: dict[str, dict[str | None, ImageFile]] = defaultdict(dict)
     for file, groups in found.items():
         first = by_id[ids[file]].setdefault(groups.get("channel") or None, file)
         if first != file:
+            role = "frame" if groups.get("t") else "channel"
             raise InputError(
-                f"{first.path} and {file.path} would be the same channel of '{ids[file]}'. "
+                f"{first.path} and {file.path} would be the same {role} of '{timeless[file]}'. "
                 "Rename one, or give --pattern a site group that tells them apart."
             )
     # A channel is expected where half of a plate's sites have it, so that one stray file fails no other site.
@@ -91,7 +102,18 @@ def group_sites(files: Sequence[ImageFile], regex: re.Pattern[str]) -> list[Site
             usual = max(counts[plate].values()) / 2
             missing = tuple(each for each in channels if each not in members and counts[plate][each] >= usual)
             sites.append(Site(site_id, joined, plate, well, site, present, missing))
-    return sites
+    return [
+        replace(each, time_lapse=timeless[each.files[0]], t=_number(t))
+        if (t := found[each.files[0]].get("t"))
+        else each
+        for each in sites
+    ]
+
+
+def _number(t: str) -> int:
+    if len(numbers := re.findall(r"\d+", t)) != 1:
+        raise ConfigError(f"The group t of --pattern matches '{t}'. Let it match one number, as in '_t(?P<t>\\d+)'.")
+    return int(numbers[0])
 
 
 def _relative_path(file: ImageFile) -> str:
@@ -99,18 +121,20 @@ def _relative_path(file: ImageFile) -> str:
     return folder + slash + file.path.name
 
 
-def _without_channel(file_id: str, match: re.Match[str]) -> str:
+def _without(file_id: str, match: re.Match[str], *groups: str) -> str:
     """Turn `A01_w2_s1` into `A01_s1`, and `DAPI/A01` into `A01`."""
-    if not (channel := match.groupdict().get("channel")):
+    if not (present := [group for group in groups if match.groupdict().get(group)]):
         return file_id
-    head, tail = file_id[: match.start("channel")], file_id[match.end("channel") :]
-    if channel[0].isdigit():
-        head = CHANNEL_PREFIX.sub("", head)
-    if not head or head.endswith("/"):
-        tail = tail.lstrip(SEPARATORS)
-    elif not tail or tail[0] in SEPARATORS + "/":
-        head = head.rstrip(SEPARATORS)
-    return "/".join(part for part in (head + tail).split("/") if part.strip(".")) or "image"
+    for group in sorted(present, key=match.start, reverse=True):  # from the right, so that the places stay true
+        head, tail = file_id[: match.start(group)], file_id[match.end(group) :]
+        if match[group][0].isdigit():
+            head = PREFIXES[group].sub("", head)
+        if not head or head.endswith("/"):
+            tail = tail.lstrip(SEPARATORS)
+        elif not tail or tail[0] in SEPARATORS + "/":
+            head = head.rstrip(SEPARATORS)
+        file_id = head + tail
+    return "/".join(part for part in file_id.split("/") if part.strip(".")) or "image"
 
 
 def _natural(text: str) -> list[str | int]:

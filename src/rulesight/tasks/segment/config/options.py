@@ -26,7 +26,7 @@ class Reading(Settings):
     )
     project: Literal["max"] | None = Field(default=None, description="Flatten stacks, and segment them in 2D.")
     pattern: str | None = Field(
-        default=None, description="A regular expression for paths, with groups named plate, well, site or channel."
+        default=None, description="A regular expression for paths, with groups named plate, well, site, channel or t."
     )
     region: Path | None = Field(default=None, description="A mask, or a folder of them, to search within.")
     boundaries: Path | None = Field(default=None, description="A folder of your own boundary maps, one per image.")

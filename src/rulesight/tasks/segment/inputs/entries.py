@@ -16,7 +16,7 @@ from rulesight.io.listing.catalogue import catalogue
 from rulesight.io.listing.companions import Companion, companions
 from rulesight.io.listing.patterns import UNMATCHED
 from rulesight.parallel import Died
-from rulesight.tasks.segment.config import Reading
+from rulesight.tasks.segment.config import Questions, Reading
 from rulesight.tasks.segment.inputs.exposure import Exposure
 from rulesight.tiling import Window
 
@@ -56,7 +56,7 @@ class ListedImage:
 
     @property
     def paths(self) -> list[Path]:
-        return [*self.source.paths, *(companion.path for companion in self.maps.values())]
+        return self.source.all_paths + [path for companion in self.maps.values() for path in companion.paths]
 
     def labels(self, name: str, t: int, window: Window | None) -> NDArray[np.integer] | None:
         return self.maps[name].labels(t, window) if name in self.maps else None
@@ -123,6 +123,7 @@ def list_inputs(
         paths,
         axes=options.axes,
         pixel_size=options.pixel_size,
+        interval=options.interval if isinstance(options, Questions) else None,
         project=options.project or run.project,
         pattern=options.pattern,
         fallback_pattern=run.pattern,

@@ -110,4 +110,6 @@ class LabelFile:
 
     def write(self, path: Path) -> None:
         axes = "T" * (self._source.n_time_points > 1) + "ZYX"[-len(self._source.shape) :]
-        write_labels(path, self, self._source.pixel_size, axes=axes, highest=self._highest)
+        write_labels(
+            path, self, self._source.pixel_size, axes=axes, highest=self._highest, interval=self._source.interval
+        )
