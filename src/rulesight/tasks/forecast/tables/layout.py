@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from rulesight.errors import InputError
@@ -46,6 +47,11 @@ class Layout:
     first_line: int  # of the data, from 0
     header: list[str] | None
     decimal: str
+
+    @cached_property
+    def has_images(self) -> bool:
+        """Tell whether `segment --track` wrote it, so that the first column names each row's time-lapse."""
+        return (self.header or [])[:3] == ["image", "track", "parent_track"]
 
     def number(self, cell: str) -> float:
         """Raises ValueError."""

@@ -36,6 +36,7 @@ class Tracks:
     frames: Floats
     positions: Floats  # (N, 2)
     frame_step: float
+    images: NDArray[np.intp]  # a number for each row's recording; only tracks of the same one are neighbours
 
 
 def read_tracks(path: Path, reading: Reading, warn: Callable[[str], None], run: Reading | None = None) -> Tracks:
@@ -59,7 +60,7 @@ def tracks_from_array(rows: NDArray[Any], frame_step: float | None) -> Tracks:
     if len(bad := np.flatnonzero(~(abs(rows) < _LARGEST).all(1))):
         raise InputError(f"Row {bad[0]} of the array is not finite. Leave that row out.")
     unique, tracks = np.unique(rows[:, 1], return_inverse=True)
-    numbers = np.column_stack([rows[:, 0], tracks, rows[:, 2:]]).astype(np.float64)
+    numbers = np.column_stack([rows[:, 0], tracks, rows[:, 2:], np.zeros(len(rows))]).astype(np.float64)
     return _ordered("The array", [_track_id(str(each)) for each in unique], numbers, "row {}".format, frame_step)
 
 
@@ -79,13 +80,14 @@ def _parse(
     usual: Sequence[str] | None,
     warn: Callable[[str], None],
 ) -> tuple[list[int | str], Floats, Sequence[int]]:
-    """Give the ids, the rows (N, 4) with indices of ids in place of tracks, and each row's line."""
+    """Give the ids, the rows (N, 5) with indices of ids in place of tracks and of images last, and each row's line."""
     head = list(islice(text, _HEAD_LINES))
     try:
         layout = find_layout(head, path, names or usual)
     except InputError:
         layout = find_layout(head, path, names)
     indices, numbers, lines, untracked = dict[int | str, int](), array("d"), array("q"), 0
+    images: dict[str, int] = {}
 
     def number(cell: str, role: str) -> float:
         try:
@@ -98,7 +100,9 @@ def _parse(
     for line, cells in enumerate(
         split(chain(head[layout.first_line :], text), layout.separator), layout.first_line + 1
     ):
-        if not any(cells) or cells == layout.header or (cells[0].startswith("#") and layout.columns[1]):
+        if not any(cells) or cells == layout.header:
+            continue
+        if cells[0].startswith("#") and layout.columns[1] and not layout.has_images:
             continue
         if len(cells) <= max(layout.columns):
             raise InputError(f"{path}, line {line}, lacks some of {', '.join(ROLES)}. Complete or delete the row.")
@@ -111,12 +115,13 @@ def _parse(
         numbers.extend(
             (number(frame, "frame"), indices.setdefault(_track_id(track), len(indices)), number(x, "x"), number(y, "y"))
         )
+        numbers.append(images.setdefault(cells[0], len(images)) if layout.has_images else 0)
         lines.append(line)
     if not lines:
         raise InputError(f"{path} has no row with a track. Link the positions into tracks first.")
     if untracked:
         warn(f"{path} has rows without a track, which are left out: {untracked:,}.")
-    return list(indices), np.reshape(numbers, (-1, 4)), lines
+    return list(indices), np.reshape(numbers, (-1, 5)), lines
 
 
 def _track_id(text: str) -> int | str:
@@ -138,7 +143,8 @@ def _ordered(name: str, ids: list[int | str], rows: Floats, place: Callable[[int
             f"{name} has track {ids[tracks[row]]} twice in frame {frames[row]:.15g}: {place(order[row])} and "
             f"{place(order[row + 1])}. Delete one, or give each branch of a track its own id."
         )
-    return Tracks(name, ids, tracks, frames, rows[order, 2:], step or infer_step(gaps[gaps > 0]))
+    step = step or infer_step(gaps[gaps > 0])
+    return Tracks(name, ids, tracks, frames, rows[order, 2:4], step, rows[order, 4].astype(np.intp))
 
 
 def infer_step(gaps: Floats) -> float:

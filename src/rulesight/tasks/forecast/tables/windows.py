@@ -77,14 +77,15 @@ class Timeline:
     def _crowd(self) -> tuple[Floats, KDTree]:
         positions = self.table.positions
         apart = 4 * np.ptp(positions) + 1  # so that no row of another frame is nearer than one of this
-        points = np.column_stack([positions, apart * np.unique(self.table.frames, return_inverse=True)[1]])
+        frames = np.unique(self.table.frames, return_inverse=True)[1]
+        points = np.column_stack([positions, apart * (frames + (frames.max() + 1) * self.table.images)])
         return points, KDTree(points, balanced_tree=False)
 
     def windows(self, rows: Rows, history: int, future: int, neighbours: int, unit: float) -> Windows:
-        (points, tree), (positions, frames) = self._crowd, (self.table.positions, self.table.frames)
+        (points, tree), positions = self._crowd, self.table.positions
         found = tree.query(points[rows], range(1, neighbours + 2), distance_upper_bound=REACH * unit)[1]
         others, origins = found.clip(max=len(points) - 1), positions[rows, None]
         around = np.stack([positions[others] - origins, self.last_steps[others]], 2)
-        around[(found != others) | (others == rows[:, None]) | (frames[others] != frames[rows, None])] = np.nan
+        around[(found != others) | (others == rows[:, None]) | (points[others, 2] != points[rows, None, 2])] = np.nan
         parts = self.past(rows, history) - origins, around, self.truth(rows, future) - origins
         return Windows(*(torch.from_numpy(part / unit).float() for part in parts))
