@@ -55,6 +55,11 @@ def test_the_tables_of_rooms_agree_with_the_tree(heading, folder):
     assert len(list(root.glob("*.py"))) <= (6 if heading == "segment" else 1)
 
 
+def test_the_example_of_measuring_runs(capsys):
+    exec(blocks("docs/measuring.md", "python")[0][1], {})
+    assert "c1_ratio" in capsys.readouterr().out
+
+
 def test_the_reference_is_current():
     assert runpy.run_path(str(ROOT / "docs/make_reference.py"))["reference"]() == PAGES["docs/reference.md"]
 

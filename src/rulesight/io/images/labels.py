@@ -59,7 +59,7 @@ def split_mask(mask: NDArray[np.integer], path: Path) -> NDArray[np.integer]:
 
     labels, count = ndimage.label(mask)
     warn_of_split(path, count)
-    return labels
+    return labels if count > 1 else mask
 
 
 def warn_of_split(path: Path, count: int) -> None:

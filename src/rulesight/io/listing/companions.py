@@ -138,7 +138,7 @@ class Companion:
 
         files = tuple(self.path.rglob("*")) if self.path.is_dir() else (self.path,)
         components = remembered((self.noun, "components"), (part, t), files, survey)
-        return components.labels(read, box) if components else labels
+        return components.labels(read, box) if components and components.count > 1 else labels
 
     def _spread(self, array: NDArray[Any], window: Box | None) -> NDArray[Any]:
         shape = box_shape(clipped(window, self.shape))
@@ -165,9 +165,11 @@ def companions(
     if is_folder or (len(sources) > 1 and not shared):
         from rulesight.io.listing.pairing import pair_by_name  # a plain find never gets here
 
-        paths = pair_by_name(sources, files_below(folder) if is_folder else [folder_or_file], folder)
+        paths = pair_by_name(sources, files_below(folder) if is_folder else [folder_or_file], folder, noun)
     else:
         paths = {source.id: folder_or_file for source in sources}
+        if noun.endswith("labels") and any(folder_or_file.samefile(each.paths[0]) for each in sources):
+            raise InputError(f"{folder_or_file} is the image itself, and cannot be its own {noun}. Give their file.")
     found = {source.id: _companion(source, paths[source.id], noun) for source in sources if source.id in paths}
     if is_folder:
         found |= _by_frame([source for source in sources if source.frames and source.id not in found], folder, noun)
@@ -185,7 +187,7 @@ def _by_frame(sources: Sequence[LazyImage], folder: Path, noun: str) -> dict[str
     from rulesight.io.listing.pairing import pair_by_name
 
     frames = [frame for source in sources for frame in source.frames]
-    paths, found = pair_by_name(frames, files_below(folder), folder) if frames else {}, {}
+    paths, found = pair_by_name(frames, files_below(folder), folder, noun) if frames else {}, {}
     for source in sources:
         lacking = [frame for frame in source.frames if frame.id not in paths]
         if not lacking:

@@ -8,32 +8,53 @@ from pathlib import Path
 
 from rulesight.errors import InputError
 from rulesight.io.images.labels import is_written_labels
-from rulesight.io.images.lazy import LazyImage
+from rulesight.io.images.lazy import Failure, LazyImage
 from rulesight.io.listing.discovery import EXTENSION, is_drawing
 
 _RESULTS = re.compile(r"^(labels|rois|geojson)/")
 _ROI_SET = re.compile(r"(^|[-_ ./])(roiset|rois?)$|(?<![^/])roiset[-_ ]")
+_LABEL_SUFFIX = re.compile(r"[-_ .](cp_masks|masks?|labels?|seg|segmentation|instances?|gt|truth|ground_?truth)$")
 _ONLY_IMAGE = ""  # what remains of the name RoiSet.zip
 
 
-def pair_by_name(sources: Sequence[LazyImage], files: Sequence[Path], folder: Path) -> dict[str, Path]:
+def pair_by_name(sources: Sequence[LazyImage], files: Sequence[Path], folder: Path, noun: str) -> dict[str, Path]:
     """Map the ID of each image to its file, if that is among these files below `folder`."""
     names = {each.id: [name.casefold() for name in (each.id, *each.file_ids)] for each in sources}
     if len(sources) == 1:
         names[sources[0].id].append(_ONLY_IMAGE)
     wanted = {name for each in names.values() for name in each}
     is_results = any((folder / name).exists() for name in (".rulesight", "objects.csv"))
-    named = defaultdict(list)
+    named, suffixed = defaultdict(list), defaultdict(list)
     for path in files:
-        if readings := [name for name in _readings(path, folder, is_results) if name in wanted]:
+        stems = _readings(path, folder, is_results)
+        if readings := [name for name in stems if name in wanted]:
             named[readings[0]].append(path)
-    if any(is_drawing(path) and not _is_other_json(path) for paths in named.values() for path in paths):
-        # Outlines are often saved beside their images, which must not be taken for labels then.
+        elif readings := [name for stem in stems if (name := _LABEL_SUFFIX.sub("", stem)) in wanted and name]:
+            suffixed[readings[0]].append(path)
+    has_outlines = any(is_drawing(path) and not _is_other_json(path) for paths in named.values() for path in paths)
+    if suffixed or has_outlines or noun.endswith("labels"):
+        # Labels are often saved beside their images, which must not be taken for them.
         images = {path.resolve() for source in sources for path in source.all_paths}
         for paths in named.values():
             paths[:] = [path for path in paths if path.resolve() not in images]
-    found = {id_: next((named[name] for name in each if named[name]), None) for id_, each in names.items()}
+    found = {
+        id_: next((paths for by_name in (named, suffixed) for name in each if (paths := by_name[name])), None)
+        for id_, each in names.items()
+    }
     return {id_: _chosen(paths, id_) for id_, paths in found.items() if paths}
+
+
+def labels_among(entries: Sequence[LazyImage | Failure], folders: Sequence[Path]) -> set[str]:
+    """Give the IDs of the files that lie in a folder of labels, and are named as the labels of another one."""
+    names = {name.casefold() for each in entries for name in (each.id, *getattr(each, "file_ids", ()))}
+    places = [folder.resolve() for folder in folders]
+    return {
+        each.id
+        for each in entries
+        if (stem := _LABEL_SUFFIX.sub("", each.id.casefold())) != each.id.casefold()
+        and stem in names
+        and any(each.paths[0].resolve().is_relative_to(place) for place in places)
+    }
 
 
 def _readings(path: Path, folder: Path, is_results: bool) -> list[str]:

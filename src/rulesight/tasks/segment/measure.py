@@ -72,6 +72,7 @@ def measure_array(image: NDArray[Any], labels: NDArray[Any], settings: MeasureSe
     axes = settings.axes or _axes_of(image.shape, labels.shape, is_colour=is_colour)
     arranged = image_from_array(image, axes, settings.pixel_size)
     *shape, n_channels = arranged.pixels.shape
+    labels = labels[0] if labels.shape == (1, *shape) else labels  # A stack of one slice is read as a plane.
     if labels.shape != tuple(shape):
         raise InputError(f"The labels have shape {labels.shape}, but the image has shape {tuple(shape)}.")
     check_criterion(settings, n_channels)
@@ -81,7 +82,8 @@ def measure_array(image: NDArray[Any], labels: NDArray[Any], settings: MeasureSe
     as_image = image_from_array(labels, "ZYX"[-labels.ndim :])
     with errors_naming("The array of labels"):
         numbers = labels_of(as_image).reshape(labels.shape)
-        piece = given_piece(components(numbers) if is_binary(numbers) else numbers, tile)
+        parts = components(numbers) if is_binary(numbers) else numbers
+        piece = given_piece(parts if parts.max() > 1 else numbers, tile)
     found = Measured.of(piece, LoadedImage(arranged), tile, request, None)
     columns = found.columns | nearest_columns(centres_of(found.columns), arranged.pixel_size)
     columns["flags"] = found.flag_lists()

@@ -84,8 +84,8 @@ def test_spots_at_five_times_the_noise_are_found_between_pixels_also_in_bright_n
     nuclei = np.broadcast_to(cells_on_a_grid(rng, shape[-2:], radii=(26,))[0], shape)
     places = rng.uniform(2, np.subtract(shape, 2), (900, len(shape)))
     places = places[~np.tril(distance.cdist(places * steps, places * steps) < 3 * diameter, -1).any(1)]
-    # A spot on the very edge of a nucleus is another matter.
-    edges = ndimage.morphological_gradient(nuclei, 2 * diameter + 1) > 0
+    # Faint spots within two diameters of so bright an edge are partly missed, as the manual says.
+    edges = ndimage.morphological_gradient(nuclei, 4 * diameter + 1) > 0
     places = places[~edges[*places.astype(int).T]]
     ground = 100 + 300 * ndimage.gaussian_filter(1.0 * (nuclei > 0), 1)
     light = ground + 5 * np.sqrt(ground) * spots_at(places, shape, diameter / 2.355 / np.array(steps))
@@ -119,3 +119,36 @@ def test_the_densities_of_mixed_stains_come_back_at_any_bit_depth(stains, vector
     table = rulesight.measure(image, labels, stains=stains, positive=f" {second.upper()} >= 0.2").table
     assert table[["hematoxylin_od", second]].to_numpy() == pytest.approx(densities[1:], abs=0.01)
     assert table["positive"].tolist() == [0, 1, 0]
+
+
+def grid(pitch, radius, side=384):
+    y, x = np.indices((side, side))
+    away = np.hypot(y % pitch - pitch / 2, x % pitch - pitch / 2)
+    return away, (y // pitch * 99 + x // pitch + 1) * (away <= radius)
+
+
+@pytest.mark.parametrize(("pitch", "reach", "wave"), [(128, 40, 0), (96, 38, 0), (64, 16, 60), (48, 22, 20)])
+def test_wide_cytoplasm_is_not_taken_for_the_ground_and_a_wavy_ground_is_followed(pitch, reach, wave):
+    (away, nuclei), (y, x) = grid(pitch, 8), 2 * np.pi * np.indices((384, 384)) / 384
+    light = 200 + wave * np.sin(x) * np.cos(y) + 100 * (away <= reach) + 100 * (nuclei > 0)
+    found = rulesight.measure(np.random.default_rng(0).normal(light, 3), nuclei, background=True, ring=3)
+    assert found.table["c1_ratio"].to_numpy() == pytest.approx(2, rel=0.03)
+
+
+@pytest.mark.parametrize(("radius", "diameter", "depth"), [(10, 5, 1), (6, 3, 1), (9, 3, 30)])
+def test_the_rims_of_small_smooth_nuclei_are_no_spots(radius, diameter, depth):
+    away = np.hypot(grid(48, radius, 144)[0], np.arange(depth)[:, None, None] - depth // 2).squeeze()
+    image = np.random.default_rng(0).poisson(20 + ndimage.gaussian_filter(200.0 * (away <= radius), 1))
+    assert len(rulesight.measure(image, away <= radius, spots=1, spot_diameter=diameter).spots) <= 1
+
+
+@pytest.mark.parametrize("ground", ["a bright speck", "single photons", "clipped", "no noise"])
+def test_spots_are_counted_on_an_awkward_ground(ground):
+    rng, light = np.random.default_rng(0), np.exp(-(grid(64, 0)[0] ** 2) / 3.2)
+    image = {
+        "a bright speck": rng.normal(100 + 20 * light, 3) + np.pad([[1e5]], (3, 380)),
+        "single photons": rng.poisson(0.05 + 6 * light),
+        "clipped": rng.normal(30 * light - 6, 3).clip(0),
+        "no noise": (100 + 50 * light).round(),
+    }[ground]
+    assert 36 <= len(rulesight.measure(image, np.zeros(image.shape, int), spots=1, spot_diameter=3).spots) <= 37

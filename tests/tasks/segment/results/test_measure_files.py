@@ -161,3 +161,12 @@ def test_it_loads_neither_torch_nor_a_model(tmp_path):
     words = "segment", "measure", tmp_path / "images", tmp_path / "labels", "--out", tmp_path / "out", *ASKED
     subprocess.run([sys.executable, "-c", script, *map(str, words)], check=True)
     assert "Measurement report" in (tmp_path / "out/report.html").read_text()
+
+
+def test_masks_beside_their_images_pair_with_them_and_no_image_is_its_own_labels(cli, tmp_path):
+    labels, folder = write_field(tmp_path), tmp_path / "images"
+    assert "has no labels" in cli("segment", "measure", folder, folder, "--out", tmp_path / "out", code=2)
+    assert "its own labels" in cli("segment", "measure", folder, folder / "a.tif", "--out", tmp_path / "out", code=2)
+    tifffile.imwrite(folder / "a_cp_masks.tif", (labels * (labels == labels.max())).astype(np.uint16))
+    cli("segment", "measure", folder, folder, "--out", tmp_path / "out", "--no-report")
+    assert tables_in(tmp_path / "out")["objects"][["image", "label"]].to_numpy().tolist() == [["a", labels.max()]]

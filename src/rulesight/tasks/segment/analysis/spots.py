@@ -51,7 +51,7 @@ def _white_noise(image: Floats, ground: Floats, sigma: NDArray[np.float64]) -> t
 def _noise(image: Floats, response: Floats, ground: Floats, sigma: NDArray[np.float64]) -> Floats:
     """Give the smoothed image's noise. If it is correlated, it is more than its grain tells, as quiet places show."""
     white, is_live = _white_noise(image, ground, sigma)
-    least = 1e-3 * np.abs(response).max() + 1e-30
+    least = (1e-6 if white.any() else 1e-3) * np.abs(response).max() + 1e-30
     noise = np.maximum(white / np.float32(np.sqrt(np.prod(2 * np.sqrt(np.pi) * sigma))), least)
     relative, factor = np.abs(response) / noise / np.float32(_noise_passed(image.ndim)), 1.0
     loudest = ndimage.maximum_filter(relative, 2 * np.ceil(2 * sigma).astype(int) + 1)[is_live]
@@ -70,14 +70,34 @@ def _noise_passed(ndim: int) -> float:
     return float(np.sqrt(1 + _WIDER**-ndim - 2 * (2 / (1 + _WIDER**2)) ** (ndim / 2)))
 
 
-def _surroundings(smooth: Floats, centres: NDArray[np.intp], sigma: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Give the level that two thirds of a circle round each centre stay below. An edge does not rise above that."""
+def _round_about(smooth: Floats, centres: NDArray[np.intp], radii: NDArray[np.float64]) -> Floats:
+    """Give the values (S, 16) on a circle round each centre, in its plane."""
     angles = np.arange(16) * np.pi / 8
     circle = np.zeros((smooth.ndim, len(angles)))
-    circle[-2:] = 3.5 * sigma[-2:, None] * [np.sin(angles), np.cos(angles)]
-    return np.quantile(
-        ndimage.map_coordinates(smooth, centres[..., None] + circle[:, None], order=1, mode="mirror"), 0.65, axis=1
-    )
+    circle[-2:] = radii[-2:, None] * [np.sin(angles), np.cos(angles)]
+    return ndimage.map_coordinates(smooth, centres[..., None] + circle[:, None], order=1, mode="mirror")
+
+
+def _are_summits(
+    smooth: Floats, centres: NDArray[np.intp], sigma: NDArray[np.float64], rise: Floats
+) -> NDArray[np.bool_]:
+    """Tell where the light falls off on every side. From the rim of a nucleus it does not fall inwards."""
+    is_summit = smooth[*centres] - _round_about(smooth, centres, 1.6 * sigma).max(1) > 0.05 * rise
+    for sign in (-1, 1) if smooth.ndim == 3 else ():
+        beside = centres + np.array([[sign * round(3 * sigma[0])], [0], [0]])
+        is_inside = (beside[0] >= 0) & (beside[0] < len(smooth))
+        is_summit &= ~is_inside | (smooth[*centres] - smooth[*(beside * is_inside)] > 0.05 * rise)
+    return is_summit
+
+
+def _lone_photons(image: Floats) -> tuple[float, float]:
+    """Where light comes in single counts, give the height of one and the spread that they make. Else give zeros."""
+    is_lit = image > 0
+    lone = image[is_lit & (ndimage.uniform_filter(is_lit.astype(np.float32), 3, axes=(-2, -1)) < 0.15)]
+    if len(lone) < 1e-4 * image.size + 8:
+        return 0.0, 0.0
+    height = float(np.quantile(lone, 0.8))
+    return height, float(np.minimum(image, 3 * height).std())
 
 
 def _between_pixels(response: Floats, centres: NDArray[np.intp]) -> NDArray[np.float64]:
@@ -99,18 +119,24 @@ def find_spots(channel: NDArray[Any], diameter: float, spacing: NDArray[np.float
     sigma, ndim = np.maximum(diameter / _FWHM / spacing, 0.6), image.ndim
     smooth, ground = (ndimage.gaussian_filter(image, each) for each in (sigma, _WIDER * sigma))
     response = smooth - ground
-    noise = _noise(image, response, ground, sigma)
+    photon, spread = _lone_photons(image)
+    noise = np.maximum(_noise(image, response, ground, sigma), spread / np.sqrt(np.prod(2 * np.sqrt(np.pi) * sigma)))
     is_top = response == ndimage.maximum_filter(response, 2 * np.ceil(0.75 * sigma).astype(int) + 1)
     centres = np.array(np.nonzero(is_top & (response > _FAINTEST_PEAK * _noise_passed(ndim) * noise)))
     # At an edge the filter sees pixels twice, in their mirror image, and so passes more noise.
     to_edge = (np.minimum(centres, np.array(image.shape)[:, None] - 1 - centres) + 0.5) / sigma[:, None]
-    rise = smooth[*centres] - _surroundings(smooth, centres, sigma)
-    snr = rise / noise[*centres] / np.sqrt(np.prod(1 + np.exp(-(to_edge**2)), axis=0))
+    rise = smooth[*centres] - np.quantile(_round_about(smooth, centres, 3.5 * sigma), 0.65, axis=1)
+    # A few photons that meet by chance rise far higher than Gaussian noise of the same spread would.
+    snr = (
+        (rise - 3.5 * photon / np.prod(np.sqrt(2 * np.pi) * sigma))
+        / noise[*centres]
+        / np.sqrt(np.prod(1 + np.exp(-(to_edge**2)), axis=0))
+    )
     # Noise has about 0.3 exp(-u² / 2) peaks above u times its spread, in the space that one spot takes.
     is_spot = snr > np.sqrt(2 * np.log(0.3 / _FALSE_SPOTS / np.prod(sigma)))
-    # A much wider blob is blunter than a spot, and an edge is far sharper than it is high.
+    # A much wider blob is blunter than a spot.
     sharpness = response[*centres] / np.maximum(rise, 1e-30) / (1 - (2 / (1 + _WIDER**2)) ** (ndim / 2))
-    is_spot &= (sharpness > 0.35) & (sharpness < 8)
+    is_spot &= (sharpness > 0.35) & _are_summits(smooth, centres, sigma, rise)
     places = _between_pixels(response, centres)
     # Two equal pixels side by side are one peak, and give the same place.
     is_spot &= np.isin(np.arange(len(places)), np.unique(places.round(2), axis=0, return_index=True)[1])

@@ -2,6 +2,7 @@
 
 import math
 import re
+from numbers import Integral
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -39,7 +40,7 @@ class Criterion(NamedTuple):
         return cls(match[1], match[2], float(match[3]))
 
 
-Channel = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+Channel = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Integral) else value)]
 
 
 class Measuring(Settings):

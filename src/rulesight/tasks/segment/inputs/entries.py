@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rulesight.errors import ConfigError, InputError
 from rulesight.io.images.image import Image, errors_naming
 from rulesight.io.images.lazy import Failure, LazyImage, check_channel
-from rulesight.io.listing.catalogue import catalogue
+from rulesight.io.listing.catalogue import Catalogue, catalogue
 from rulesight.io.listing.companions import Companion, companions
 from rulesight.io.listing.patterns import UNMATCHED
 from rulesight.parallel import Died
@@ -130,8 +130,14 @@ def list_inputs(
         fallback_axes=run.axes,
         fallback_pixel_size=run.pixel_size,
     )
-    sources = [each for each in found.entries if isinstance(each, LazyImage)]
     folders |= {"boundaries": options.boundaries, "superpixels": options.superpixels, "region": options.region}
+    if given := [folder for folder in folders.values() if folder is not None]:
+        from rulesight.io.listing.pairing import labels_among  # a plain find never gets here
+
+        labels = labels_among(found.entries, given)
+        skipped = [(each.paths[0], "the labels of another image") for each in found.entries if each.id in labels]
+        found = Catalogue([each for each in found.entries if each.id not in labels], found.skipped + skipped)
+    sources = [each for each in found.entries if isinstance(each, LazyImage)]
     paired = {
         name: companions(
             sources, folder, _NOUNS.get(name, name), partly=some_labels and name == "labels", shared=name == "region"

@@ -43,12 +43,9 @@ class Summary:
     n_classed: int  # by --positive
 
 
-def _paths(source: LazyImage | Failure) -> str:
-    return ";".join(map(str, source.paths))
-
-
 def failed_row(failure: Failure) -> dict[str, Any]:
-    return {**identity(failure, 0), "path": _paths(failure), "status": "failed", "message": failure.message}
+    paths = ";".join(map(str, failure.paths))
+    return {**identity(failure, 0), "path": paths, "status": "failed", "message": failure.message}
 
 
 @dataclass
@@ -112,7 +109,7 @@ class TimePointTotals:
         }
         row = {
             **identity(source, self.t),
-            "path": _paths(source),
+            "path": ";".join(map(str, source.paths_at(self.t))),
             "axes": source.axes,
             "shape": "x".join(map(str, source.stored_shape)),
             "dtype": source.dtype,

@@ -109,7 +109,10 @@ class _ImageWriter:
         painted[1:], painted[1:][is_kept] = REMOVED, ids
         for kind, labels in zip(self.files, (found.piece.labels, found.cells), strict=False):
             self.files[kind].paint(t, found.piece.window, painted[labels], is_whole=tile.is_whole)
-        self.exports.add(kept.piece, t, ids, {name: each for name, each in kept.columns.items() if name != "label"})
+        numbers = {name: each for name, each in kept.columns.items() if name != "label"}
+        if criterion := self.labeller.options.positive:
+            numbers["positive"] = positives(numbers, criterion)
+        self.exports.add(kept.piece, t, ids, numbers)
         if kept.spots:
             names = np.array([None, *ids.tolist()])
             owners = {name: names[kept.spots[name]] for name in SPOT_OWNERS if name in kept.spots}
