@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 from rulesight.errors import ConfigError, InputError
 from rulesight.io.images.image import Image, errors_naming
 from rulesight.io.images.lazy import Failure, LazyImage, check_channel
-from rulesight.io.listing.catalogue import catalogue
+from rulesight.io.listing.catalogue import Catalogue, catalogue
 from rulesight.io.listing.companions import Companion, companions
 from rulesight.io.listing.patterns import UNMATCHED
 from rulesight.parallel import Died
-from rulesight.tasks.segment.config import Reading
+from rulesight.tasks.segment.config import Questions, Reading
 from rulesight.tasks.segment.inputs.exposure import Exposure
 from rulesight.tiling import Window
 
 T = TypeVar("T")
 
-_NOUNS = {"boundaries": "boundary map", "region": "region mask", "parents": "parent labels"}
+_NOUNS = {"boundaries": "boundary map", "region": "region mask", "parents": "parent labels", "given": "labels"}
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class ListedImage:
 
     @property
     def paths(self) -> list[Path]:
-        return [*self.source.paths, *(companion.path for companion in self.maps.values())]
+        return self.source.all_paths + [path for companion in self.maps.values() for path in companion.paths]
 
     def labels(self, name: str, t: int, window: Window | None) -> NDArray[np.integer] | None:
         return self.maps[name].labels(t, window) if name in self.maps else None
@@ -113,7 +113,7 @@ def list_inputs(
     Args:
         run: The settings of a run, which fill in what `options` and the files leave open.
         some_labels: One label file is enough.
-        folders: Where to find `labels` and `parents`.
+        folders: Where to find the true `labels`, the `given` ones that are to be measured, and `parents`.
     """
     run = run or Reading()
     for name in "boundaries", "superpixels":
@@ -123,14 +123,21 @@ def list_inputs(
         paths,
         axes=options.axes,
         pixel_size=options.pixel_size,
+        interval=options.interval if isinstance(options, Questions) else None,
         project=options.project or run.project,
         pattern=options.pattern,
         fallback_pattern=run.pattern,
         fallback_axes=run.axes,
         fallback_pixel_size=run.pixel_size,
     )
-    sources = [each for each in found.entries if isinstance(each, LazyImage)]
     folders |= {"boundaries": options.boundaries, "superpixels": options.superpixels, "region": options.region}
+    if given := [folder for folder in folders.values() if folder is not None]:
+        from rulesight.io.listing.pairing import labels_among  # a plain find never gets here
+
+        labels = labels_among(found.entries, given)
+        skipped = [(each.paths[0], "the labels of another image") for each in found.entries if each.id in labels]
+        found = Catalogue([each for each in found.entries if each.id not in labels], found.skipped + skipped)
+    sources = [each for each in found.entries if isinstance(each, LazyImage)]
     paired = {
         name: companions(
             sources, folder, _NOUNS.get(name, name), partly=some_labels and name == "labels", shared=name == "region"
