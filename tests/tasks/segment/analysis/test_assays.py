@@ -93,7 +93,8 @@ def test_spots_at_five_times_the_noise_are_found_between_pixels_also_in_bright_n
     misses = distance.cdist(places, found.spots[["z_px", "y_px", "x_px"][-len(shape) :]]).min(1)
     assert 2 * (misses < 2).sum() / (len(places) + len(found.spots)) > 0.95
     assert np.median(misses) < 0.35
-    assert np.abs(found.table["n_spots"] - np.bincount(nuclei[*places.astype(int).T])[1:]).mean() < 0.2
+    counts = np.bincount(nuclei[*places.astype(int).T], minlength=nuclei.max() + 1)[1:]
+    assert np.abs(found.table["n_spots"] - counts).sum() <= 0.05 * counts.sum() + 1
 
 
 @pytest.mark.parametrize("kind", ["plain", "dim", "blurred", "padded", "uneven"])

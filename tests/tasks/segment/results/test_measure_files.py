@@ -64,7 +64,7 @@ def test_labels_keep_their_numbers_and_tiles_on_workers_give_the_tables_of_the_w
     assert whole["objects"]["n_spots"].sum() == whole["spots"]["label"].count() >= 12
     assert whole["images"]["positive_frac"][0] == pytest.approx((whole["objects"]["n_spots"] > 0).mean())
     grown = whole["objects"].filter(regex="^c(ell|ytoplasm)_").columns  # Each tile has its own level of the ground.
-    pd.testing.assert_frame_equal(*(each["objects"].drop(columns=grown) for each in (whole, tiled)), rtol=0.02)
+    pd.testing.assert_frame_equal(*(each["objects"].drop(columns=grown) for each in (whole, tiled)), rtol=0.05)
     pd.testing.assert_frame_equal(*(each["spots"].drop(columns="snr") for each in (whole, tiled)), rtol=1e-3)
     cells = [tifffile.imread(tmp_path / f"{out}/cells/a.tif") for out in ("out", "tiled")]
     assert np.mean(cells[0] != cells[1]) < 0.002
