@@ -26,4 +26,4 @@ lint: install
 	$(BIN)/lint-imports
 
 benchmark: install
-	for name in find segment knowledge trust speed measure fewshot enhance locate forecast; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in find disturbances segment knowledge trust speed measure fewshot enhance locate forecast; do $(BIN)/python benchmarks/$$name.py || exit; done

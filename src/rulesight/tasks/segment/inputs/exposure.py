@@ -13,6 +13,7 @@ _SAMPLES = 100_000  # pixels that percentiles are taken from
 _BLANK_SPREADS = 7.0  # the largest of a billion values of noise lies about 6 spreads from the mean
 _JPEG_STEP = 0.5  # grey levels; JPEG smooths noise away within its blocks, and leaves steps between them
 _FEWEST_PEAKS = 8
+_OUTLYING = 8.0  # times the range of all but the outer 3% of the pixels
 
 Levels = tuple[float, float]  # the values that become 0 and 1
 
@@ -27,6 +28,7 @@ class IntensitySample(NamedTuple):
     noise: float  # of a pixel
     patch_noise: float  # what that leaves of itself in a patch
     peaks: NDArray[np.float32]  # how far the brightest spots rise above their ground
+    calm: float  # the share of `noise` that is left without the edges of what is far brighter than those
 
 
 class Exposure(NamedTuple):
@@ -76,16 +78,18 @@ def sample_intensity(
     inside = None if region is None else resize(region.astype(np.float32), coarse_shape) > 0.99
     peaks = np.zeros(0, np.float32) if largest_diameter is None else _peaks(patches, largest_diameter / cells, inside)
     if region is not None:
-        patches, steps = patches[inside], steps[region[..., lag:]]
+        patches, steps = patches[inside], steps[region[..., lag:] & region[..., : image.shape[-1] - lag]]
         sample = sample[region[every]] if region[every].sum() > 100 * share else image[region]
         if not patches.size or not steps.size:
             return None
     noise = float(steps.std()) / np.sqrt(2)
     few_patches = patches.ravel()[:: max(int(patches.size / share / _SAMPLES), 1)].copy()
     patch_noise = noise * averaged + _JPEG_STEP * lossy
-    return IntensitySample(
-        sample.flatten(), few_patches, float(patches.min()), float(patches.max()), noise, patch_noise, peaks
-    )
+    few_steps = steps.ravel()[:: max(steps.size // _SAMPLES, 1)]
+    gentle = few_steps[abs(few_steps) <= 4 * np.median(peaks)] if len(peaks) and noise else few_steps[:0]
+    calm = min(float(gentle.std()) / np.sqrt(2) / noise, 1) if len(gentle) > len(few_steps) * 0.98 else 1.0
+    ends = float(patches.min()), float(patches.max())
+    return IntensitySample(sample.flatten(), few_patches, *ends, noise, patch_noise, peaks, calm)
 
 
 def _peaks(patches: NDArray[np.float32], diameter: NDArray, inside: NDArray[np.bool_] | None) -> NDArray[np.float32]:
@@ -97,14 +101,14 @@ def _peaks(patches: NDArray[np.float32], diameter: NDArray, inside: NDArray[np.b
     return peaks[1:]
 
 
-def choose_levels(lights: Sequence[IntensitySample | None], *, dark_too: bool = False) -> Levels | None:
-    """Give the greys of the ground and of bright objects, or None for a blank image. Objects may be `dark_too`.
+def choose_levels(lights: Sequence[IntensitySample | None], *, objects: str = "bright") -> Levels | None:
+    """Give the greys of the ground and of bright objects, or None for a blank image.
 
     An image is blank when averaging over patches smaller than an object leaves no more than pixel noise would.
     """
     if not (lit := [light for light in lights if light is not None]):
         return None
-    samples, patches, darkest, brightest, noises, patch_noises, peaks = zip(*lit, strict=True)
+    samples, patches, darkest, brightest, noises, patch_noises, peaks, calms = zip(*lit, strict=True)
     middle, top = float(np.median(np.concatenate(patches))), max(brightest)
     noise, patch_noise = (float(np.sqrt(np.mean(np.square(each)))) for each in (noises, patch_noises))
     # The last term is the rounding of float32.
@@ -120,10 +124,18 @@ def choose_levels(lights: Sequence[IntensitySample | None], *, dark_too: bool = 
     # A few objects in a wide field do not reach the percentile, which would then stretch the ground's noise.
     if high - middle < max(6 * noise, 0.1 * (top - middle)):
         high = max(high, top)
-    if dark_too and middle - low < max(6 * noise, 0.1 * (middle - min(darkest))):
+    if objects == "any" and middle - low < max(6 * noise, 0.1 * (middle - min(darkest))):
         low = min(low, *darkest)
+    # Dirt may be far darker or brighter than a specimen that has contrast of its own, and not just noise.
+    inner_low, inner_high = np.percentile(sample, [3, 97]).tolist()
+    inner = inner_high - inner_low
+    if objects != "bright" and np.ptp(np.percentile(np.concatenate(patches), [3, 97])) > 0.55 * inner > 0:
+        usual_low, usual_high = np.percentile(sample[abs(sample - middle) < _OUTLYING * inner / 2], [1, 99.8]).tolist()
+        low = usual_low if inner_low - low > _OUTLYING * inner else low
+        high = usual_high if objects != "dark" and high - inner_high > _OUTLYING * inner else high
     # A bright speck of dirt must not dim a whole field of objects.
-    if len(peak) >= _FEWEST_PEAKS and _BLANK_SPREADS * patch_noise < (usual := np.median(peak)) < (high - middle) / 3:
+    faintest = _BLANK_SPREADS * np.sqrt(np.mean(np.square(np.multiply(patch_noises, calms))))
+    if len(peak) >= _FEWEST_PEAKS and faintest < (usual := np.median(peak)) < (high - middle) / 3:
         high = middle + 1.5 * float(usual)
     return (low, high) if high > low else None
 

@@ -13,6 +13,7 @@ from rulesight.tasks.segment.config import Polarity, SegmentConfig, working_pixe
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.exposure import to_grey
 from rulesight.tasks.segment.inputs.sizing import contradicts, estimate_diameter
+from rulesight.tasks.segment.inputs.specimen import mirrored_outwards, specimen_in
 from rulesight.tasks.segment.inputs.working import signal_of, spacing_of
 
 _LONGEST_SIDE = {2: 512, 3: 72}  # in working pixels
@@ -67,6 +68,11 @@ def with_walls(config: SegmentConfig, images: Sequence[Image]) -> SegmentConfig:
     if config.objects != "tiled" or config.walls:
         return config
     planes = [to_grey(np.moveaxis(view_of(image, config), 0, -1), config.colour) for image in images]
+    largest = np.divide(config.diameter_px[1:] * 2, working_pixel(config))
+    masks = (specimen_in(plane, largest) for plane in planes)
+    planes = [
+        plane if mask is None else mirrored_outwards(plane, mask) for plane, mask in zip(planes, masks, strict=True)
+    ]
     return config.replace(walls=infer_walls(planes))
 
 

@@ -12,7 +12,7 @@ from rulesight.tasks.segment.arrays.saturation import highest_values
 from rulesight.tasks.segment.config import SegmentConfig, working_pixel
 from rulesight.tasks.segment.inputs.entries import ListedImage, naming, survived
 from rulesight.tasks.segment.inputs.exposure import Exposure, IntensitySample
-from rulesight.tasks.segment.inputs.working import intensity_samples, levels_of, signals_of, spacing_of
+from rulesight.tasks.segment.inputs.working import intensity_samples, levels_of, signals_of, spacing_of, within_specimen
 from rulesight.tasks.segment.rules import Rod, Spacing
 from rulesight.tiling import Tile, Window, size_of, tiles_with_margins
 
@@ -63,7 +63,10 @@ def _look(
 ) -> tuple[list[IntensitySample | None], tuple[float, ...]]:
     loaded = entry.read(t, core)
     with naming(entry):
-        lights = intensity_samples(signals_of(loaded, config, pedestal), loaded, config, size_of(core) / total)
+        signals = signals_of(loaded, config, pedestal)
+        lights = intensity_samples(
+            signals, within_specimen(loaded, signals[0], config)[0], config, size_of(core) / total
+        )
     return lights, highest_values(loaded.image.pixels)
 
 

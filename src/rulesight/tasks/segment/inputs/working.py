@@ -23,6 +23,7 @@ from rulesight.tasks.segment.inputs.exposure import (
     sample_intensity,
     to_grey,
 )
+from rulesight.tasks.segment.inputs.specimen import mirrored_outwards, specimen_in
 
 _MOST_RESCALING = 20  # beyond this, a pixel size is most likely in the wrong unit
 
@@ -66,6 +67,16 @@ def signals_of(loaded: LoadedImage, config: SegmentConfig, pedestal: float | Non
     return [(red + green + blue) / 3, red, green, blue]
 
 
+def within_specimen(
+    loaded: LoadedImage, signal: NDArray[np.float32], config: SegmentConfig
+) -> tuple[LoadedImage, NDArray[np.bool_] | None]:
+    """Narrow the image's region to the specimen, and give that too unless it is everything."""
+    specimen = specimen_in(signal, config.diameter_px[1] / spacing_of(loaded.image, config))
+    if specimen is None:
+        return loaded, None
+    return replace(loaded, region=specimen if loaded.region is None else specimen & loaded.region), specimen
+
+
 def intensity_samples(
     signals: Sequence[NDArray[np.float32]], loaded: LoadedImage, config: SegmentConfig, share: float = 1.0
 ) -> list[IntensitySample | None]:
@@ -83,7 +94,7 @@ def levels_of(
     tiles: Sequence[Sequence[IntensitySample | None]], config: SegmentConfig
 ) -> tuple[Levels | None, Levels | None]:
     """From the `intensity_samples` of all tiles, give the levels of the grey and of the colours, or None if blank."""
-    grey, *colours = (choose_levels(each, dark_too=config.objects == "any") for each in zip(*tiles, strict=True))
+    grey, *colours = (choose_levels(each, objects=config.objects or "bright") for each in zip(*tiles, strict=True))
     if not (lit := [levels for levels in colours if levels]):
         return grey, None
     # One scale for the three keeps their hues.
@@ -92,14 +103,17 @@ def levels_of(
 
 
 def _choose_scale(
-    signals: Sequence[NDArray[np.float32]], loaded: LoadedImage, config: SegmentConfig
+    signals: Sequence[NDArray[np.float32]],
+    loaded: LoadedImage,
+    config: SegmentConfig,
+    specimen: NDArray[np.bool_] | None,
 ) -> tuple[Levels | None, Levels | None]:
     exposure = loaded.exposure
     if exposure is not None and (config.evidence != "ready" or exposure.levels is None):
         return exposure.levels, exposure.colour_levels
     own = levels_of([intensity_samples(signals, loaded, config)], config)
     if own[0] is None and loaded.region is not None:  # It may hold objects and no ground.
-        own = levels_of([intensity_samples(signals, replace(loaded, region=None), config)], config)
+        own = levels_of([intensity_samples(signals, replace(loaded, region=specimen), config)], config)
     # A tile takes the scale of its image, but a blank one is not worth the network's time.
     return (exposure.levels, exposure.colour_levels) if exposure and own[0] else own
 
@@ -109,7 +123,8 @@ def to_working(loaded: LoadedImage, config: SegmentConfig) -> WorkingImage | Non
     check_fits(loaded.image, config)
     exposure, spacing, pixel = loaded.exposure, spacing_of(loaded.image, config), working_pixel(config)
     signal, *colours = signals = signals_of(loaded, config, exposure.pedestal if exposure else None)
-    levels, colour_levels = _choose_scale(signals, loaded, config)
+    loaded, specimen = within_specimen(loaded, signal, config)
+    levels, colour_levels = _choose_scale(signals, loaded, config, specimen)
     if levels is None:
         return None
     shape = tuple(max(round(side / pixel), 1) for side in (spacing * signal.shape).tolist())
@@ -120,14 +135,18 @@ def to_working(loaded: LoadedImage, config: SegmentConfig) -> WorkingImage | Non
     def on_grid(ids: NDArray[np.integer] | None) -> NDArray[np.int32] | None:
         return None if ids is None else resize_labels(renumbered(ids), shape)
 
+    def scaled(planes: Sequence[NDArray[np.float32]], ends: Levels) -> NDArray[np.float32]:
+        image = np.stack([resize(apply_levels(each, ends), shape) for each in planes])
+        return image if specimen is None else mirrored_outwards(image, resize(specimen.astype(np.float32), shape) > 0.5)
+
     return WorkingImage(
-        resize(apply_levels(signal, levels), shape),
+        scaled([signal], levels)[0],
         Grid(pixel, extent, origin),
         None if loaded.boundaries is None else resize(_from_0_to_1(loaded.boundaries, exposure), shape),
         on_grid(loaded.superpixels),
         on_grid(loaded.labels),
         None if loaded.region is None else resize(loaded.region.astype(np.float32), shape) > 0.25,
-        np.stack([resize(apply_levels(each, colour_levels), shape) for each in colours]) if colour_levels else None,
+        scaled(colours, colour_levels) if colour_levels else None,
     )
 
 
