@@ -53,7 +53,8 @@ def test_png_keeps_sixteen_bits_and_drops_alpha(tmp_path, samples, channels):
     image = read_image(tmp_path / "x.png")
     assert np.array_equal(image.pixels, deep[..., :channels])
     assert image.channel_names == (("red", "green", "blue") if channels == 3 else ())
-    assert bool(image.warnings) == (samples > channels)
+    assert any("alpha" in text for text in image.warnings) == (samples > channels)
+    assert any("--axes YXC" in text for text in image.warnings) == (channels == 3)
 
 
 def test_a_rotated_jpeg_stays_as_stored_and_warns(tmp_path):

@@ -160,7 +160,7 @@ def test_axes_come_from_the_option_then_the_file_then_the_run(tmp_path, sources,
         ("micron", {"pixel_size": (1, 1)}, (2, 1, 1), "option"),
         ("micron", {"fallback_pixel_size": (9, 9, 9)}, (2, 0.25, 0.5), "file"),
         ("inch", {}, None, "none"),
-        ("cm", {"fallback_pixel_size": (9, 1, 1)}, (9, 1, 1), "option"),
+        ("pixel", {"fallback_pixel_size": (9, 1, 1)}, (9, 1, 1), "option"),
     ],
 )
 def test_pixel_size_comes_from_the_option_then_the_file_then_the_run(tmp_path, sources, unit, options, size, origin):

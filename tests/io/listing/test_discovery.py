@@ -48,3 +48,18 @@ def test_clashes_and_missing_or_empty_inputs_are_named(tmp_path):
     }.items():
         with pytest.raises(InputError, match=message):
             find_images([tmp_path / name])
+
+
+def test_a_tiff_is_found_whatever_its_suffix(tmp_path):
+    for name in ("a.svs", "b.NDPI", "c", "d.001", "d.002", "e.lsm", "e.tif", "e.tif.ovr", "e.dng"):
+        (tmp_path / name).write_bytes(b"II*\0")
+    (tmp_path / "gel.scn").write_text("MIME-Version: 1.0")
+    assert ids(tmp_path) == ["a", "b", "c", "d.001", "d.002", "e.lsm", "e"]
+    assert ids(tmp_path / "e.lsm", tmp_path / "e.dng") == ["e", "e.dng"]
+
+
+def test_thumbnails_are_skipped_in_each_spelling(tmp_path):
+    guid = "0A1B2C3D-1111-2222-3333-444455556666"
+    touch(tmp_path, f"B02_w1_thumb{guid}.tif", f"B02_w1_Thumb_{guid}.TIF", "exp_w1DAPI_thumb_s1_t2.TIF", "thumbs/y.jpg")
+    touch(tmp_path, "x.tif", "x-thumb.tif", "thumb_x.tif", "x_thumb_1.tif", "y.thumbnail.png", "thumb_01.png")
+    assert ids(tmp_path) == ["thumb_01", "x"]

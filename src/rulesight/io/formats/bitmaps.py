@@ -42,6 +42,7 @@ def bitmap_series(path: Path, *, palette_indices: bool) -> Series:
         shape=shape,
         dtype="uint16" if deep_samples else np.dtype(mode.typestr).name,
         rgb=samples >= 3,
+        maybe_not_rgb=deep_samples in (3, 4),
         alpha=samples in (2, 4),
         lossy=is_jpeg,
         orientation=orientation,

@@ -27,8 +27,20 @@ def is_zarr(path: Path) -> bool:
     )
 
 
+def is_tiff(path: Path) -> bool:
+    try:
+        with path.open("rb", buffering=0) as file:
+            return file.read(4) in TIFF_SIGNATURES
+    except OSError:
+        return False
+
+
 def open_series(path: Path, *, palette_indices: bool = False) -> AllSeries:
-    """Read a file's headers. Its first bytes tell TIFF, PNG, JPEG and BMP apart; other formats go by their suffix."""
+    """Read a file's headers. Its first bytes tell TIFF, PNG, JPEG and BMP apart; other formats go by their suffix.
+
+    Args:
+        palette_indices: Give the stored numbers, as labels need, whatever a palette or white-is-zero makes of them.
+    """
     if path.is_dir():
         with decoding():
             return extra_reader(".zarr").list_series(path)
@@ -39,7 +51,7 @@ def open_series(path: Path, *, palette_indices: bool = False) -> AllSeries:
         raise InputError(f"cannot be opened ({error.strerror}). Check the path and its permissions.") from error
     with decoding():
         if signature in TIFF_SIGNATURES:
-            return tiff_series(path)
+            return tiff_series(path, keep_numbers=palette_indices)
         if path.suffix.lower() in EXTRAS:
             return extra_reader(path.suffix.lower()).list_series(path)
         return [bitmap_series(path, palette_indices=palette_indices)]

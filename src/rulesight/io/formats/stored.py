@@ -1,12 +1,14 @@
 """What every format's reader returns, and the size limits that are checked before decoding."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.errors import InputError
@@ -15,12 +17,15 @@ MAX_PLANE_PIXELS = 2**28
 MAX_VOXELS = 2**30
 MAX_BYTES = 8 * 2**30
 MAX_STREAMED_PIECE_BYTES = 2**25
-# Inches and centimetres are left out: they come from print resolutions, not from a microscope.
+# Inches are left out: they come from print resolutions, not from a microscope.
 MICROMETRES_PER_UNIT = {
-    **dict.fromkeys(("å", "angstrom"), 1e-4),
+    **dict.fromkeys(("pm", "picometer"), 1e-6),
+    **dict.fromkeys(("å", "a", "angstrom", "ångström", "ångstrom", "angstroem"), 1e-4),
     **dict.fromkeys(("nm", "nanometer"), 1e-3),
-    **dict.fromkeys(("um", "µm", "μm", "\\u00b5m", "micron", "microns", "micrometer", "micrometre"), 1.0),
+    **dict.fromkeys(("um", "µm", "μm", "micron", "micrometer"), 1.0),
     **dict.fromkeys(("mm", "millimeter"), 1e3),
+    **dict.fromkeys(("cm", "centimeter"), 1e4),
+    **dict.fromkeys(("dm", "decimeter"), 1e5),
     **dict.fromkeys(("m", "meter"), 1e6),
 }
 SECONDS_PER_UNIT = {
@@ -44,6 +49,8 @@ class Header:
     dtype: str
     rgb: bool = False  # the samples are red, green and blue
     alpha: bool = False  # the last sample is opacity
+    maybe_not_rgb: bool = False  # writers also label slices or stains so, if there are three or four
+    appended: bool = False  # it is one of a file's equal series, which may be the planes of one stack
     lossy: bool = False
     can_stream: bool = False
     orientation: int = 1  # as in EXIF, where 1 is upright
@@ -70,6 +77,7 @@ class Series:
 
 
 AllSeries = list[Series | InputError]  # a series that is unusable keeps its place, so that the others keep their IDs
+STACKED = -1  # in place of a series' index: all of a file's appended series as one
 
 
 def whole(shape: tuple[int, ...]) -> Box:
@@ -107,6 +115,21 @@ def split_positions(series: Series, letters: str) -> list[Series]:
     return [each for position in positions for each in split_positions(position, letters)]
 
 
+def stacked_header(header: Header, count: int) -> Header:
+    return replace(header, axes="Q" + header.axes, shape=(count, *header.shape), appended=False)
+
+
+def stacked(all_series: AllSeries) -> Series | None:
+    """Join appended series along a new first axis. Give None for any others."""
+    parts = [series for series in all_series if isinstance(series, Series) and series.header.appended]
+    if not parts:
+        return None
+    return Series(
+        stacked_header(parts[0].header, len(parts)),
+        lambda box: np.stack([part.load(box[1:]) for part in parts[box[0]]]),
+    )
+
+
 def pieces_stream(piece_bytes: int, n_pieces: int) -> bool:
     """Tell whether tiles, strips or chunks that are decoded one by one are small enough to serve windows."""
     check_size((piece_bytes,), "C", itemsize=1)
@@ -129,8 +152,14 @@ def check_size(shape: tuple[int, ...], axes: str, itemsize: int) -> None:
             )
 
 
-def micrometres(length: float, unit: str) -> float | None:
-    converted = float(length) * MICROMETRES_PER_UNIT.get(str(unit).lower(), 0)
+def micrometres(length: float | str, unit: str) -> float | None:
+    """Give None for what is no positive length, since a bad calibration must not fail the image."""
+    unit = re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), str(unit))  # as ImageJ writes µ and Å
+    unit = unit.strip().lower().replace("metre", "meter").removesuffix("s")
+    try:
+        converted = float(length) * MICROMETRES_PER_UNIT.get(unit, 0)
+    except ValueError:
+        return None
     return converted if 0 < converted < math.inf else None
 
 

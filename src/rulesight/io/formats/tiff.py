@@ -1,10 +1,12 @@
-"""Read TIFF headers, with the axes, pixel size and channel names of ImageJ and OME metadata."""
+"""Read TIFF headers, with the axes, frame interval and channel names of ImageJ and OME metadata."""
 
 import logging
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -12,50 +14,71 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from rulesight.errors import InputError
-from rulesight.io.formats.stored import (
-    AllSeries,
-    Header,
-    Series,
-    even_interval,
-    known_steps,
-    micrometres,
-    seconds,
-    split_positions,
-)
+from rulesight.io.formats.ome_companion import metadata_file, open_tiff
+from rulesight.io.formats.stored import AllSeries, Header, Series, even_interval, seconds, split_positions
+from rulesight.io.formats.tiff_calibration import pixel_size_of
+from rulesight.io.formats.tiff_colours import as_shown
 from rulesight.io.formats.tiff_pixels import series_loader
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def tiff_series(path: Path) -> AllSeries:
+def tiff_series(path: Path, *, keep_numbers: bool) -> AllSeries:
     """List the file's series, at full resolution."""
-    with _logged_errors() as errors, tifffile.TiffFile(path) as tiff:
+    with _logged_errors() as errors, open_tiff(path) as tiff:
         if not tiff.series or errors:
             raise ValueError("its list of planes is broken")
         # Cameras append a thumbnail, and slide scanners photographs of the glass. Neither is a second image.
         indices = [index for index, series in enumerate(tiff.series) if not _is_extra(series)] or [0]
+        read = partial(_series, path, tiff, keep_numbers=keep_numbers)
         root = ElementTree.fromstring(tiff.ome_metadata or "") if tiff.is_ome else ElementTree.Element("OME")
         described = root.findall("{*}Image/{*}Pixels")
         if tiff.series[0].kind == "ome":
             described = [pixels for pixels in described if pixels.find("{*}TiffData") is not None]
-            all_series = _ome_series(path, tiff, indices, described, root.get("UUID"))
+            all_series = _ome_series(path, tiff, indices, described, root.get("UUID"), read)
         else:
             # Micro-Manager names stage positions R, and Zeiss LSM names them P, with M for the tiles of a mosaic.
             positions = {"mmstack": "R", "ndtiff": "R", "lsm": "MP"}.get(tiff.series[0].kind, "")
-            found = (_series(path, tiff, index, described[0] if described else None) for index in indices)
-            all_series = [each for each_series in found for each in split_positions(each_series, positions)]
+            all_series = []
+            for index in indices:
+                found = read(index, described[0] if described else None)
+                all_series += split_positions(found, positions) if isinstance(found, Series) else [found]
         if errors:
             raise ValueError("its planes do not match its header")
+        return _marked_if_appended(all_series) if tiff.series[0].kind == "shaped" else all_series
+
+
+def _marked_if_appended(all_series: AllSeries) -> AllSeries:
+    """tifffile starts a new series with each array that is appended to a file."""
+    usable = [series for series in all_series if isinstance(series, Series)]
+    kinds = {(series.header.axes, series.header.shape, series.header.dtype) for series in usable}
+    if len(kinds) > 1 or not 1 < len(usable) == len(all_series):
         return all_series
+    return [replace(series, header=replace(series.header, appended=True)) for series in usable]
 
 
 def _is_extra(series: tifffile.TiffPageSeries) -> bool:
     is_of_slide = series.kind != "ome" and series.name in ("Thumbnail", "Label", "Macro", "Map")
-    return series.keyframe.is_reduced or series.keyframe.is_mask or is_of_slide
+    return series.keyframe.is_reduced or series.keyframe.is_mask or is_of_slide or _is_leica_overview(series)
+
+
+def _is_leica_overview(series: tifffile.TiffPageSeries) -> bool:
+    """An SCN file does not name its photograph of the glass, but that alone spans the whole collection."""
+    if series.kind != "scn":
+        return False
+    tiff = series.keyframe.parent
+    collection = ElementTree.fromstring(tiff.scn_metadata or "").findall("{*}collection")[0]
+    views = collection.findall("{*}image/{*}view")[tiff.series.index(series) :]
+    return bool(views) and all(views[0].get(size) == collection.get(size) for size in ("sizeX", "sizeY"))
 
 
 def _ome_series(
-    path: Path, tiff: tifffile.TiffFile, indices: list[int], described: list[ElementTree.Element], uuid: str | None
+    path: Path,
+    tiff: tifffile.TiffFile,
+    indices: list[int],
+    described: list[ElementTree.Element],
+    uuid: str | None,
+    read: Callable[[int, ElementTree.Element], Series | InputError],
 ) -> AllSeries:
     """Match series to their descriptions. tifffile drops a series without a word if all its files are missing."""
     all_series: AllSeries = []
@@ -68,41 +91,53 @@ def _ome_series(
             )
             continue
         if index in indices:
-            all_series.append(_series(path, tiff, index, pixels))
+            all_series.append(read(index, pixels))
         index += 1
     if index != len(tiff.series):
         raise ValueError("some of its series are missing")
     return all_series
 
 
-def _series(path: Path, tiff: tifffile.TiffFile, index: int, ome: ElementTree.Element | None) -> Series:
+def _series(
+    path: Path, tiff: tifffile.TiffFile, index: int, ome: ElementTree.Element | None, *, keep_numbers: bool
+) -> Series | InputError:
     series = tiff.series[index]
     page = series.keyframe
     declared = (tiff.imagej_metadata or {}).get("images", 1) if tiff.is_imagej and len(tiff.series) == 1 else 1
     if series.size < declared * math.prod(page.shaped[2:4]):
         raise ValueError("it holds fewer planes than its header declares")
     load, can_stream = series_loader(path, series, index)
-    pixel_size, channel_names = _imagej_metadata(tiff, page) if ome is None else _ome_metadata(ome)
     orientation = int(page.tags.valueof("Orientation", 1))
+    warnings = ("Its orientation tag is ignored; results refer to the pixels as stored.",) * (orientation != 1)
+    if companion := metadata_file(tiff):
+        warnings += (f"Its axes and pixel size belong in {companion}, which is missing or does not name this file.",)
     header = Header(
         axes=series.axes,
         shape=series.shape,
         dtype=series.dtype.name,
         rgb=page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR),
+        maybe_not_rgb=_may_not_be_rgb(series),
         alpha=page.extrasamples[-1:] in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)),
         lossy=page.compression == COMPRESSION.JPEG,
         can_stream=can_stream,
         orientation=orientation,
-        pixel_size=pixel_size,
+        pixel_size=pixel_size_of(tiff, series, ome),
         interval=_imagej_interval(tiff) if ome is None else _ome_interval(ome),
-        channel_names=channel_names,
-        warnings=("Its orientation tag is ignored; results refer to the pixels as stored.",)
-        if orientation != 1
-        else (),
+        channel_names=_imagej_channels(tiff) if ome is None else _ome_channels(ome),
+        warnings=warnings,
     )
     pages = series if series.is_multifile else [page]
     files = {Path(each.parent.filehandle.path) for each in pages if each is not None}
-    return Series(header, load, () if files == {Path(tiff.filehandle.path)} else tuple(sorted(files)))
+    stored = Series(header, load, () if files == {Path(tiff.filehandle.path)} else tuple(sorted(files)))
+    return as_shown(stored, page, keep_numbers=keep_numbers)
+
+
+def _may_not_be_rgb(series: tifffile.TiffPageSeries) -> bool:
+    """A photograph usually has 8 bits and interleaved colours, but tifffile saves any 3 or 4 planes as RGB."""
+    page = series.keyframe
+    if page.photometric != PHOTOMETRIC.RGB or "S" not in series.axes or '"axes"' in (page.shaped_description or ""):
+        return False
+    return page.bitspersample != 8 or not series.axes.endswith("S")
 
 
 @contextmanager
@@ -123,12 +158,8 @@ def _logged_errors() -> Iterator[list[str]]:
         tifffile.logger().removeFilter(collect)
 
 
-def _ome_metadata(pixels: ElementTree.Element) -> tuple[tuple[float, ...] | None, tuple[str, ...]]:
-    steps = [
-        micrometres(float(pixels.get(f"PhysicalSize{axis}", 0)), pixels.get(f"PhysicalSize{axis}Unit", "µm"))
-        for axis in "ZYX"
-    ]
-    return known_steps(*steps), tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
+def _ome_channels(pixels: ElementTree.Element) -> tuple[str, ...]:
+    return tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
 
 
 def _ome_interval(pixels: ElementTree.Element) -> float | None:
@@ -146,20 +177,9 @@ def _imagej_interval(tiff: tifffile.TiffFile) -> float | None:
     return seconds(metadata.get("finterval", 0), metadata.get("tunit", "sec"))
 
 
-def _imagej_metadata(
-    tiff: tifffile.TiffFile, page: tifffile.TiffPage
-) -> tuple[tuple[float, ...] | None, tuple[str, ...]]:
+def _imagej_channels(tiff: tifffile.TiffFile) -> tuple[str, ...]:
     metadata = tiff.imagej_metadata or {}
-    unit = metadata.get("unit", "")
-    x, y = (1 / per_unit if per_unit else 0 for per_unit in page.get_resolution())
-    # ImageJ leaves out a z step of 1. In files from tifffile, which signs as 1.11a, it was simply not given.
-    usual_step = int(metadata.get("slices", 1) > 1 and metadata.get("ImageJ") != "1.11a")
-    pixel_size = known_steps(
-        micrometres(abs(metadata.get("spacing", usual_step)), metadata.get("zunit", unit)),
-        micrometres(y, metadata.get("yunit", unit)),
-        micrometres(x, unit),
-    )
     # ImageJ labels planes, not channels, and the channel changes fastest.
     channels = metadata.get("channels", 1)
     labels = metadata.get("Labels", ())[:channels] if channels > 1 else ()
-    return pixel_size, tuple(label.partition("\n")[0] for label in labels)
+    return tuple(label.partition("\n")[0] for label in labels)

@@ -12,6 +12,7 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
+from rulesight.io.formats.ome_companion import open_tiff
 from rulesight.io.formats.raw import read_raw
 from rulesight.io.formats.stored import Box, box_shape, check_size, paste, pieces_stream
 
@@ -108,5 +109,5 @@ def _decode_into(target: NDArray[Any], page: _Page, box: Box, piece: tuple[int, 
 
 
 def _load_through_tifffile(path: Path, index: int, box: Box) -> NDArray[Any]:
-    with tifffile.TiffFile(path) as tiff:
+    with open_tiff(path) as tiff:
         return tiff.series[index].asarray()[box]

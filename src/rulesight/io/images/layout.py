@@ -49,6 +49,11 @@ def lay_out(
     check_pixels(header)
     if axes is not None:
         if (named := _with_axes(header, axes.upper())) is None:
+            if header.appended:
+                raise InputError(
+                    f"holds separate series of shape {header.shape}, and the axes {axes} fit neither one of them nor "
+                    "their stack. Name each axis once, with that of the series first."
+                )
             raise InputError(f"has shape {header.shape}, which the axes {axes} do not fit. Name each axis once.")
         header = named
     elif fallback_axes and not _has_known_axes(header) and (named := _with_axes(header, fallback_axes.upper())):
@@ -56,6 +61,9 @@ def lay_out(
         samples = header.axes.find("S")
         if _has_known_axes(named) and (samples < 0 or named.axes[samples] in "SCQ"):
             header = named
+    elif fallback_axes and header.maybe_not_rgb and (named := _with_axes(header, fallback_axes.upper())):
+        keeps_planes = _has_known_axes(named) and named.axes.find("YX") == header.axes.find("YX")
+        header = named if keeps_planes else header
     if not _has_known_axes(header):
         raise InputError(
             f"has shape {header.shape} with axes {header.axes}, which do not tell slices from channels or time. "
@@ -72,7 +80,7 @@ def lay_out(
     source: PixelSource = "file" if pixel_size is None and header.pixel_size else "option"
     known = [_checked(steps) for steps in (pixel_size, header.pixel_size, fallback_pixel_size) if steps is not None]
     steps = known[0][-2:] if known else None
-    warnings = header.warnings
+    warnings = header.warnings + _other_readings(header)
     if len(shape) == 3:
         z_step = next((each[0] for each in known if len(each) == 3), None)
         if z_step is None:
@@ -80,6 +88,30 @@ def lay_out(
         steps = (z_step or steps[-1], *steps) if steps else None
     names = names if any(names) and len(names) == n_channels else ()
     return AxisLayout(header, shape, n_channels, rgb, steps, source if steps else "none", names, warnings)
+
+
+def fits(header: Header, axes: str) -> bool:
+    named = _with_axes(header, axes.upper())
+    return named is not None and _has_known_axes(named)
+
+
+def _other_readings(header: Header) -> tuple[str, ...]:
+    """Say which reading was taken where the file allows two, and how to get the other."""
+    own, notes = "".join(_lengths(header)), []
+    if header.maybe_not_rgb:
+        count = _lengths(header)["S"]
+        others = {"stains": "C"} if own.endswith("S") else {"slices": "Z", "stains": "C"}
+        flags = [f"--axes {own.replace('S', axis)} for {noun}" for noun, axis in others.items() if axis not in own]
+        notes.append(
+            f"Its {count} {'samples' if own.endswith('S') else 'planes'} are read as the colours of a photograph. "
+            f"Give {', '.join([*flags, ''])}{'or ' * bool(flags)}--axes {own} to confirm it."
+        )
+    if header.appended and (free := [axis for axis in "ZT" if axis not in own]):
+        notes.append(
+            "The series of its file are read as separate images. If they were appended to make one stack, "
+            f"give {' or '.join(f'--axes {axis}{own}' for axis in free)}."
+        )
+    return tuple(notes)
 
 
 def check_pixels(header: Header) -> None:
@@ -106,7 +138,7 @@ def _with_axes(header: Header, axes: str) -> Header | None:
         letters = iter(axes)
         axes = "".join(next(letters) if length > 1 else "Q" for length in header.shape)
     samples = dict(zip(axes, header.shape, strict=True)).get("S", 1)
-    return replace(header, axes=axes, rgb=samples in (3, 4), alpha=samples in (2, 4))
+    return replace(header, axes=axes, rgb=samples in (3, 4), alpha=samples in (2, 4), maybe_not_rgb=False)
 
 
 def _checked(pixel_size: Sequence[float]) -> tuple[float, ...]:

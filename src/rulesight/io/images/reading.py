@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rulesight.errors import InputError
 from rulesight.io.formats.choice import decoding, open_series
-from rulesight.io.formats.stored import AllSeries, Box, Series, box_shape, check_size
+from rulesight.io.formats.stored import STACKED, AllSeries, Box, Series, box_shape, check_size, stacked
 from rulesight.io.images.image import Image, errors_naming, image_from_time_point
 from rulesight.io.images.layout import AxisLayout
 
@@ -107,6 +107,10 @@ def series_in(path: Path, role: str, *, palette_indices: bool) -> AllSeries:
 
 
 def nth_series(all_series: AllSeries, index: int) -> Series:
+    if index == STACKED:
+        if series_as_one := stacked(all_series):
+            return series_as_one
+        raise InputError(f"holds {len(all_series)} series that do not make one stack. Save it as one stack.")
     if index >= len(all_series):
         raise InputError(f"holds {len(all_series)} series, so it has no series {index + 1}. Export it again.")
     series = all_series[index]

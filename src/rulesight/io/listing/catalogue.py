@@ -10,9 +10,9 @@ import numpy as np
 
 from rulesight.errors import ConfigError, InputError
 from rulesight.io.formats.choice import decoding, extra_reader, open_series
-from rulesight.io.formats.stored import Header, Series
+from rulesight.io.formats.stored import STACKED, Header, Series, stacked_header
 from rulesight.io.images.image import errors_naming
-from rulesight.io.images.layout import AxisLayout, lay_out
+from rulesight.io.images.layout import AxisLayout, fits, lay_out
 from rulesight.io.images.lazy import Failure, LazyImage
 from rulesight.io.images.reading import SeriesReader
 from rulesight.io.listing.discovery import ImageFile, find_images
@@ -81,7 +81,7 @@ def catalogue(
     def images_of(site: Site) -> Iterator[LazyImage | Failure]:
         for each in _fields(site):
             headers.update(_read_headers([file for file in each.files if file.path not in headers], [], folders=True))
-            yield from _entries(each, headers, settle)
+            yield from _entries(each, headers, settle, axes or fallback_axes)
 
     entries: list[LazyImage | Failure] = []
     for sites in by_time_lapse(group_sites(files, regex) if regex else [Site(file.id, (file,)) for file in files]):
@@ -133,9 +133,12 @@ def _fields(site: Site) -> list[Site]:
     return sites or [site]
 
 
-def _entries(site: Site, headers: Headers, settle: Callable[[Header], AxisLayout]) -> Iterator[LazyImage | Failure]:
+def _entries(
+    site: Site, headers: Headers, settle: Callable[[Header], AxisLayout], axes: str | None
+) -> Iterator[LazyImage | Failure]:
     paths = tuple(file.path.absolute() for file in site.files)
-    n_series = max(len(headers[file.path]) for file in site.files)
+    stacks = {file.path: [stack] for file in site.files if (stack := _as_stack(headers[file.path], axes))}
+    n_series = max(len(stacks.get(file.path, headers[file.path])) for file in site.files)
     for number in range(n_series):
         named = replace(site, id=f"{site.id}_s{number + 1}") if n_series > 1 else site
         try:
@@ -147,17 +150,26 @@ def _entries(site: Site, headers: Headers, settle: Callable[[Header], AxisLayout
             parts = []
             for index, (file, path) in enumerate(zip(site.files, paths, strict=True)):
                 with errors_naming(path):
-                    found = headers[file.path]
+                    found = stacks.get(file.path, headers[file.path])
                     header = found[min(number, len(found) - 1)]
                     if isinstance(header, str):
                         raise InputError(header)
                     if len(found) < n_series:
                         raise InputError("has fewer series than the site's other channel files. Export it again.")
-                    parts.append(SeriesReader(path, number, settle(header), role=f"channel file {index}"))
+                    series_index = STACKED if file.path in stacks else number
+                    parts.append(SeriesReader(path, series_index, settle(header), role=f"channel file {index}"))
                     parts[-1].check_readable()
             yield _source(named, tuple(parts))
         except InputError as error:
             yield Failure(named.id, paths, site.plate, site.well, site.site, str(error))
+
+
+def _as_stack(found: list[Header | str], axes: str | None) -> Header | None:
+    """Appended series are one stack if the axes have a letter for them."""
+    if axes is None or isinstance(found[0], str) or not found[0].appended:
+        return None
+    stack = stacked_header(found[0], len(found))
+    return stack if fits(stack, axes) else None
 
 
 def _source(site: Site, parts: tuple[SeriesReader, ...]) -> LazyImage:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rulesight.errors import InputError
 from rulesight.io.formats.choice import is_zarr
-from rulesight.io.formats.stored import Box, Header, box_shape, check_size
+from rulesight.io.formats.stored import STACKED, AllSeries, Box, Header, box_shape, check_size, stacked
 from rulesight.io.images.image import errors_naming
 from rulesight.io.images.labels import (
     check_lossless,
@@ -77,7 +77,7 @@ class Companion:
     def _check_header(self) -> None:
         try:
             all_series = [] if is_drawing(self.path) else series_in(self.path, self.noun, palette_indices=True)
-            header = nth_series(all_series, self.series_index if len(all_series) > 1 else 0).header
+            header = nth_series(all_series, self._index_in(all_series)).header
             check_pixels(header)
         except InputError:
             return
@@ -98,13 +98,18 @@ class Companion:
     def _locate(self, t: int, window: Box | None, *, of_labels: bool) -> tuple[SeriesReader, int, Box | None]:
         with errors_naming(self.path):
             all_series = series_in(self.path, self.noun, palette_indices=of_labels)
-            index = self.series_index if len(all_series) > 1 else 0
+            index = self._index_in(all_series)
             header = nth_series(all_series, index).header
             if of_labels:
                 check_lossless(header)
             layout = self._layout(header)
         box = None if window is None else clipped(window, self.shape)[-len(layout.shape) :]
         return SeriesReader(self.path, index, layout, self.noun, of_labels), t if layout.length("T") > 1 else 0, box
+
+    def _index_in(self, all_series: AllSeries) -> int:
+        if (stack := stacked(all_series)) and self._is_its_shape(stack.header):
+            return STACKED
+        return self.series_index if len(all_series) > 1 else 0
 
     def _layout(self, header: Header) -> AxisLayout:
         """Try the file's own axes, then the image's: many programs save any stack as slices, or as channels."""

@@ -1,20 +1,74 @@
 """Find the images among files and folders, and give each an ID."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rulesight.errors import InputError
 from rulesight.io.formats.bitmaps import png_software
-from rulesight.io.formats.choice import EXTRAS, is_zarr
+from rulesight.io.formats.choice import EXTRAS, is_tiff, is_zarr
+from rulesight.io.formats.ome_companion import COMPANION_SUFFIXES, described_files
+from rulesight.io.images.image import errors_naming
 from rulesight.io.images.labels import is_written_labels
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".btf", ".tf8", *EXTRAS})
+# Other formats use some of these too, so a file's first bytes decide.
+TIFF_DIALECTS = frozenset(
+    [
+        ".svs",
+        ".ndpi",
+        ".scn",
+        ".bif",
+        ".qptiff",
+        ".qpi",
+        ".avs",
+        ".ptif",
+        ".ptiff",
+        ".tf2",
+        ".lsm",
+        ".stk",
+        ".flex",
+        ".gel",
+        ".pcoraw",
+        ".gtif",
+        ".gtiff",
+    ]
+)
+# In a folder these are not opened: tables and text, and TIFFs that only repeat an image beside them.
+SIDE_SUFFIXES = frozenset(
+    [
+        ".csv",
+        ".tsv",
+        ".txt",
+        ".log",
+        ".xml",
+        ".json",
+        ".html",
+        ".bak",
+        ".tmp",
+        ".part",
+        ".partial",
+        ".tif~",
+        ".ovr",
+        ".msk",
+        ".dng",
+        ".nef",
+        ".cr2",
+        ".arw",
+        ".pef",
+    ]
+)
 DRAWING_SUFFIXES = frozenset({".zip", ".roi", ".geojson", ".json"})
 OUTPUT_SUFFIXES = {"rois": ".zip", "geojson": ".geojson"}  # by folder
-EXTENSION = re.compile(rf"(\.ome)?({'|'.join(map(re.escape, IMAGE_SUFFIXES))})$", re.IGNORECASE)
-THUMBNAIL = re.compile(r"_thumb(nail)?([0-9a-f-]{36})?$", re.IGNORECASE)  # ImageXpress appends a GUID
+EXTENSION = re.compile(rf"(\.ome)?({'|'.join(map(re.escape, IMAGE_SUFFIXES | TIFF_DIALECTS))})$", re.IGNORECASE)
+# ImageXpress appends a GUID, and MetaMorph the wavelength, the stage position and the time point.
+THUMBNAIL = re.compile(
+    r"(_thumb|(^|[-_ .])thumbnail)([-_ ]?[{]?[0-9a-f-]{32,36}[}]?|_[stz]\d+|_w\d[^_]*)*$", re.IGNORECASE
+)
+THUMB_WORD = re.compile(r"^thumb(nail)?s?[-_ .]|[-_ .]?thumb(nail)?s?([-_ ]?\d+(?=\.))?", re.IGNORECASE)
+THUMBNAIL_FOLDERS = frozenset({"thumbs", "thumbnail", "thumbnails"})
 
 
 @dataclass(frozen=True)
@@ -81,8 +135,8 @@ def _images_in(source: Path, skipped: list[tuple[Path, str]]) -> list[ImageFile]
         source = source.resolve()  # a Zarr folder needs its name for an ID
     root = source.parent if not is_folder else source / "images" if (source / "images").is_dir() else source
     files = []
-    for path in _walk(source, skipped) if is_folder else [source]:
-        reason = _reason_to_skip(path)
+    for path in _walk(source, skipped) if is_folder else _named_by(source):
+        reason = _reason_to_skip(path, is_named=not is_folder)
         if _is_outlines(path) or (not reason and _is_written_image(path)):
             skipped.append((path, "an earlier output"))
         elif reason:
@@ -91,7 +145,22 @@ def _images_in(source: Path, skipped: list[tuple[Path, str]]) -> list[ImageFile]
             files.append(_identify(path, root))
     if is_folder and not files:
         raise InputError(f"{root} holds no images. Name a folder with PNG, JPEG, BMP or TIFF files.")
-    return files
+    # An export beside its original, such as x.tif beside x.lsm, is no clash.
+    counts = Counter(file.id.casefold() for file in files)
+    return [
+        ImageFile(file.name, file.path)
+        if counts[file.id.casefold()] > 1 and file.path.suffix.lower() in TIFF_DIALECTS
+        else file
+        for file in files
+    ]
+
+
+def _named_by(source: Path) -> list[Path]:
+    """A companion .ome file stands for the TIFF files that it describes."""
+    if not source.name.lower().endswith(COMPANION_SUFFIXES) or not source.is_file() or is_tiff(source):
+        return [source]
+    with errors_naming(source):
+        return described_files(source) or [source]
 
 
 def _walk(folder: Path, skipped: list[tuple[Path, str]], above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -107,6 +176,8 @@ def _walk(folder: Path, skipped: list[tuple[Path, str]], above: tuple[Path, ...]
             skipped.append((path, "an earlier output" if path.name == ".rulesight" else "hidden"))
         elif is_zarr(path):
             yield path
+        elif path.name.lower() in THUMBNAIL_FOLDERS:
+            skipped.append((path, "a folder of thumbnails"))
         elif (path / "run.json").exists() and (path / "config.toml").exists():
             skipped.append((path, "a run folder"))
         elif path.resolve() in above:
@@ -126,17 +197,30 @@ def _is_written_image(path: Path) -> bool:
     return not {"labels", "cells"}.isdisjoint(path.parts) and path.suffix == ".tif" and is_written_labels(path)
 
 
-def _reason_to_skip(path: Path) -> str | None:
+def _reason_to_skip(path: Path, *, is_named: bool = False) -> str | None:
     if path.name.startswith("."):
         return "hidden"
     if is_zarr(path):
         return None
+    suffix = path.suffix.lower()
     # A broken link is kept, so that it fails by name. A pipe would block its reader for ever.
-    if path.suffix.lower() not in IMAGE_SUFFIXES or (not path.is_file() and path.exists()):
-        return "not a PNG, JPEG, BMP, TIFF, OME-Zarr, ND2, LIF or CZI file"
+    if suffix in IMAGE_SUFFIXES:
+        is_image = path.is_file() or not path.exists()
+    else:
+        is_image = (is_named or suffix not in SIDE_SUFFIXES) and path.is_file() and is_tiff(path)
+    if is_image:
+        return "a thumbnail" if _is_thumbnail(path) else None
+    if path.name.lower().endswith(COMPANION_SUFFIXES):
+        return "OME metadata, read with any TIFF files that it names"
+    return "not a PNG, JPEG, BMP, TIFF, OME-Zarr, ND2, LIF or CZI file"
+
+
+def _is_thumbnail(path: Path) -> bool:
+    """Other spellings count only beside their original, since a specimen may be a thumb."""
     if THUMBNAIL.search(_without_extension(path.name)):
-        return "a thumbnail"
-    return None
+        return True
+    original, count = THUMB_WORD.subn("", path.name, count=1)
+    return count > 0 and (path.parent / original).is_file()
 
 
 def _identify(path: Path, root: Path) -> ImageFile:

@@ -63,7 +63,7 @@ def _readings(path: Path, folder: Path, is_results: bool) -> list[str]:
     name = (name.removesuffix(path.suffix) if name == relative and not path.is_dir() else name).casefold()
     stems = [name, _RESULTS.sub("", name)] if is_results else [name]
     if not is_drawing(path):
-        return stems
+        return [*stems, relative.casefold()]  # an unusual suffix stays in an ID
     return stems + [EXTENSION.sub("", _ROI_SET.sub("", stem)).removesuffix(".ome") for stem in stems]
 
 
