@@ -111,4 +111,4 @@ def test_labels_that_were_appended_slice_by_slice_are_a_stack(tmp_path, beside):
     stack = np.arange(5 * 6 * 7, dtype=np.uint8).reshape(5, 6, 7)
     for plane in stack:
         tifffile.imwrite(tmp_path / "appended.tif", plane, append=True)
-    assert np.array_equal(beside(tmp_path / "appended.tif", stack.shape, "ZYX").read_labels(), stack)
+    assert np.array_equal(beside(tmp_path / "appended.tif", stack.shape, "ZYX").labels(), stack)
