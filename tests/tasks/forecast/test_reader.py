@@ -37,6 +37,10 @@ def read(tmp_path):
         "# frame track x y\n   0   7   1.5  -2\n# a pause\n  10   7  1234.5   3\n",
         "frame|particle|x|y\n0|7|1.5|-2\nframe|particle|x|y\n10|7|1234.5|3\n",
         "0 7 1,5 -2,0\n10 7 1234,5 3,0",
+        'frame,track,note,x,y\n0,7,"out of\nfocus, ""dim""",1.5,-2\n10,7,,1234.5,3',
+        "name,frame,track,x,y\n# a remark\n#1,0,7,1.5,-2\n#1,10,7,1234.5,3",
+        "#,frame,track,x,y\n1,0,7,1.5,-2\n2,10,7,1234.5,3",
+        "track,frame,x,y\n# a remark\n7,0,1.5,-2\n7,10,1234.5,3\nTotal,10,1236,1",
         TRACKMATE,
     ],
 )
@@ -69,6 +73,9 @@ def test_other_columns_are_chosen_by_name_or_number(read, columns):
         ("frame,track,x,x,y\n1,2,3,4,5", "several columns for 'x'"),
         ("0\t1\t1,234\t5", "decimal comma or a thousands comma"),
         ("frame,track,x,y\n", "no row with a track"),
+        ('frame,track,x,y,note\n0,1,2,3,"a\n1,1,2,3,b\n', "quotation mark in line 2"),
+        ('frame,track,x,y,note\n0,1,2,3,"a\nb"\n1,1,?,3,', "line 4, has '.' for x"),
+        (" ,who,when,north,east\n1,1,2,3,4", "the columns .*who, when"),
         ("", "no rows"),
         ("0\0 1\0", "UTF-8"),
         ("1" * 200_000, "limit"),
@@ -126,3 +133,37 @@ def test_a_run_gives_its_step_and_where_they_fit_its_columns(tmp_path, text):
 def test_a_bad_first_row_is_not_taken_for_a_title(read, cell):
     with pytest.raises(InputError, match=r"line 1, has .* for x"):
         read(f"0,7,{cell},2\n1,7,3,4")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "mac_roman"])
+def test_fijis_manual_tracking_is_read(read, encoding):
+    table = read(" \tTrack n°\tSlice n°\tX\tY\tDistance\n1\t4\t9\t20\t30\t-1\n", encoding)
+    assert (table.ids, table.frames.tolist(), table.positions.tolist()) == ([4], [9], [[20, 30]])
+
+
+def test_ids_stay_as_they_were_typed(read):
+    ids = ["03", "3", "1.1", "1.10", "1E5", "#4", "9007199254740993", "9007199254740992"]
+    assert {*map(str, read("track,frame,x,y\n" + "".join(f"{each},0,1,2\n" for each in ids)).ids)} == {*ids}
+
+
+def test_what_is_joined_or_left_out_is_told(tmp_path):
+    (tmp_path / "t.csv").write_text("0,1,2,3\n#1,1,2,3\n2,1.0,2,3\n")
+    read_tracks(tmp_path / "t.csv", Reading(), (warnings := []).append)
+    assert "comments, which are left out: 1" in warnings[0]
+    assert "ids 1 and 1.0" in warnings[1]
+
+
+@pytest.mark.parametrize(("start", "step"), [("171234567812345678", 1), ("1712345678.12345678", 1e-9)])
+def test_timestamps_keep_every_digit(read, start, step):
+    table = read(f"{start}1 7 0 0\n{start}2 7 1 1")
+    assert list(map(str, table.stamps)) == [f"{start}1", f"{start}2"]
+    assert table.frame_step == pytest.approx(step)
+
+
+def test_an_array_of_integers_keeps_every_digit():
+    assert tracks_from_array(np.array([[2**60 + 1, 1, 0, 0]]), None).stamps.tolist() == [2**60 + 1]
+
+
+def test_too_many_lines_are_refused_before_any_is_parsed(read):
+    with pytest.raises(InputError, match="limit of 10,000,000 lines"):
+        read("0 1 0 0\n1 1 bad 0" + "\n" * 10_000_001)

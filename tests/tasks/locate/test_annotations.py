@@ -98,3 +98,11 @@ def test_an_empty_list_does_not_stand_for_all_images(voc):
     (main / "test.txt").touch()
     with pytest.raises(InputError, match="lists no image"):
         read(main.parents[1], split="test")
+
+
+def test_a_list_for_one_class_leaves_out_the_images_without_it(voc):
+    for name in "a", "b", "c", "scan 1":
+        folder = voc("", name=name)
+    (main := folder / "ImageSets/Main").mkdir(parents=True)
+    (main / "dog_test.txt").write_text("a  1\nb -1\nc\t0\nscan 1\n")
+    assert list(read(folder, split="dog_test")[0]) == ["a.JPG", "c.JPG", "scan 1.JPG"]

@@ -22,7 +22,8 @@ class Forecasts:
         futures: (N, K, T, 2), as x and y.
         confidences: (N, K). Each row adds up to 1.
         tracks: Each agent's id. Empty for plain rasters.
-        frames: The frame that each forecast starts from. Empty for plain rasters.
+        frames: The frame that each forecast starts from. Empty for plain rasters. A timestamp with more digits than a
+            float holds is an int or a Decimal.
     """
 
     futures: Floats

@@ -53,4 +53,5 @@ def _picture(cases: Cases, index: int) -> tuple[str, Figure]:
     draw(np.vstack([present, cases.truth[index]]), truth, linewidth=1, marker=".", markersize=3)
     draw(cases.past[index], past, linewidth=1, marker=".", markersize=4)
     source = cases.sources[index].replace("\\", "/").split("/")[-2 if cases.timestamps else -1 :]
-    return f"{'/'.join(source)}, track {forecasts.tracks[index]}, frame {forecasts.frames[index]:.15g}", figure
+    frame = str(forecasts.frames[index]).removesuffix(".0")
+    return f"{'/'.join(source)}, track {forecasts.tracks[index]}, frame {frame}", figure

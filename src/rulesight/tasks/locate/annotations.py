@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, ParseError
 
@@ -18,6 +18,7 @@ from rulesight.errors import InputError
 from rulesight.io.listing.discovery import files_by_id
 from rulesight.io.photos import Photo, read_photo, upright_boxes
 from rulesight.tasks.locate.config import Sources
+from rulesight.tasks.locate.image_sets import read_image_set
 
 _MAX_XML_BYTES, _MAX_JSON_BYTES = 2**22, 2**30
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
@@ -97,13 +98,8 @@ def _voc_entries(folder: Path, split: str | None, usual_splits: Sequence[str]) -
     if split is not None and split.casefold() not in lists:
         raise InputError(f"{folder} has no ImageSets/Main/{split}.txt. Give --split the name of a list in that folder.")
     chosen = next((lists[name] for name in ([split.casefold()] if split else usual_splits) if name in lists), None)
-    try:
-        lines = chosen.read_text("utf-8-sig").splitlines() if chosen else None
-    except (OSError, UnicodeDecodeError):
-        raise InputError(f"{chosen} cannot be read as UTF-8 text. Save it in that encoding.") from None
-    stems, entries = [path.stem for path in documents.values()] if lines is None else lines, []
-    for stem in dict.fromkeys(filter(None, map(str.strip, stems))):
-        stem = stem if stem.casefold() in documents else PureWindowsPath(stem).stem
+    entries = []
+    for stem in read_image_set(chosen, documents) if chosen else [path.stem for path in documents.values()]:
         document = documents.get(stem.casefold(), annotations / f"{stem}.xml")
         image = pictures.get(stem.casefold(), images / f"{stem}.jpg")
         entries.append(Entry(image.name, image, document, partial(_voc_marks, document)))

@@ -107,9 +107,9 @@ def test_a_map_that_does_not_fit_stops_the_batch_at_once(tmp_path, imaged, contr
 
 
 def test_doses_share_a_unit_and_the_vehicle_stands_at_zero(experiment):
-    plate_map = "well;drug;Conc.\nA1;DMSO;0\nA2;x;1 µM\nA3;x;10 nM\nB1;y;0,5nM\nB2;y;n/a\nB3;y;1 250,5 nM\n"
+    plate_map = "well;drug;Conc.\nA1;DMSO;0\nA2;x;1 µM\nA3;x;10 nM\nB1;y;0,5nM\nB2;y;n/a\nB3;y;10 to 20 nM\n"
     answer = experiment(IMAGES[:6], plate_map)
-    assert "leave out '1 250,5 nM'." in answer.warnings[0]
+    assert "leave out '10 to 20 nM'." in answer.warnings[0]
     (chart,) = answer.shown()["view"]["doses"]
     assert chart["axis"] == "Conc. (nM)"
     assert dict(chart["curves"]) == {"x": [(10, 2), (pytest.approx(1000), 1)], "y": [(0.5, 3)], "DMSO": [(0, 0)]}

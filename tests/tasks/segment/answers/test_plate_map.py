@@ -134,3 +134,9 @@ def test_plates_are_matched_by_name_and_a_map_without_plates_serves_all(tmp_path
     for plate, well, cause in ("", "A1", "plate group"), ("P3", "A1", "plate 'P3'"), ("P1", "A2", "A2 of plate P1"):
         with pytest.raises(InputError, match=cause):
             plate_map.contents([Well(plate, well)])
+
+
+@pytest.mark.parametrize("units", [",,µM", "-,-,(ng/ml)"])
+def test_rows_of_units_and_of_totals_are_no_wells(tmp_path, units):
+    (tmp_path / "map.csv").write_text(f"drug,well,dose\n{units}\nTotal,A1,1\nx,A2,2\nTotal,,3\n", "utf-8")
+    assert read_plate_map(tmp_path / "map.csv").wells == {("", "A1"): ("Total", "1"), ("", "A2"): ("x", "2")}

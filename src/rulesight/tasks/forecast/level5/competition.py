@@ -1,19 +1,29 @@
 """The CSV files of the Level 5 competition. Their coordinates are offsets from the agent, along the world's axes."""
 
 import csv
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from rulesight.atomic import atomic_path
 from rulesight.errors import InputError
+from rulesight.io.exchange.rows import QuoteError, is_total, read_lines, read_rows, whole_number
 from rulesight.metrics.trajectories import Floats, MeanScores, sample_scores
 from rulesight.tasks.batch import Outcome, counted, text_table
 from rulesight.tasks.forecast.config import ScoreOptions
 from rulesight.tasks.forecast.scoring import scores_table
-from rulesight.tasks.forecast.tables.layout import split
+from rulesight.tasks.forecast.tables.layout import (
+    HEAD_LINES,
+    decimal_mark,
+    is_number,
+    read_number,
+    split_each_way,
+    with_point,
+)
 
 Key = tuple[int, int]  # timestamp and track
 AddRows = Callable[[Sequence[Key], Floats, Floats], None]
@@ -55,36 +65,48 @@ def write_submission(path: Path, modes: int, steps: int) -> Iterator[AddRows]:
 
 def _read(path: Path, prefix: str) -> dict[Key, tuple[Floats, Floats]]:
     """Give each row's values in the columns that start with `prefix`, and its coordinates."""
-    rows, line = {}, 1
+    text = read_lines(path)
+    head = list(islice(text, HEAD_LINES))
+    tables = split_each_way(head)
+    headers = (
+        (separator, at, [name.lower().replace(" ", "_") for name in rows[at]])
+        for at in range(len(head))
+        for separator, rows in tables.items()
+    )
+    separator, start, header = next((each for each in headers if {"timestamp", "track_id"} & {*each[2]}), (",", 0, []))
+    count, points = (sum(name.startswith(each) for name in header) for each in (prefix, "coord_x"))
+    modes = count if prefix == "conf_" else 1
+    names = [f"{prefix}{index}" for index in range(count or 1)] + _coordinates(modes, points // (modes or 1))
+    if missing := [name for name in ("timestamp", "track_id", "coord_x00", *names) if name not in header]:
+        raise InputError(f"{path} lacks the column {missing[0]}. Give the competition's CSV.")
+    if sum(name.startswith("coord_") for name in header) > len(names) - count:
+        raise InputError(f"{path} has coordinates for only a part of a mode or step. Restore the missing column.")
+    ids, columns = [header.index("timestamp"), header.index("track_id")], list(map(header.index, names))
+    decimal = decimal_mark(tables[separator][start + 1 :], columns, separator, path)
+
+    def parse(column: int) -> float:
+        cell = cells[column] if column < len(cells) else ""
+        try:
+            value = whole_number(with_point(cell, decimal)) if column in ids else read_number(cell, decimal)
+        except ValueError:
+            value = None
+        if value is None or not math.isfinite(value):
+            kind = "whole" if column in ids else "finite"
+            raise InputError(f"{path}, line {line}, has {cell!r:.30} for {header[column]}. Give a {kind} number.")
+        return value
+
+    rows = {}
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            lines = split(file, ",")
-            header = [name.lower() for name in next(lines, [])]
-            count, points = (sum(name.startswith(start) for name in header) for start in (prefix, "coord_x"))
-            modes = count if prefix == "conf_" else 1
-            names = [f"{prefix}{index}" for index in range(count or 1)] + _coordinates(modes, points // (modes or 1))
-            if missing := [name for name in ("timestamp", "track_id", "coord_x00", *names) if name not in header]:
-                raise InputError(f"{path} lacks the column {missing[0]}. Give the competition's CSV, with commas.")
-            (time, track), columns = map(header.index, ("timestamp", "track_id")), list(map(header.index, names))
-            for line, cells in enumerate(lines, 2):
-                if any(cells):
-                    key, values = (
-                        (int(cells[time]), int(cells[track])),
-                        np.array([float(cells[each]) for each in columns]),
-                    )
-                    if not np.isfinite(values).all():
-                        raise ValueError
-                    if key in rows:
-                        raise InputError(
-                            f"{path}, line {line}, repeats timestamp {key[0]} of track {key[1]}. Delete one."
-                        )
-                    rows[key] = values[:count], values[count:].reshape(modes, -1, 2)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, IndexError, csv.Error):
-        raise InputError(
-            f"{path}, line {line}, needs whole ids and finite numbers, in UTF-8. Export it again."
-        ) from None
+        for line, cells in read_rows(chain(head, text), separator):
+            is_units = line == start + 2 and not any(map(is_number, cells))
+            if line <= start + 1 or not any(cells) or is_units or is_total(cells):
+                continue
+            key, values = (int(parse(ids[0])), int(parse(ids[1]))), np.array(list(map(parse, columns)))
+            if key in rows:
+                raise InputError(f"{path}, line {line}, repeats timestamp {key[0]} of track {key[1]}. Delete one.")
+            rows[key] = values[:count], values[count:].reshape(modes, -1, 2)
+    except QuoteError as error:
+        raise InputError(f"{path} {error}") from None
     return rows
 
 

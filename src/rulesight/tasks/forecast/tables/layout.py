@@ -1,26 +1,30 @@
 """Where a table of tracks has its header and its columns, and how it writes numbers."""
 
-import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from rulesight.errors import InputError
+from rulesight.io.exchange.rows import SEPARATORS, QuoteError, read_rows
+
+HEAD_LINES = 500
 
 # For each role, its column's usual names, the most telling first. TrackMate has both ID and TRACK_ID.
 ROLES = {
-    "frame": "frame frameid frameindex framenumber frameno framenum slice t time timepoint timestep "
-    "timestamp positiont",
-    "track": "track trackid trackindex tracknumber trackno particle trajectory trajectoryid agent agentid person "
-    "personid ped pedid pedestrian pedestrianid vehicleid cellid objectid id",
+    "frame": "frame frameid frameindex framenumber frameno framenum slice slicen sliceno t time timepoint "
+    "timestep timestamp positiont",
+    "track": "track trackid trackindex tracknumber trackno trackn particle trajectory trajectoryid agent agentid "
+    "person personid ped pedid pedestrian pedestrianid vehicleid cellid objectid id",
     "x": "x positionx posx xposition xpos centroidx centerx centrex",
     "y": "y positiony posy yposition ypos centroidy centery centrey",
 }
-_SEPARATORS = "\t", ";", "|", ",", " "
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
 _TIDY = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys(" '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"))
+_TIDY |= str.maketrans("\uff0e\uff0d", ".-")  # in full width; float reads such digits itself
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d*)?") for mark, other in (",.", ".,")}
 
 
@@ -28,16 +32,32 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.translate(_TIDY)))
 
 
-def split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    """Yield one list of cells for each line."""
-    for line in lines:
-        if '"' in line:
-            cells = next(
-                csv.reader([line.strip() if separator == " " else line], delimiter=separator, skipinitialspace=True)
-            )
-        else:
-            cells = line.split(None if separator == " " else separator)
-        yield [cell.strip() for cell in cells]
+def split_each_way(head: Sequence[str]) -> dict[str, list[list[str]]]:
+    """Give, for each separator, the cells of the row that starts in each line."""
+    tables: dict[str, list[list[str]]] = {separator: [[] for _ in head] for separator in SEPARATORS + " "}
+    for separator, rows in tables.items():
+        with suppress(QuoteError):  # The separator may be the wrong one, or the head may end within a cell.
+            for line, cells in read_rows(head, separator):
+                rows[line - 1] = cells
+    return tables
+
+
+def with_point(cell: str, decimal: str) -> str:
+    """Spell a number as Python does, or raise a ValueError."""
+    grouping = "," if decimal == "." else "."
+    if grouping in (cell := cell.translate(_TIDY)) and not _GROUPED[grouping].fullmatch(cell):
+        raise ValueError
+    return cell.replace(grouping, "").replace(",", ".")
+
+
+def read_number(cell: str, decimal: str) -> float:
+    """Raises ValueError."""
+    if decimal == ".":
+        try:
+            return float(cell)  # five times as quick
+        except ValueError:
+            pass
+    return float(with_point(cell, decimal))
 
 
 @dataclass(frozen=True)
@@ -53,26 +73,28 @@ class Layout:
         """Tell whether `segment --track` wrote it, so that the first column names each row's time-lapse."""
         return (self.header or [])[:3] == ["image", "track", "parent_track"]
 
-    def number(self, cell: str) -> float:
-        """Raises ValueError."""
-        grouping = "," if self.decimal == "." else "."
-        if grouping in (cell := cell.translate(_TIDY)) and not _GROUPED[grouping].fullmatch(cell):
-            raise ValueError
-        return float(cell.replace(grouping, "").replace(",", "."))
-
 
 def find_layout(head: Sequence[str], path: Path, names: Sequence[str] | None) -> Layout:
     """Work out the layout from a file's first lines. `names` are the user's own for the four columns."""
-    tables = {separator: list(split(head, separator)) for separator in _SEPARATORS}
+    tables = split_each_way(head)
     numbered = tuple(int(name) - 1 for name in names) if names and all(map(_is_position, names)) else None
+
+    def layout(separator: str, columns: tuple[int, ...], first: int, header: list[str] | None) -> Layout:
+        decimal = decimal_mark(tables[separator][first:], (columns[0], *columns[2:]), separator, path)
+        return Layout(separator, columns, first, header, decimal)
+
     for line in () if numbered else range(len(head)):
         for separator, rows in tables.items():
-            if columns := _named_columns(rows[line], names, path):
+            header = rows[line]
+            if header[:1] == ["#"]:  # the mark of a comment, or the name of a column of row numbers
+                below = next((row for row in rows[line + 1 :] if row[:1] != ["#"] and any(map(is_number, row))), [])
+                header = header[len(below) < len(header) :]
+            if columns := _named_columns(header, names, path):
                 # TrackMate repeats its header in three more lines, of long names, short names and units.
                 first = line + 1
                 while first < min(line + 4, len(rows)) and not any(map(is_number, rows[first])):
                     first += 1
-                return Layout(separator, columns, first, rows[line], _decimal(rows[first:], columns, separator, path))
+                return layout(separator, columns, first, header)
     if names and not numbered:
         raise InputError(f"{path} has no header with the columns {', '.join(names)}. Check --columns.")
 
@@ -89,7 +111,7 @@ def find_layout(head: Sequence[str], path: Path, names: Sequence[str] | None) ->
                 while line and len(rows[line - 1]) == len(rows[line]) and is_number(rows[line - 1][columns[0]]):
                     line -= 1
                 above = next((row for row in reversed(rows[:line]) if any(row)), [])
-                is_header = sum(map(bool, above)) == len(filled) and not above[0].startswith("#")
+                is_header = sum(map(bool, above)) >= max(len(filled) - 1, 4) and not above[0].startswith("#")
                 if not numbered and (len(filled) > 4 or is_header):
                     found = (
                         f"the columns {', '.join(above)!r:.100}"
@@ -97,7 +119,7 @@ def find_layout(head: Sequence[str], path: Path, names: Sequence[str] | None) ->
                         else f"{len(filled)} columns and no header"
                     )
                     raise InputError(f"{path} has {found}. Say which are frame, track, x and y, with --columns.")
-                return Layout(separator, columns, line, None, _decimal(rows[line:], columns, separator, path))
+                return layout(separator, columns, line, None)
     raise InputError(f"{path} has no rows of frame, track, x and y. Give a table with these columns, as text or CSV.")
 
 
@@ -106,12 +128,11 @@ def _is_position(name: str) -> bool:
 
 
 def _plain(name: str) -> str:
-    """Drop letter case, punctuation and a unit in brackets."""
-    return re.sub(r"[(\[].*|[\W_]", "", name.casefold())
+    """Drop letter case, punctuation, a unit in brackets, and bytes that were not UTF-8."""
+    return re.sub(r"[(\[].*|\\x[0-9a-f]{2}|[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _named_columns(cells: list[str], names: Sequence[str] | None, path: Path) -> tuple[int, ...] | None:
-    cells = cells[1:] if cells[:1] == ["#"] else cells
     plain, exact = list(map(_plain, cells)), [cell.casefold() for cell in cells]
     known = exact if names and all(name.casefold() in exact for name in names) else plain
     wanted = [[name.casefold() if known is exact else _plain(name)] for name in names or ()] or map(
@@ -125,10 +146,8 @@ def _named_columns(cells: list[str], names: Sequence[str] | None, path: Path) ->
     return tuple(map(known.index, found))
 
 
-def _decimal(rows: Sequence[list[str]], columns: Sequence[int], separator: str, path: Path) -> str:
-    cells = [
-        row[column].translate(_TIDY) for row in rows if len(row) > max(columns) for column in (columns[0], *columns[2:])
-    ]
+def decimal_mark(rows: Iterable[list[str]], columns: Sequence[int], separator: str, path: Path) -> str:
+    cells = [row[column].translate(_TIDY) for row in rows for column in columns if column < len(row)]
     commas, points = ([cell for cell in cells if mark in cell and is_number(cell)] for mark in ",.")
     if not commas or any(not _GROUPED["."].fullmatch(cell) for cell in points):
         return "."

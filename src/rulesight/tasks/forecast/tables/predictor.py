@@ -64,6 +64,6 @@ class TablePredictor:
             raise InputError(f"{table.name} has steps far longer than any in training. Use the same units.")
         futures = futures * unit + table.positions[rows, None, None]
         forecasts = Forecasts(
-            futures, confidences, [table.ids[each] for each in table.tracks[rows]], table.frames[rows].tolist()
+            futures, confidences, [table.ids[each] for each in table.tracks[rows]], table.stamps[rows].tolist()
         )
         return Cases(forecasts, timeline.past(rows, history), timeline.truth(rows, future), [table.name] * len(rows))

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -28,6 +29,18 @@ class Dose(NamedTuple):
         return _UNITS.get(unit, (unit, 1))
 
 
+def _ungrouped(cell: str) -> str:
+    """Drop the marks of thousands that can be nothing else: spaces, and those before a decimal mark.
+
+    Examples:
+        >>> [_ungrouped(cell) for cell in ("1 250 nM", "1,250.5", "1.250,5", "1,250")]
+        ['1250 nM', '1250.5', '1250,5', '1,250']
+    """
+    cell = unicodedata.normalize("NFKC", cell) if re.search("[\uff10-\uff19]", cell) else cell
+    grouped = r"^[1-9]\d{0,2}(( \d{3})+(?!\d)|(,\d{3})+(?=\.\d)|(\.\d{3})+(?=,\d))"
+    return re.sub(grouped, lambda match: re.sub(r"\D", "", match[0]), cell)
+
+
 def read_doses(cells: Sequence[str]) -> list[Dose | None]:
     """Give None for a cell that is no dose. Raise a ValueError with a cell whose comma or point has two meanings.
 
@@ -35,7 +48,7 @@ def read_doses(cells: Sequence[str]) -> list[Dose | None]:
         >>> read_doses(["0,5 µM", "1,250nM", "none"])
         [Dose(amount=0.5, unit='µM'), Dose(amount=1.25, unit='nM'), None]
     """
-    matches = [_QUANTITY.fullmatch(cell) for cell in cells]
+    matches = [_QUANTITY.fullmatch(_ungrouped(cell)) for cell in cells]
     numbers = [match[1] for match in matches if match]
     has_decimal_commas = any("," in each and not re.fullmatch(_GROUPED.replace("#", ","), each) for each in numbers)
     for match in filter(None, matches):
@@ -49,7 +62,7 @@ def _dose_column(design: Design) -> int | None:
     """Take the first column that is named as a dose, or else the first that has a unit of concentration."""
     named, with_units = [], []
     for at, name in enumerate(design.factors):
-        if units := [match[2] for each in design.conditions if (match := _QUANTITY.fullmatch(each[at]))]:
+        if units := [match[2] for each in design.conditions if (match := _QUANTITY.fullmatch(_ungrouped(each[at])))]:
             units += re.findall(r"[^\W_]+(?:/\w+)?", name)[1:]
             named += [at] * bool(_DOSE_NAME.search(name.casefold()))
             # In lower case, um and nm may be lengths.

@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from rulesight.errors import InputError
+from rulesight.io.exchange.rows import is_total, is_units, whole_number
 from rulesight.io.images.image import errors_naming
 from rulesight.tasks.segment.answers.plates import ROW_LETTERS, Well, locate_well, standard_name
 from rulesight.tasks.segment.answers.sheets import Line, read_sheets, tidy
@@ -96,7 +97,7 @@ def _is_header(line: Line) -> bool:
 
 
 def _whole(text: str) -> int | None:
-    return int(match[1]) if (match := re.fullmatch(r"([0-9]{1,3})([.,]0+)?", text)) else None
+    return number if (number := whole_number(text)) is not None and 0 <= number < 1000 else None
 
 
 def _table(lines: list[Line]) -> _Wells:
@@ -118,8 +119,13 @@ def _table(lines: list[Line]) -> _Wells:
             )
         place = {role: line.at(at) for role, at in places.items()}
         cells = {name: line.at(at) for name, at in columns.items()}
-        if not any(cells.values()) and len(set(line.cells) - {""}) == 1 and not locate_well(place.get("well", "")):
-            continue  # a remark below the table
+        is_remark = not any(cells.values()) and len(set(line.cells) - {""}) == 1
+        is_well = locate_well(place.get("well", "")) or _whole(place.get("column", ""))
+        is_sum = is_total(line.cells) and (is_total(list(place.values())) or not any(place.values()))
+        if is_sum and not ("plate" in place and is_well):
+            continue
+        if not is_well and (is_remark or (line is rows[0] and is_units(line.cells))):
+            continue
         for role in [*(["well"] if "well" in place else ["row", "column"]), *["plate"] * ("plate" in place)]:
             if not place[role]:
                 raise InputError(f"names no {role} in row {line.number}. Fill it in, or remove the row.")

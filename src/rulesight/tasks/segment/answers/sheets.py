@@ -1,6 +1,5 @@
 """Read a CSV file or an Excel workbook as rows of text. The errors are to be put after the file's name."""
 
-import csv
 import io
 import json
 import re
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rulesight.errors import InputError
+from rulesight.io.exchange.rows import SEPARATORS, QuoteError, read_rows
 
 LARGEST_MB = 20
 MOST_CELLS = 2_000_000
@@ -47,12 +47,11 @@ def read_sheets(path: Path, is_wanted: Callable[[list[Line]], bool]) -> dict[str
     except UnicodeError as error:
         raise InputError('is neither Unicode text nor .xlsx. Save it as "CSV UTF-8" or as .xlsx.') from error
     broken = None
-    for separator in "\t;,|":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
+    for separator in SEPARATORS:
         lines: list[Line] = []
         try:
-            lines.extend(_lines(reader))
-        except csv.Error:
+            lines.extend(_lines(cells for _, cells in read_rows(io.StringIO(text, newline=""), separator)))
+        except QuoteError:
             broken = broken or (lines[-1].number if is_wanted(lines) else None)
             continue
         if is_wanted(lines):
