@@ -13,7 +13,7 @@ from harness import DATA, WORK, cost_text, header, print_tables, row, spread, tr
 from torch.nn import functional
 
 import rulesight
-from rulesight.io.photos.classes import IGNORE, read_classes
+from rulesight.io.photos import IGNORE, read_classes
 from rulesight.io.photos.pairs import Pair, find_pairs
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.nn.pretrained import load_pretrained, normalised

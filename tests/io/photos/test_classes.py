@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from rulesight.errors import InputError
-from rulesight.io.photos.classes import IGNORE, Classes, read_classes
+from rulesight.io.photos import IGNORE, Classes, read_classes
 from rulesight.io.photos.masks import read_mask
 
 CLASSES = Classes(("dry land", "water"), ((132, 41, 246), (0, 0, 255)))
@@ -19,6 +21,10 @@ INDICES = np.array([[0, 1, 1], [1, 0, 0]], np.uint8)
         '0,"dry land",(132, 41, 246)\n1,"water",(0, 0, 255)',
         '"dry land","132","41","246"\n"water",0.0,0.0,255.0',
         "b,g,r,Remarks,name\n246,41,132,seen,dry land\n255,0,0,,water",
+        "dry land,1.32E+02,4.1E+01,2.46E+02\nwater,0E+00,0,255",
+        "```\nname;r;g;b\n;-;-;-\ndry land;132,0;4,1E+01;246\nwater;0;0;255\nTotal;132;41;501\n```",
+        'id,name,colour\n0,"dry\nland",8429F6\n1,water,"0, 0, 255"',
+        '"dry land,#8429F6"\n"water,#0000FF"',
         "# legend\ndry land 132 41 246\nwater: rgb(0,0,255)",
     ],
 )
@@ -35,16 +41,39 @@ def test_spellings_of_a_classes_file_agree(tmp_path, text):
         ("Title\na #000000\nb #FFFFFF", "none for 'Title'"),
         ("1 a\n2 b", "from 0"),
         ("a 0 0 300\nb 0 0 0", "above 255"),
-        ("a,1E+00,2,3\nb,2E+00,2,3", "no clear colour"),
+        ("a,0.5,0.2,1\nb,1,0,0", "no clear colour"),
+        ("a,1,2,3,255\nb,4,5,6,255", "no clear colour"),
+        ("name,r,g,b\nx,about 1,2,3\ny,4,5,6", "no clear colour"),
+        ("id,name\n0,\n1,y", "Give it a name"),
+        ("10 mm\n20 mm", "quotation marks"),
         ("a", "lists 1 classes"),
         ("a\n" * 40_000, "64 KiB"),
     ],
-    ids=range(8),
+    ids=lambda value: value[:20],
 )
 def test_an_unclear_classes_file_is_named_with_the_cause(tmp_path, text, cause):
     (tmp_path / "c.txt").write_text(text)
     with pytest.raises(InputError, match=f"c.txt.*{cause}"):
         read_classes(tmp_path / "c.txt")
+
+
+@given(
+    names=st.lists(
+        st.sampled_from(["0.5-1.0 m", "pH 7.0", '3" hose', "5'", "#2 pit", "a, b", 'the "old" road', "007", "Total"]),
+        min_size=2,
+        unique=True,
+    ),
+    form=st.sampled_from(
+        ["{name}", "{name} #00000{at}", "{at}\t{name}\t{at} 0 0", "{quoted}", "{at},{quoted},{at},1,1"]
+    ),
+    has_header=st.booleans(),
+)
+def test_names_stay_as_they_were_typed(tmp_path_factory, names, form, has_header):
+    lines = ["id,name,r,g,b"] * (has_header and "," in form)
+    for at, name in enumerate(names):
+        lines.append(form.format(at=at, name=name, quoted='"' + name.replace('"', '""') + '"'))
+    (path := tmp_path_factory.mktemp("names") / "c.txt").write_text("\n".join(lines))
+    assert read_classes(path).names == tuple(names)
 
 
 def with_palette(indices, colours):

@@ -77,7 +77,9 @@ def test_a_geotiffs_place_carries_over_and_gives_square_metres(root, cli, tmp_pa
     keys = (1, 1, 0, 3, 1024, 0, 1, 1, 3072, 0, 1, 32640, 3076, 0, 1, 9001)
     tags = [(33550, 12, 3, (0.5, 0.5, 0)), (33922, 12, 6, (0, 0, 0, 320000.5, 2770000, 0)), (34735, 3, len(keys), keys)]
     tags.append((34737, 2, 0, "Gauß-Krüger|".encode()))
-    tifffile.imwrite(tmp_path / "=map.tif", np.array(Image.open(root / "val/images/view0.png")), extratags=tags)
+    pixels = np.array(Image.open(root / "val/images/view0.png"))
+    pixels[:16] = 0
+    tifffile.imwrite(tmp_path / "=map.tif", pixels, extratags=[*tags, (42113, 2, 0, "0")])
     cli("fewshot", "predict", root / "run", tmp_path / "=map.tif", "--out", tmp_path / "out", "--no-report")
     with (
         tifffile.TiffFile(tmp_path / "=map.tif") as source,
@@ -87,7 +89,8 @@ def test_a_geotiffs_place_carries_over_and_gives_square_metres(root, cli, tmp_pa
         assert labels.geotiff_metadata == source.geotiff_metadata
         assert np.array_equal(labels.asarray(), Image.open(tmp_path / "out/labels/=map.png"))
     rows = list(csv.DictReader((tmp_path / "out/areas.csv").read_text().splitlines()))
-    assert sum(float(row["area_m2"]) for row in rows) == 32 * 32
+    assert sum(float(row["area_m2"]) for row in rows) == 24 * 32
+    assert sum(float(row["share"]) for row in rows) == pytest.approx(1)
     assert rows[0]["image"] == "'=map.tif"
 
 

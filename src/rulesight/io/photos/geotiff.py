@@ -1,6 +1,5 @@
 """Carry a GeoTIFF's place on the map over to its labels."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,31 +7,29 @@ from typing import Any
 import tifffile
 
 from rulesight.atomic import atomic_path
-from rulesight.io.formats.tiff import TIFF_SIGNATURES
-from rulesight.io.photos.classes import Classes
+from rulesight.io.photos.classes import IGNORE, Classes
+from rulesight.io.photos.ground import Ground, ground_of
 from rulesight.io.photos.masks import Mask
+from rulesight.io.photos.nodata import GDAL_NODATA, is_tiff
 
 # Pixel scale, tie points, transformation, the key directory with its numbers and text, and a sensor's RPC model.
 _TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
-_PROJECTED, _METRE, _WEB_MERCATOR = 1, 9001, 3857
 
 
 @dataclass(frozen=True)
 class Georeference:
     tags: list[Any]
-    pixel_area: float | None  # in square metres, if the projection is in metres
+    ground: Ground | None
 
 
 def read_georeference(path: Path) -> Georeference | None:
-    if not path.is_file():
+    if not is_tiff(path):
         return None
-    with path.open("rb") as file:
-        if file.read(4) not in TIFF_SIGNATURES:
-            return None
     with tifffile.TiffFile(path) as tiff:
         page = tiff.pages.first
         tags = [(tag.code, tag.dtype, tag.count, _raw(tag, tiff), True) for tag in page.tags if tag.code in _TAGS]
-        return Georeference(tags, _pixel_area(page.geotiff_tags or {})) if tags else None
+        shape = page.imagelength, page.imagewidth
+        return Georeference(tags, ground_of(page.geotiff_tags or {}, shape)) if tags else None
 
 
 def _raw(tag: tifffile.TiffTag, tiff: tifffile.TiffFile) -> Any:
@@ -53,15 +50,5 @@ def write_geotiff(path: Path, mask: Mask, classes: Classes, place: Georeference)
             compression="zlib",
             tile=(256, 256),
             metadata=None,
-            extratags=place.tags,
+            extratags=[*place.tags, (GDAL_NODATA, "s", 0, str(IGNORE), True)],
         )
-
-
-def _pixel_area(keys: dict[str, Any]) -> float | None:
-    # A metre of Web Mercator is a true one only at the equator.
-    in_metres = keys.get("GTModelTypeGeoKey") == _PROJECTED and keys.get("ProjLinearUnitsGeoKey") == _METRE
-    if not in_metres or keys.get("ProjectedCSTypeGeoKey") == _WEB_MERCATOR:
-        return None
-    if matrix := keys.get("ModelTransformation"):
-        return abs(matrix[0][0] * matrix[1][1] - matrix[0][1] * matrix[1][0])
-    return abs(math.prod(scale[:2])) if (scale := keys.get("ModelPixelScale")) else None

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from rulesight.atomic import atomic_path
 from rulesight.errors import InputError
 from rulesight.io.images.image import arrange, errors_naming, image_from_array, read_stored
+from rulesight.io.photos.nodata import split_nodata
 from rulesight.tiling import Window
 
 # By EXIF orientation: whether to swap the axes, and then the step along each.
@@ -26,6 +27,7 @@ class Photo:
     white: float
     warnings: tuple[str, ...] = ()
     orientation: int = 1  # by which the stored pixels were turned
+    nodata: NDArray[np.bool_] | None = None  # (Y, X): the gaps of a GeoTIFF
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -68,13 +70,15 @@ def read_photo(path: Path, *, may_be_dark: bool = False) -> Photo:
         may_be_dark: Take a 16-bit file's white as 65,535. Otherwise low values are taken for 8 or 12 bits.
     """
     with errors_naming(path):
-        stored = read_stored(path)
+        stored, nodata = split_nodata(read_stored(path), path)
         # Some satellite products store their bands as the pages of a plain TIFF.
         is_bands = stored.axes in ("QYX", "IYX") and stored.shape[0] == 3
         pixels = arrange(stored, axes="CYX" if is_bands else None).pixels
         if pixels.ndim > 3:
             raise InputError(f"is a stack of {len(pixels)} slices. Save each as a file of its own.")
         photo = _photo(upright(pixels, stored.orientation), may_be_dark)
+    if nodata is not None:
+        photo = replace(photo, nodata=upright(nodata, stored.orientation))
     return replace(photo, orientation=stored.orientation, warnings=tuple(f"{path}: {each}" for each in photo.warnings))
 
 

@@ -38,6 +38,8 @@ def predict_files(
             for file, photo in outcome.each(files, read, on_progress):
                 outcome.warnings += photo.warnings
                 mask, place = predictor.classify(photo), read_georeference(file.path)
+                if photo.nodata is not None:
+                    mask[photo.nodata] = IGNORE
                 write_mask(folder.file(f"labels/{file.id}.png"), mask, classes)
                 if place:
                     write_geotiff(folder.file(f"labels/{file.id}.tif"), mask, classes, place)
@@ -46,15 +48,16 @@ def predict_files(
                 beside = np.hstack([view, coloured(mask, classes, view.shape)])
                 write_photo(folder.file(f"beside/{file.id}.png"), beside)
                 pixels = np.array([np.count_nonzero(mask == index) for index in indices])
-                area = pixels * place.pixel_area if place and place.pixel_area else None
-                cells = {"index": indices, "class": names, "pixels": pixels, "share": pixels / mask.size}
+                area = place.ground.areas(mask)[indices] if place and place.ground else None
+                cells = {"index": indices, "class": names, "pixels": pixels, "share": pixels / (pixels.sum() or 1)}
                 table.add({"image": file.name, **cells, "area_m2": area}, len(indices))
                 totals += pixels
                 if options.report and file in shown:
                     pictures.append(_pictures(predictor, file.id, photo, {"Prediction": mask}))
         if outcome.n_done:
             shares = (
-                (name, f"{count:,}", f"{count / totals.sum():.1%}") for name, count in zip(names, totals, strict=True)
+                (name, f"{count:,}", f"{count / (totals.sum() or 1):.1%}")
+                for name, count in zip(names, totals, strict=True)
             )
             areas: list[Row] = [("Class", "Pixels", "Share"), *shares]
             outcome.text = f"Mapped {counted(outcome.n_done, 'image')}.\n{text_table(areas)}"
