@@ -1,7 +1,9 @@
 """Read OME-Zarr images and plates (NGFF 0.4 and 0.5) at full resolution."""
 
+import itertools
 import math
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 import zarr
 
 from rulesight.errors import InputError
-from rulesight.io.formats.stored import AllSeries, Header, Series, known_steps, micrometres, pieces_stream, seconds
+from rulesight.io.formats.stored import AllSeries, Box, Header, Series, known_steps, micrometres, pieces_stream, seconds
 
 LETTERS_BY_AXIS_TYPE = {"time": "T", "channel": "C"}
 
@@ -33,8 +35,18 @@ def plate_fields(path: Path) -> tuple[str | None, list[tuple[Path, str, int]]]:
             folders = [_below(folder, image["path"]) for image in _metadata(_open(folder))["well"]["images"]]
         except (InputError, KeyError, ValueError):
             folders = [folder]  # it fails alone, when it is opened as an image
-        fields += [(each, well["path"].replace("/", ""), number) for number, each in enumerate(folders, 1)]
+        fields += [(each, _well_name(well["path"], plate), number) for number, each in enumerate(folders, 1)]
     return plate.get("name"), fields
+
+
+def _well_name(path: str, plate: dict[str, Any]) -> str:
+    """Join row and column such that 1/11 and 11/1 stay apart, and a plate map can name them."""
+    row, _, column = path.partition("/")
+    if not (row.isdecimal() and column.isdecimal()):
+        return path.replace("/", "" if row[-1].isdecimal() != column[:1].isdecimal() else "_")
+    # Some writers count from 0. The wells' indices would not do, since others list only the rows that they used.
+    from_0 = [any(not str(each["name"]).strip("0") for each in plate.get(key, ())) for key in ("rows", "columns")]
+    return f"r{int(row) + from_0[0]:02}c{int(column) + from_0[1]:02}"
 
 
 def _open(path: Path) -> Any:
@@ -83,7 +95,20 @@ def _series(path: Path, group: Any) -> Series:
         channel_names=tuple(str(each.get("label") or "") for each in metadata.get("omero", {}).get("channels", ())),
     )
     # What does not stream is remembered once decoded, until one of its few chunks changes.
-    return Series(header, array.__getitem__, () if can_stream else tuple((path / dataset["path"]).rglob("*")))
+    folder = path / dataset["path"]
+    files = () if can_stream else (folder, *folder.rglob("*"))
+    return Series(header, array.__getitem__, files, partial(_missing_chunks, folder, array))
+
+
+def _missing_chunks(folder: Path, array: Any, box: Box) -> tuple[str, ...]:
+    """Writers may leave out a chunk that holds only the fill value, so nothing tells a lost one from an empty one."""
+    sides = array.shards or array.chunks
+    spans = (range(span.start // side, math.ceil(span.stop / side)) for span, side in zip(box, sides, strict=True))
+    if all((folder / array.metadata.encode_chunk_key(place)).exists() for place in itertools.product(*spans)):
+        return ()
+    if not np.isfinite(fill := array.fill_value or 0):
+        raise InputError(f"lacks chunk files, whose pixels read as {fill}. Copy it again, or export it filled with 0.")
+    return (f"It lacks chunk files, whose pixels read as {fill:g}. Unless those parts are empty, copy it again.",)
 
 
 def _letter(axis: dict[str, str]) -> str:

@@ -67,6 +67,7 @@ class Series:
     header: Header
     load: Callable[[Box], NDArray[Any]]
     files: tuple[Path, ...] = ()  # those that hold its pixels, if there are any but the one that was opened
+    warnings_in: Callable[[Box], tuple[str, ...]] = lambda _: ()  # about a part, if a look at all of it would be slow
 
 
 AllSeries = list[Series | InputError]  # a series that is unusable keeps its place, so that the others keep their IDs

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,7 +50,9 @@ class SeriesReader:
             if window is None:
                 check_size(layout.shape, "ZYX"[-len(layout.shape) :], layout.n_channels * self._itemsize)
             with decoding():
-                load = self._loader(t, in_windows=window is not None)
+                series = self._series()
+                load = self._loader(series, t, in_windows=window is not None)
+                layout = replace(layout, warnings=layout.warnings + series.warnings_in(layout.box(spans)))
                 if "Z" in spans or layout.length("Z") == 1:
                     array = load(layout.box(spans))
                 else:  # slice by slice, so that a projection never holds the stack
@@ -64,12 +66,15 @@ class SeriesReader:
     def _itemsize(self) -> int:
         return np.dtype(self.layout.header.dtype).itemsize
 
-    def _loader(self, t: int, *, in_windows: bool) -> Callable[[Box], NDArray[Any]]:
+    def _series(self) -> Series:
         header = self.layout.header
         series = nth_series(series_in(self.path, self.role, palette_indices=self.palette_indices), self.series_index)
         if (series.header.shape, series.header.dtype) != (header.shape, header.dtype):
             raise InputError("has changed since it was listed. Run the command again.")
-        if header.can_stream:
+        return series
+
+    def _loader(self, series: Series, t: int, *, in_windows: bool) -> Callable[[Box], NDArray[Any]]:
+        if self.layout.header.can_stream:
             return series.load
         self.check_readable()
         outer = self.layout.box({"T": slice(t, t + 1)})

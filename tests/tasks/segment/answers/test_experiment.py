@@ -71,6 +71,11 @@ def test_controls_that_failed_or_found_nothing_give_no_z_prime(experiment, table
     assert {z for (z,) in table("zprime", "z_prime")} == {""}
 
 
+def test_wells_named_by_numbers_meet_a_map_in_any_spelling(experiment, table):
+    experiment([(None, name, [1]) for name in ("r01c12", "r11c02", "r02c02")], "well,drug\n1/12,a\nK2,b\nr2c2,c\n")
+    assert table("wells", "well drug") == [["r01c12", "a"], ["r02c02", "c"], ["r11c02", "b"]]
+
+
 def test_time_points_are_kept_apart(experiment, table):
     experiment([(None, "A1", [1], 0), (None, "A1", [1, 1], 1), (None, "A2", None), (None, "A3", [], 1)], MAP)
     assert table("wells", "well t n_failed") == [

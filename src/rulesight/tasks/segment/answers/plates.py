@@ -9,6 +9,7 @@ STANDARD_PLATES = ((2, 3), (3, 4), (4, 6), (6, 8), (8, 12), (16, 24), (32, 48)) 
 ROW_LETTERS = (*ascii_uppercase, *(f"A{letter}" for letter in "ABCDEF"))
 _LETTERED = re.compile(r"([A-Z]{1,2})[-_/: ]?0*([0-9]{1,2})")
 _NUMBERED = re.compile(r"R0*([0-9]{1,2})[-_/ ]?C0*([0-9]{1,2})")
+_BARE_NUMBERS = re.compile(r"0*([0-9]{1,2})/0*([0-9]{1,2})")
 
 
 class Well(NamedTuple):
@@ -22,9 +23,9 @@ class Well(NamedTuple):
 
 
 def locate_well(name: str) -> tuple[int, int] | None:
-    """Give the row and column, from 0, of a name such as B3, b03, B/3 or r02c03. Give None if no plate has it."""
+    """Give the row and column, from 0, of a name such as B3, b03, B/3, 2/3 or r02c03, or None if no plate has it."""
     name = name.strip().upper()
-    if match := _NUMBERED.fullmatch(name):
+    if match := _NUMBERED.fullmatch(name) or _BARE_NUMBERS.fullmatch(name):
         row = int(match[1]) - 1
     elif (match := _LETTERED.fullmatch(name)) and match[1] in ROW_LETTERS:
         row = ROW_LETTERS.index(match[1])
