@@ -99,7 +99,10 @@ def write_lif(path, *images):
 
 
 def write_czi(path, blocks, *, compress=False):
-    """Write (starts by axis, plane) for each block. A plane is 16-bit grey, or 8-bit blue, green and red."""
+    """Write (starts by axis, plane) for each block. A plane is 16-bit grey, or 8-bit blue, green and red.
+
+    Beside the starts may stand a `zoom`, a `pyramid` type, `attached` bytes, and a `codec` as its number and encoder.
+    """
 
     def segment(name, content):
         return struct.pack("<16sqq", name, len(content), len(content)) + content
@@ -115,14 +118,18 @@ def write_czi(path, blocks, *, compress=False):
     body, entries = segment(b"ZISRAWMETADATA", struct.pack("<i252x", len(xml)) + xml), b""
     for starts, plane in blocks:
         starts, sizes = {"X": 0, "Y": 0} | starts, {"X": plane.shape[1], "Y": plane.shape[0]}
+        zoom, pyramid, attached = starts.pop("zoom", 1), starts.pop("pyramid", 0), starts.pop("attached", b"")
+        codec, encode = starts.pop("codec", (6 if compress else 0, np.ndarray.tobytes))
         pixel_type = 3 if plane.ndim == 3 else 1
-        entry = struct.pack("<2siq4xi6xi", b"DV", pixel_type, start + len(body), 6 if compress else 0, len(starts))
+        entry = struct.pack("<2siq4xiB5xi", b"DV", pixel_type, start + len(body), codec, pyramid, len(starts))
         for axis, at in starts.items():
-            entry += struct.pack("<4sii4xi", axis.encode(), at, sizes.get(axis, 1), sizes.get(axis, 1))
-        data = plane.tobytes()
+            size = sizes.get(axis, 1)
+            entry += struct.pack("<4sii4xi", axis.encode(), at, int(size * zoom) if axis in sizes else 1, size)
+        data = encode(plane)
         if compress:
             data = b"\3\1\1" + imagecodecs.zstd_encode(data[::2] + data[1::2])
-        body += segment(b"ZISRAWSUBBLOCK", struct.pack("<8xq", len(data)) + entry.ljust(240, b"\0") + data)
+        lengths = struct.pack("<4xiq", len(attached), len(data))
+        body += segment(b"ZISRAWSUBBLOCK", lengths + entry.ljust(240, b"\0") + data + attached)
         entries += entry
     stamps = struct.pack("<iidd", 24, 2, 5, 95)
     entry = struct.pack("<2s10xq20x8s80s", b"A1", start + len(body), b"CZTIMS", b"TimeStamps")
@@ -202,6 +209,65 @@ def test_czi_tiles_are_placed_with_the_later_on_top(tmp_path, sources):
     (source,) = sources(path)
     assert source.read().pixels[..., 0].tolist() == [[1, 1, 0], [1, 2, 2], [0, 2, 2]]
     assert source.read(0, np.s_[1:, :2]).pixels[..., 0].tolist() == [[1, 2], [0, 2]]
+
+
+@pytest.mark.parametrize(
+    "codec",
+    [
+        (1, lambda plane: imagecodecs.jpeg_encode(plane[..., ::-1].copy(), level=100)),
+        (2, lambda plane: imagecodecs.lzw_encode(plane.tobytes())),
+        (4, lambda plane: imagecodecs.jpegxr_encode(plane[..., ::-1].copy())),
+        (5, lambda plane: imagecodecs.zstd_encode(plane.tobytes())),
+    ],
+)
+def test_a_red_czi_is_red_in_every_compression(tmp_path, sources, codec):
+    (source,) = sources(write_czi(tmp_path / "x.czi", [({"codec": codec}, np.full((16, 24, 3), (9, 70, 220), "u1"))]))
+    assert np.allclose(source.read().pixels, (220, 70, 9), atol=2)
+
+
+def test_an_unknown_czi_compression_is_not_called_damage(tmp_path, failure):
+    path = write_czi(tmp_path / "x.czi", [({"codec": (100, np.ndarray.tobytes)}, RGB)])
+    assert "compression that cannot be read" in failure(path)
+
+
+@pytest.mark.parametrize("level", [{"zoom": 2}, {"zoom": 2, "pyramid": 2}, {"pyramid": 1}])
+def test_a_czi_pyramid_is_passed_over(tmp_path, sources, level):
+    plane = PTZYXC[0, 0, 0, ..., 0]
+    image = sources(write_czi(tmp_path / "x.czi", [({}, plane), (level, plane[::2, ::2])]))[0].read()
+    assert np.array_equal(image.pixels[..., 0], plane)
+    assert image.warnings == ()
+
+
+def test_czi_channels_at_other_resolutions_are_resampled(tmp_path, sources):
+    plane = np.uint16([[1, 1, 2, 2], [1, 1, 2, 2]])
+    finer = plane.repeat(2, 0).repeat(2, 1)
+    blocks = [({"C": 0}, plane), ({"C": 1, "zoom": 2}, plane[::2, ::2]), ({"C": 2, "zoom": 0.5}, finer)]
+    image = sources(write_czi(tmp_path / "x.czi", blocks))[0].read()
+    assert np.array_equal(image.pixels, np.dstack([plane] * 3))
+    assert "resampled" in image.warnings[0]
+
+
+@pytest.mark.parametrize("in_chunks", [True, False])
+def test_a_czi_tile_covers_nothing_where_its_mask_is_off(tmp_path, sources, in_chunks):
+    guid, mask = bytes.fromhex("67eae3cbfc5b2b49a16aece378031448"), struct.pack("<4I2B", 3, 2, 0, 1, 0x60, 0x80)
+    attached = guid + struct.pack("<i", len(mask)) + mask if in_chunks else bytes(16) + guid + mask
+    one, two = (np.full((2, 3), value, np.uint16) for value in (1, 2))
+    (source,) = sources(write_czi(tmp_path / "x.czi", [({"M": 0}, one), ({"M": 1, "X": 1, "attached": attached}, two)]))
+    assert source.read().pixels[..., 0].tolist() == [[1, 1, 2, 2], [1, 2, 1, 0]]
+    assert source.read(0, np.s_[1:, 2:]).pixels[..., 0].tolist() == [[1, 0]]
+
+
+def test_lif_xz_scans_keep_their_depth_step(tmp_path, sources):
+    stack = PTZYXC[0, 0]
+    stored = stack.transpose(1, 3, 0, 2)
+    scans = ("xz", stored[0], "CZX"), ("one y", stored[:1], "YCZX"), ("xzy", stored, "YCZX")
+    *sections, volume = (source.read() for source in sources(write_lif(tmp_path / "x.lif", *scans)))
+    for section in sections:
+        assert np.array_equal(section.pixels, stack[:, 0])
+        assert section.pixel_size == pytest.approx((2, 0.5))
+        assert "xz scan" in section.warnings[0]
+    assert np.array_equal(volume.pixels, stack)
+    assert volume.pixel_size == pytest.approx((2, 0.5, 0.5))
 
 
 @pytest.mark.parametrize(

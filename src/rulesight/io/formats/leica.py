@@ -40,17 +40,22 @@ def _series(path: Path, index: int, image: liffile.LifImage) -> Series:
     if block.size < image.nbytes or block.offset + block.size > path.stat().st_size:
         raise ValueError("it ends before its last pixels")
     # Leica gives the distance from the first pixel's centre to the last one's, in metres.
-    steps = {axis: stored.micrometres(abs(at[1] - at[0]), "m") for axis, at in image.coords.items() if len(at) > 1}
+    places = {axis: at for axis, at in image.coords.items() if axis in ("Z", "Y", "X")}  # others may hold names
+    steps = {axis: stored.micrometres(abs(at[1] - at[0]), "m") for axis, at in places.items() if len(at) > 1}
+    axes = "".join(axis if axis in tuple("TZYXCSM") else "Q" for axis in image.dims)
+    if is_section := "Z" in axes and "Y" not in axes:
+        axes, steps = axes.replace("Z", "Y"), {"Y": steps.get("Z"), "X": steps.get("X")}
     times = image.coords.get("T", ())
     in_seconds = image.xml_element.find("./Data/Image//DimensionDescription[@DimID='4'][@Unit='s']") is not None
     header = Header(
-        axes="".join(axis if axis in tuple("TZYXCSM") else "Q" for axis in image.dims),
+        axes=axes,
         shape=image.shape,
         dtype=image.dtype.name,
         rgb=image.sizes.get("S") == 3,
         can_stream="S" not in image.dims,
         pixel_size=stored.known_steps(*map(steps.get, "ZYX")),
         interval=stored.even_interval(list(times)) if in_seconds else None,
+        warnings=("It is an xz scan, so y in its results is the depth.",) * is_section,
     )
     if header.can_stream:
         return Series(header, partial(read_raw, path, block.offset, image.shape, image.dtype))
