@@ -87,6 +87,23 @@ def test_slices_and_frames_count_from_1_in_rois_and_from_0_in_geojson(tmp_path):
     assert [each["properties"]["measurements"]["volume"] for each in features] == [2, 2, 1]
 
 
+@pytest.mark.parametrize(
+    ("shape", "n_time_points", "n_channels", "position_z_t"),
+    [
+        ((1, 1), 1, 2, (0, 0, 0)),
+        ((1, 1, 1), 1, 1, (5, 0, 0)),
+        ((1, 1), 9, 1, (3, 0, 0)),
+        ((1, 1, 1), 1, 2, (0, 5, 0)),
+        ((1, 1), 9, 2, (0, 0, 3)),
+    ],
+)
+def test_only_rois_of_a_hyperstack_have_its_positions(tmp_path, shape, n_time_points, n_channels, position_z_t):
+    with write_rois(tmp_path / "x.zip", shape=shape, n_time_points=n_time_points, n_channels=n_channels) as rois:
+        rois.add(trace(np.ones(shape, int), origin=(4, 0, 0)[-len(shape) :], t=2))
+    (roi,) = roifile.roiread(tmp_path / "x.zip")
+    assert (roi.position, roi.z_position, roi.t_position) == position_z_t
+
+
 def test_only_finite_numbers_are_measurements(tmp_path):
     columns = {"a": np.float32([np.nan, 0.5]), "b": np.array([3, np.inf]), "flags": np.array(["", "border"])}
     _, features = export(tmp_path, np.array([[1, 2]]), columns)

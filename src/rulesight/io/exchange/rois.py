@@ -21,8 +21,9 @@ _MOVE, _LINE, _CLOSE = 0, 1, 4  # the steps of a composite ROI's path
 
 
 class RoiWriter:
-    def __init__(self, archive: ZipStream, has_slices: bool, has_time: bool) -> None:
+    def __init__(self, archive: ZipStream, has_slices: bool, has_time: bool, has_channels: bool) -> None:
         self._archive, self._has_slices, self._has_time = archive, has_slices, has_time
+        self._is_hyperstack = has_slices + has_time + has_channels > 1
 
     def add(self, outlines: Iterable[Outline]) -> None:
         """Append a ROI for each outline. A label may occur once in each slice of each time point."""
@@ -30,17 +31,17 @@ class RoiWriter:
             roi = _to_roi([ring for piece in outline.pieces for ring in piece])
             roi.name = entry = str(outline.label)
             # A position of 0 means every slice or time point.
-            if self._has_slices:
-                roi.z_position = outline.z + 1
-                entry += f"_z{roi.z_position}"
-            if self._has_time:
-                roi.t_position = outline.t + 1
-                entry += f"_t{roi.t_position}"
+            z, t = outline.z + 1 if self._has_slices else 0, outline.t + 1 if self._has_time else 0
+            if self._is_hyperstack:
+                roi.z_position, roi.t_position = z, t
+            else:  # ImageJ goes by this number in a plain stack, and drops it if either of the others is set
+                roi.position = z or t
+            entry += f"_z{z}" * self._has_slices + f"_t{t}" * self._has_time
             self._archive.add(f"{entry}.roi", roi.tobytes())
 
 
 @contextmanager
-def write_rois(path: Path, *, shape: Sequence[int], n_time_points: int = 1) -> Iterator[RoiWriter]:
+def write_rois(path: Path, *, shape: Sequence[int], n_time_points: int = 1, n_channels: int = 1) -> Iterator[RoiWriter]:
     """Collect the ROIs of an image of YX or ZYX `shape`. The file appears when the block ends without an error."""
     check_roi_extent(shape)
     with (
@@ -49,7 +50,7 @@ def write_rois(path: Path, *, shape: Sequence[int], n_time_points: int = 1) -> I
         tempfile.TemporaryFile(dir=temporary.parent) as spool,
     ):
         archive = ZipStream(file, spool)
-        yield RoiWriter(archive, len(shape) == 3, n_time_points > 1)
+        yield RoiWriter(archive, len(shape) == 3, n_time_points > 1, n_channels > 1)
         archive.finish(ARCHIVE_COMMENT)
 
 
