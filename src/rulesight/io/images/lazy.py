@@ -1,5 +1,7 @@
 """An image that is known from its header, and the choice of one of its channels."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -36,6 +38,7 @@ class LazyImage:
     parts: tuple[SeriesReader, ...] = field(repr=False)
     interval: float | None = None  # seconds between time points
     frames: tuple["LazyImage", ...] = field(default=(), repr=False)  # if each time point has files of its own
+    is_grey: bool = False  # all of it was seen to be grey, though it is stored as RGB
 
     @property
     def all_paths(self) -> list[Path]:
@@ -47,15 +50,15 @@ class LazyImage:
     def read(self, t: int = 0, window: tuple[slice, ...] | None = None) -> Image:
         """Read a time point, or a window of it with one slice for each axis of `shape`.
 
-        Grey that is stored as RGB gives one channel only when all of the image is read, so that its windows and
-        time points agree with each other.
+        Grey that is stored as RGB gives one channel only when all of the image is read, or after `with_grey_merged`,
+        so that its windows and time points agree with each other.
 
         Raises:
             InputError: One line that starts with the path of the file at fault.
         """
         is_all = window is None and self.n_time_points == 1
         parts, t = (self.frames[t].parts, 0) if self.frames else (self.parts, t)
-        images = [part.read(t, window, merge_grey=is_all) for part in parts]
+        images = [part.read(t, window, merge_grey=is_all or self.is_grey) for part in parts]
         if len(images) == 1:
             return replace(images[0], channel_names=self.channel_names) if not self.rgb else images[0]
         return Image(
@@ -67,6 +70,16 @@ class LazyImage:
             self.channel_names,
             tuple(dict.fromkeys((*self.warnings, *(warning for image in images for warning in image.warnings)))),
         )
+
+    def with_grey_merged(self, windows: Sequence[tuple[slice, ...]]) -> "LazyImage":
+        """Search windows that cover the image for colour. If there is none, each part will read as one channel."""
+        if not self.rgb:
+            return self
+        for t in range(self.n_time_points):
+            with suppress(InputError):  # the time point fails when its turn comes
+                if not all(has_equal_channels(self.read(t, window).pixels) for window in windows):
+                    return self
+        return replace(self, is_grey=True)
 
 
 @dataclass(frozen=True)

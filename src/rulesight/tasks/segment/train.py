@@ -31,7 +31,7 @@ def train(given: SegmentConfig, engine: Engine) -> None:
         results = write_results(SegmentPredictor(model, engine.folder), list_inputs(config.images, config), config.out)
         shutil.rmtree(config.out / PARTS, ignore_errors=True)
     for failure in results.failures:
-        if failure not in engine.failures:
+        if not failure.startswith(tuple(engine.failures)):
             engine.fail(failure)
     for warning in results.warnings:
         if warning != warned:

@@ -1,6 +1,6 @@
 """One time-lapse's rows of objects.csv become its tracks, and its rows of tracks.csv and growth.csv."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,10 +20,12 @@ from rulesight.tasks.segment.answers.motion import Detections, Motion
 _NUMBERS = ["t", "label", "x_px", "y_px", "z_px", "diameter_px"]
 
 
-def read_objects(objects: Path, images: Path, sources: Sequence[LazyImage]) -> Iterator[tuple[LazyImage, pd.DataFrame]]:
-    """Give each image that did not fail, with its objects in the order of time."""
-    states = pd.read_csv(images, usecols=["image", "status"], dtype=str, keep_default_na=False)
-    done = set(states["image"][states["status"] != "failed"])
+def read_objects(
+    objects: Path, images: Path, sources: Sequence[LazyImage]
+) -> Iterator[tuple[LazyImage, pd.DataFrame, set[int]]]:
+    """Give each image that did not fail, with its objects in the order of time, and its frames that failed."""
+    states = pd.read_csv(images, usecols=["image", "t", "status"], dtype=str, keep_default_na=False)
+    done = states[states["status"] != "failed"].groupby("image")["t"].agg(list)
     table = pd.read_csv(
         objects,
         usecols=["image", "flags", *_NUMBERS],
@@ -35,7 +37,8 @@ def read_objects(objects: Path, images: Path, sources: Sequence[LazyImage]) -> I
     for source in sources:
         written = "'" * source.id.startswith(FORMULA_STARTS) + source.id.encode(errors="backslashreplace").decode()
         if written in done:
-            yield source, table.iloc[rows.get(written, [])].sort_values(["t", "label"])
+            failed = set(range(source.n_time_points)) - set(map(int, done[written]))
+            yield source, table.iloc[rows.get(written, [])].sort_values(["t", "label"]), failed
 
 
 def _detections(source: LazyImage, table: pd.DataFrame) -> Detections:
@@ -57,14 +60,15 @@ class Lineage:
     tracks: Rows  # of each object, from 0
     parents: Rows  # of each track, or -1
     motion: Motion | None  # None without objects
+    failed: Collection[int] = ()  # the frames whose counts are unknown
 
     @classmethod
-    def of(cls, source: LazyImage, table: pd.DataFrame, reach: float | None) -> Self:
+    def of(cls, source: LazyImage, table: pd.DataFrame, reach: float | None, failed: Collection[int] = ()) -> Self:
         if table.empty:
-            return cls(source, table, np.empty(0, np.intp), np.empty(0, np.intp), None)
+            return cls(source, table, np.empty(0, np.intp), np.empty(0, np.intp), None, failed)
         objects = _detections(source, table)
         motion = Motion.of(objects, reach)
-        return cls(source, table, *number_tracks(link(objects, motion)), motion)
+        return cls(source, table, *number_tracks(link(objects, motion)), motion, failed)
 
     @cached_property
     def counts(self) -> NDArray[np.intp]:
@@ -111,8 +115,8 @@ class Lineage:
             "site": source.site,
             "n_frames": source.n_time_points,
             "interval_s": source.interval,
-            "n_first": int(self.counts[0]),
-            "n_last": int(self.counts[-1]),
+            "n_first": None if 0 in self.failed else int(self.counts[0]),
+            "n_last": None if source.n_time_points - 1 in self.failed else int(self.counts[-1]),
             "doubling_time_h": doubling and hours and doubling * hours,
             "doubling_time_frames": doubling,
             "r2": self.growth.r2,

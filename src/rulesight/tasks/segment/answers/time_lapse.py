@@ -47,7 +47,10 @@ class TimeLapse:
             return None
         from rulesight.tasks.segment.answers.lineage import Lineage, read_objects
 
-        found = [Lineage.of(*each, self._reaches[each[0].id]) for each in read_objects(objects, images, self._sources)]
+        found = [
+            Lineage.of(source, table, self._reaches[source.id], failed)
+            for source, table, failed in read_objects(objects, images, self._sources)
+        ]
         first, columns = 1, TRACK_TABLES[TRACKS].split(",")
         with write_table(objects.with_name(TRACKS), columns, digits=10, rank=(columns + _LATER_COLUMNS).index) as table:
             for each in found:

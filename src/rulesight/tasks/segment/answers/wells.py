@@ -33,12 +33,15 @@ def _read(path: Path, well_of: Mapping[str, int], numbers: list[str], text: str)
 def _counts(images: pd.DataFrame) -> pd.DataFrame:
     has_failed = images["status"] == "failed"
     done = images[~has_failed].groupby(KEYS)["n_objects"].agg(n_images="size", n_objects="sum")
-    # A time-lapse fails as a whole, so it is missing at every time point.
-    failed = images[has_failed].groupby("well").size()
+    # An image that fails as a whole has one row, but is missing at every time point.
+    is_gap = has_failed & images["image"].isin(images["image"][~has_failed])
+    failed, gaps = images[has_failed & ~is_gap].groupby("well").size(), images[is_gap].groupby(KEYS).size()
     lost = failed.index.difference(images["well"][~has_failed].tolist())
-    table = done.reindex(done.index.union(pd.MultiIndex.from_product([lost, images["t"].unique()], names=KEYS)))
+    rows = done.index.union(gaps.index).union(pd.MultiIndex.from_product([lost, images["t"].unique()], names=KEYS))
+    table = done.reindex(rows)
     table["n_images"] = table["n_images"].fillna(0).astype(int)
-    table.insert(1, "n_failed", failed.reindex(table.index.get_level_values("well"), fill_value=0).to_numpy())
+    n_failed = failed.reindex(rows.get_level_values("well"), fill_value=0).to_numpy()
+    table.insert(1, "n_failed", n_failed + gaps.reindex(rows, fill_value=0).to_numpy())
     return table.assign(objects_per_image=table["n_objects"] / table["n_images"])
 
 

@@ -109,6 +109,7 @@ def _readable(
     time_points = shuffled_time_points(inputs.entries, config.seed)
     if config.partial:
         time_points.sort(key=lambda each: not _outlined(each[0], each[1], plan_tiles(each[0].source, config)))
+    n_failed = 0
     for entry, t in time_points:
         try:
             with naming(entry):
@@ -122,7 +123,8 @@ def _readable(
             if "labels" in entry.maps:
                 raise  # Labels are scarce, and training without them is not what was asked for.
             failures[entry.source.id] = str(error)
-    if len(failures) == len(inputs.entries):
+            n_failed += 1
+    if n_failed == len(time_points):
         raise _nothing_usable([*failures.values(), *inputs.failures])
 
 

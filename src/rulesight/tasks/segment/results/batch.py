@@ -156,6 +156,9 @@ def _write_tables(
             for t, summary in enumerate(outcome):
                 name = job.entry.source.id + (f", t = {t}" if len(outcome) > 1 else "")
                 images.add(summary.row)
+                if summary.has_failed:
+                    tally.failures.append(summary.row["message"])
+                    continue
                 tally.add(summary, name)
                 gallery.add(job.entry, job.outputs, summary, name)
     return failed

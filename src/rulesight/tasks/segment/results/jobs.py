@@ -1,15 +1,15 @@
 """Sharing out the images of a batch, and the pieces of large ones, among workers."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rulesight.errors import InputError
 from rulesight.io.images.lazy import Failure
-from rulesight.parallel import Cluster, ProcessPool, Workers
+from rulesight.parallel import Cluster, Died, ProcessPool, Workers
 from rulesight.tasks.batch import Progress
 from rulesight.tasks.segment.inputs.entries import ListedImage, failure_of, naming, survived
 from rulesight.tasks.segment.results.labellers import Labeller
@@ -66,31 +66,68 @@ def _do_small_image(labeller: Labeller, job: Job) -> list[Summary] | Failure:
     """Do all the work for an image of one piece, on a worker."""
     pieces = (Done(0, tile, _measured(labeller, job.entry, 0, tile, None)) for tile in job.tiles)
     try:
-        return write_image(job.entry, pieces, labeller, job.outputs)
+        return write_image(job.entry, pieces, labeller, job.outputs, {})
     except InputError as error:
         return failure_of(job.entry.source, str(error))
 
 
-def _do_piece(labeller: Labeller, entry: ListedImage, task: tuple[int, Tile, Any, Path]) -> None:
+class _Task(NamedTuple):
+    t: int
+    tile: Tile
+    surveyed: Any
+    path: Path
+
+
+def _do_piece(labeller: Labeller, entry: ListedImage, task: _Task) -> str | None:
+    """Give the reason if it fails. Raising it would end the work on the other time points."""
     t, tile, surveyed, path = task
-    if not path.exists():
-        _measured(labeller, entry, t, tile, surveyed).write(path)
+    try:
+        if not path.exists():
+            for name in {"labels", "parents"} & set(entry.maps) if entry.source.n_time_points > 1 else ():
+                entry.maps[name].labels(t, tile.core, split=False)  # The writer would meet a fault too late.
+            _measured(labeller, entry, t, tile, surveyed).write(path)
+    except InputError as error:
+        return str(error)
+    return None
 
 
-def _pieces(labeller: Labeller, job: Job, workers: Workers, advance: Callable[[], None]) -> Iterator[Done]:
-    """Have the workers do a large image's time points and tiles. Each waits on disk, where a resume finds it."""
-    entry = job.entry
-    tasks = [
-        (t, tile, surveyed, job.outputs.piece(t, number))
-        for t in range(entry.source.n_time_points)
-        for number, (tile, surveyed) in enumerate(
-            zip(job.tiles, labeller.survey(entry, t, job.tiles, workers), strict=True)
-        )
-    ]
-    for (t, tile, _, path), done in zip(tasks, workers.map(partial(_do_piece, labeller, entry), tasks), strict=True):
-        survived(done, entry)
-        yield Done(t, tile, Measured.read(path))
+def _pieces(
+    labeller: Labeller, job: Job, workers: Workers, advance: Callable[[], None], faults: dict[int, str]
+) -> Iterator[Done]:
+    """Have the workers do a large image's time points and tiles. Each waits on disk, where a resume finds it.
+
+    A time point that fails gives no piece, and its reason is put in `faults`.
+    """
+    entry, tasks = job.entry, list[_Task]()
+    for t in range(entry.source.n_time_points):
+        try:
+            surveys = enumerate(zip(job.tiles, labeller.survey(entry, t, job.tiles, workers), strict=True))
+            tasks += [_Task(t, tile, surveyed, job.outputs.piece(t, number)) for number, (tile, surveyed) in surveys]
+        except InputError as error:
+            faults[t] = str(error)
+
+    def checked(task: _Task, outcome: str | Died | None) -> _Task:
+        if fault := survived(outcome, entry):
+            raise InputError(fault)
         advance()
+        return task
+
+    results = zip(tasks, workers.map(partial(_do_piece, labeller, entry), tasks), strict=True)
+    for t, group in itertools.groupby(results, lambda result: result[0].t):
+        finished: Iterable[_Task] = itertools.starmap(checked, group)
+        if entry.source.n_time_points > 1:  # No tile may be written before all those of its time point stand.
+            try:
+                finished = list(finished)
+            except InputError as error:
+                faults[t] = str(error)
+                continue
+        yield from (Done(t, task.tile, Measured.read(task.path)) for task in finished)
+
+
+def _do_large_image(labeller: Labeller, job: Job, workers: Workers, advance: Callable[[], None]) -> list[Summary]:
+    source = job.entry.source.with_grey_merged([tile.core for tile in job.tiles])
+    job, faults = replace(job, entry=replace(job.entry, source=source)), dict[int, str]()
+    return write_image(job.entry, _pieces(labeller, job, workers, advance, faults), labeller, job.outputs, faults)
 
 
 def outcomes(
@@ -118,7 +155,7 @@ def outcomes(
             elif job.n_pieces == 1:
                 outcome = survived(next(small_results), job.entry)
             else:
-                outcome = write_image(job.entry, _pieces(labeller, job, workers, advance), labeller, job.outputs)
+                outcome = _do_large_image(labeller, job, workers, advance)
         except InputError as error:
             outcome = failure_of(job.entry.source, str(error))
         advance(goal - done)

@@ -104,7 +104,8 @@ class Outputs:
             record = json.loads(self._part(".json").read_bytes())
             sizes = {name: (self.out / name).stat().st_size for name in record["sizes"]}
             is_current = record["stamp"] == self.stamp and sizes == record["sizes"]
-            return [Summary(**summary) for summary in record["frames"]] if is_current else None
+            summaries = [Summary(**summary) for summary in record["frames"]]
+            return summaries if is_current and not any(each.has_failed for each in summaries) else None
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
@@ -116,7 +117,8 @@ class Outputs:
             temporary.write_text(
                 json.dumps({"stamp": self.stamp, "sizes": sizes, "frames": list(map(vars, time_points))})
             )
-        shutil.rmtree(self._part(""), ignore_errors=True)
+        if not any(each.has_failed for each in time_points):  # else a resume needs the pieces of the others
+            shutil.rmtree(self._part(""), ignore_errors=True)
 
     def discard(self) -> None:
         """Remove results that are out of date, lest they pass for new ones."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from rulesight.io.images.lazy import Failure, LazyImage
 from rulesight.tasks.segment.analysis.shapes import Columns
 from rulesight.tasks.segment.config import Measuring
+from rulesight.tasks.segment.inputs.entries import failure_of
 from rulesight.tasks.segment.inputs.sizing import contradicts
 from rulesight.tasks.segment.model.trust import LOWEST_TRUST
 from rulesight.tasks.segment.results.rows import HIGHEST_SATURATED_SHARE, ImageFacts, Measured, identity
@@ -42,10 +43,19 @@ class Summary:
     n_channels: int
     n_classed: int  # by --positive
 
+    @property
+    def has_failed(self) -> bool:
+        return self.row["status"] == "failed"
 
-def failed_row(failure: Failure) -> dict[str, Any]:
+
+def failed_time_point(source: LazyImage, t: int, message: str) -> Summary:
+    failure = replace(failure_of(source, f"{message} Time point {t} is left out."), paths=source.paths_at(t))
+    return Summary(failed_row(failure, t), [], {}, [], [], 1.0, None, [], 0, 0)
+
+
+def failed_row(failure: Failure, t: int = 0) -> dict[str, Any]:
     paths = ";".join(map(str, failure.paths))
-    return {**identity(failure, 0), "path": paths, "status": "failed", "message": failure.message}
+    return {**identity(failure, t), "path": paths, "status": "failed", "message": failure.message}
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """From the pieces of one image to its label files, outlines and rows."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import astuple, replace
 from operator import attrgetter
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rulesight.errors import InputError
 from rulesight.io.exchange.tables import write_table
 from rulesight.metrics.instances import match_objects
 from rulesight.metrics.overlap import Overlap
@@ -26,7 +27,7 @@ from rulesight.tasks.segment.results.outputs import Outputs
 from rulesight.tasks.segment.results.pieces import Piece, owned_by
 from rulesight.tasks.segment.results.request import object_columns, spot_columns
 from rulesight.tasks.segment.results.rows import SPOT_OWNERS, Measured, identity, positives
-from rulesight.tasks.segment.results.summary import Summary, TimePointTotals
+from rulesight.tasks.segment.results.summary import Summary, TimePointTotals, failed_time_point
 from rulesight.tasks.segment.results.tally import TRUTH_THRESHOLDS
 from rulesight.tiling import Tile
 
@@ -55,7 +56,10 @@ class _Exports:
         if options.rois:
             from rulesight.io.exchange.rois import write_rois
 
-            self.rois = stack.enter_context(write_rois(outputs.file("rois"), **layout))
+            # ImageJ opens 8-bit colour as one channel, and each file of a site on its own.
+            source = entry.source
+            n_channels = 1 if len(source.paths) > 1 or (source.rgb and source.dtype == "uint8") else source.n_channels
+            self.rois = stack.enter_context(write_rois(outputs.file("rois"), **layout, n_channels=n_channels))
         if options.geojson:
             from rulesight.io.exchange.geojson import write_geojson
 
@@ -139,15 +143,24 @@ class _ImageWriter:
         return totals.summary(columns)
 
 
-def write_image(entry: ListedImage, pieces: Iterable[Done], labeller: Labeller, outputs: Outputs) -> list[Summary]:
-    """Join and write an image's pieces, which come in the order of time."""
+def write_image(
+    entry: ListedImage, pieces: Iterable[Done], labeller: Labeller, outputs: Outputs, faults: Mapping[int, str]
+) -> list[Summary]:
+    """Join and write an image's pieces, which come in the order of time.
+
+    Args:
+        faults: Why each time point without pieces has none. It is read only after the last piece.
+    """
     pieces = iter(pieces)
     with writing_to(outputs.out), ExitStack() as stack:
-        first = next(pieces)  # Earlier results outlive a call that cannot read the image.
+        if (first := next(pieces, None)) is None:  # Earlier results outlive a call that cannot read the image.
+            raise InputError(faults[0])
         outputs.discard()
         writer = _ImageWriter(stack, entry, labeller, outputs, first.found.facts.n_channels)
         by_time = itertools.groupby(itertools.chain([first], pieces), attrgetter("t"))
         summaries = [writer.time_point(t, group) for t, group in by_time]
+        summaries += [failed_time_point(entry.source, t, message) for t, message in faults.items()]
+        summaries.sort(key=lambda summary: summary.row["t"])
         for kind, file in writer.files.items():
             file.write(outputs.file(kind))
     with writing_to(outputs.out):
