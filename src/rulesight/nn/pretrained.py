@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from rulesight.errors import InputError
@@ -62,18 +63,58 @@ def load_pretrained(source: str, flag: str, *kinds: str, loader: str = "AutoMode
             ) from error
     if missing := sorted(name for name in loading["missing_keys"] if "pooler" not in name and "batches" not in name):
         raise InputError(f"{source} lacks weights such as {missing[0]}. Give {flag} a model trained for this use.")
-    return model.eval().requires_grad_(False)
+    model.eval().requires_grad_(False)
+    if model.config.model_type in DINOV2_KINDS and _has_processor(source):
+        _take_imagenet_colours(model, *colour_statistics(source, model))
+    return model
 
 
-def colour_statistics(source: str) -> tuple[list[float], list[float]]:
-    """Give the mean and the spread by which a model's inputs are normalised. Without a record, they are ImageNet's."""
+def colour_statistics(source: str, model: Any) -> tuple[Tensor, Tensor]:
+    """Give the mean and spread (3, 1, 1) by which the model's image processor scales RGB from 0 to 1.
+
+    If the processor reorders the colours, the first layer is changed to take RGB, so a run has no more to store.
+    """
     with _transformers() as transformers:
-        name = "preprocessor_config.json"
-        path = transformers.utils.cached_file(source, name, _raise_exceptions_for_missing_entries=False)
-    values = json.loads(Path(path).read_bytes()) if path else {}
-    if values.get("do_normalize") is False:
-        return [0.0], [1.0]
-    return values.get("image_mean", MEAN), values.get("image_std", SPREAD)
+        try:
+            if _has_processor(source):
+                processor = transformers.AutoImageProcessor.from_pretrained(
+                    source, trust_remote_code=False, backend="pil"
+                )
+            else:
+                processor = transformers.IMAGE_PROCESSOR_MAPPING[type(model.config)]["pil"]()
+            # Processors differ in which of their settings they heed, so we watch what becomes of four colours.
+            swatches = [Image.new("RGB", (8, 8), colour) for colour in ("black", "red", "lime", "blue")]
+            colours = processor(swatches, do_resize=False, do_center_crop=False, do_pad=False, return_tensors="pt")
+        except Exception as error:  # as in `load_pretrained`
+            cause = (str(error).strip() or type(error).__name__).splitlines()[0][:160]
+            raise InputError(
+                f"Cannot use the preprocessor_config.json of {source} ({cause}). Save the image processor again."
+            ) from error
+    black, *primaries = colours["pixel_values"][..., 0, 0].float()
+    gains, places = (torch.stack(primaries) - black).max(1)
+    layer = _first_layer(model)
+    layer.weight.copy_(layer.weight[:, places])
+    return (-black[places] / gains).view(3, 1, 1), (1 / gains).view(3, 1, 1)
+
+
+def _has_processor(source: str) -> bool:
+    from transformers.utils import cached_file
+
+    names = "preprocessor_config.json", "processor_config.json"
+    return any(cached_file(source, name, _raise_exceptions_for_missing_entries=False) for name in names)
+
+
+def _first_layer(model: Any) -> Any:
+    return next(layer for layer in model.modules() if isinstance(layer, torch.nn.Conv2d))
+
+
+def _take_imagenet_colours(model: Any, mean: Tensor, spread: Tensor) -> None:
+    """Let a DINOv2 that learned with another mean and spread take `normalised` images. Its patches have no padding."""
+    gain, offset = torch.tensor(SPREAD).view(3, 1, 1) / spread, (torch.tensor(MEAN).view(3, 1, 1) - mean) / spread
+    if max((gain - 1).abs().max(), offset.abs().max()) > 1e-4:
+        layer = _first_layer(model)
+        layer.bias += (layer.weight * offset).sum((1, 2, 3))
+        layer.weight *= gain
 
 
 def stored(model: Any) -> dict[str, Tensor]:

@@ -10,6 +10,7 @@ from torch.nn import functional
 from rulesight.errors import InputError
 from rulesight.io.photos import IGNORE, Classes
 from rulesight.nn.pretrained import colour_statistics, load_pretrained, normalised
+from rulesight.nn.resizing import resized
 
 LOADER = "AutoModelForSemanticSegmentation"
 _SMALLEST_SIDE = 64  # that the strides of common models allow
@@ -74,17 +75,27 @@ class OwnSegmenter(nn.Module):
                 f"{source} has {len(labels)} classes, and none is named {classes.names[places.index(None)]!r}. "
                 "Use its names in the classes file, or list all its classes in its order."
             )
-        for buffer, values in zip((segmenter.head.mean, segmenter.head.spread), colour_statistics(source), strict=True):
-            buffer.copy_(torch.tensor(values).view(-1, 1, 1))
+        segmenter.head.mean, segmenter.head.spread = colour_statistics(source, segmenter.network)
         return segmenter
 
     def forward(self, images: Tensor) -> Tensor:
         images = (images - self.head.mean) / self.head.spread
-        if min(images.shape[2:]) < _SMALLEST_SIDE:
-            images = functional.interpolate(
-                images, [max(side, _SMALLEST_SIDE) for side in images.shape[2:]], mode="bilinear"
-            )
+        if (size := _input_size(self.network.config, *images.shape[2:])) != images.shape[2:]:
+            images = resized(images, size)
         return self.network(pixel_values=images).logits[:, self.head.order]
+
+
+def _input_size(config: Any, height: int, width: int) -> tuple[int, int]:
+    """Keep an image's size where the model allows it. A plain DPT takes only squares, and two kinds only one size."""
+    height, width = max(height, _SMALLEST_SIDE), max(width, _SMALLEST_SIDE)
+    is_plain_dpt = config.model_type == "dpt" and config.backbone_config is None
+    if (
+        config.model_type == "data2vec-vision"
+        or getattr(config, "is_hybrid", False)
+        or (is_plain_dpt and height != width)
+    ):
+        return config.image_size, config.image_size
+    return height, width
 
 
 def _plain(name: str) -> str:
