@@ -4,21 +4,26 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import CancelledError, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Self, TypeVar
 
-from rulesight.errors import ConfigError
+from rulesight.errors import ConfigError, RunError
 from rulesight.extras import require
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CLUSTER_BACKLOG = 512  # items sent ahead, enough to keep a large cluster busy
+_LONGEST_WAIT = 60  # seconds in which a cluster has no worker
+_MOST_ON_WINDOWS = 61  # ProcessPoolExecutor refuses more
 
 
 class Died:
@@ -56,7 +61,8 @@ class ProcessPool(Workers):
     """A pool on this machine, in each process of which `prepare` runs first."""
 
     def __init__(self, count: int, prepare: Callable[[], None]) -> None:
-        self._count, self._prepare = count, prepare
+        self._count = min(count, _MOST_ON_WINDOWS) if sys.platform == "win32" else count
+        self._prepare = prepare
         self._pool = self._new_pool()
 
     def _new_pool(self) -> ProcessPoolExecutor:
@@ -105,20 +111,37 @@ class Cluster(Workers):
             self._client = distributed.Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise ConfigError(f"No Dask scheduler answers at {address} ({error}). Check the address.") from None
-        self._killed = distributed.KilledWorker
+        self._address, self._killed = address, distributed.KilledWorker
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | Died]:
         remaining, futures = iter(items), deque[Any]()
         while True:
             # Files change between calls, so no result may be reused.
             calls = [pickle.dumps((function, item)) for item in islice(remaining, _CLUSTER_BACKLOG - len(futures))]
-            futures.extend(self._client.submit(_call, call, pure=False) for call in calls)
-            if not futures:
+            if not calls and not futures:
                 return
             try:
-                yield futures.popleft().result()
+                futures.extend(self._client.submit(_call, call, pure=False) for call in calls)
+                yield self._result(futures.popleft())
             except self._killed:
                 yield Died()
+            except Exception as error:  # Dask tells of a lost scheduler by errors of several types.
+                if self._client.status == "running" and not isinstance(error, CancelledError):
+                    raise
+                raise RunError(f"The Dask scheduler at {self._address} has stopped.") from None
+
+    def _result(self, future: Any) -> Any:
+        """Wait as long as the work takes, but not for workers that never come."""
+        last_seen = time.monotonic()
+        while not future.done():
+            with suppress(TimeoutError):
+                future.exception(timeout=1)
+                break
+            if self._client.status == "running" and self._client.nthreads():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > _LONGEST_WAIT:
+                raise RunError(f"The Dask scheduler at {self._address} has had no worker for {_LONGEST_WAIT} seconds.")
+        return future.result()
 
     def __exit__(self, *exception: object) -> None:
         self._client.close()
