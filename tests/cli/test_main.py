@@ -1,6 +1,8 @@
 import json
+import os
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -131,3 +133,23 @@ def test_the_demo_leaves_a_folder_of_other_files_alone(cli, tmp_path: Path) -> N
     (tmp_path / "images").mkdir()
     assert "not empty" in cli("demo", "--out", tmp_path, code=2)
     assert [path.name for path in tmp_path.rglob("*")] == ["images"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-", ""])
+def test_a_full_or_closed_output_or_a_broken_pipe_ends_in_one_line(redirection: str) -> None:
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = ["sh", "-c", f'"$0" -m rulesight --version {redirection}', sys.executable]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True, timeout=60)
+    os.close(writer)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert "standard output" in line.lower()
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_running_out_of_memory_ends_in_one_line(library: str, cli, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(api, "train", lambda config: import_module(library).empty(2**58))
+    (line,) = cli(*TRAIN, code=2).splitlines()
+    assert "Out of memory" in line

@@ -11,6 +11,7 @@ from typing import Any
 from rulesight import api
 from rulesight.atomic import write_atomically
 from rulesight.cli.flags import PREFIX, config_from_flags, given_flags, settings_from_flags
+from rulesight.cli.output import show
 from rulesight.errors import ConfigError, InputError, RunError
 from rulesight.io.exchange.tables import TEXT_OPTIONS
 from rulesight.runs.folder import REPORT, RunFolder
@@ -33,7 +34,7 @@ def demo(arguments: Namespace) -> int:
     if task.ready:
         return _demo_with_ready_model(task, config, out)
     run = api.train(config)
-    print(f"Report: {run.report}")
+    show(f"Report: {run.report}")
     return len(run.failures)
 
 
@@ -46,9 +47,9 @@ def _demo_with_ready_model(task: Task, config: Any, out: Path) -> int:
     with using_threads(config.threads):
         predictor = task.resolve(task.ready.predictor)(settings, config.images, "cpu", Display().note)
         task.load("predict_files")(predictor, config.images, out / "found", settings.prediction())
-    print(f"With no training: {_count_and_fit(out / 'found')}\nReport: {out / 'found' / REPORT}", flush=True)
+    show(f"With no training: {_count_and_fit(out / 'found')}\nReport: {out / 'found' / REPORT}")
     run = api.train(config)
-    print(f"After training: {_count_and_fit(run.path)}\nReport: {run.report}")
+    show(f"After training: {_count_and_fit(run.path)}\nReport: {run.report}")
     return len(run.failures)
 
 
@@ -61,7 +62,7 @@ def _count_and_fit(results: Path) -> str:
 def pretrain(arguments: Namespace) -> int:
     run = api.train(config_from_flags(arguments, arguments.task.resolve(arguments.task.ready.pretrain_config)))
     if os.environ.get("RANK", "0") == "0":
-        print(f"Ready model: {run.path}")
+        show(f"Ready model: {run.path}")
     return 0
 
 
@@ -74,8 +75,8 @@ def train(arguments: Namespace) -> int:
     run = api.train(config)
     if os.environ.get("RANK", "0") != "0":
         return 0  # At any other code, torchrun would stop the main process, which may still be writing.
-    print(f"Run: {run.path}")
-    print(f"Report: {run.report}")
+    show(f"Run: {run.path}")
+    show(f"Report: {run.report}")
     return len(run.failures)
 
 
@@ -127,10 +128,10 @@ def _tell_result(result: Any, out: Path) -> int:
         raise InputError(f"None of the {len(result.failures):,} inputs could be used.")
     _tell("Warning", result.warnings)
     _tell("Skipped", result.failures)
-    print(result.to_text())
-    print(f"Results: {out}")
+    show(result.to_text())
+    show(f"Results: {out}")
     if result.report is not None:
-        print(f"Report: {result.report}")
+        show(f"Report: {result.report}")
     return len(result.failures)
 
 
@@ -141,21 +142,21 @@ def evaluate(arguments: Namespace) -> int:
         evaluation = arguments.task.load("evaluate")(predictor, arguments.data, options, on_progress)
     _tell("Warning", evaluation.warnings)
     _tell("Skipped", evaluation.failures)
-    print(json.dumps(evaluation.to_dict(), indent=2) if arguments.json else evaluation.to_text())
+    show(json.dumps(evaluation.to_dict(), indent=2) if arguments.json else evaluation.to_text())
     return len(evaluation.failures)
 
 
 def tool(arguments: Namespace) -> int:
     outcome = arguments.task.resolve(arguments.function)(settings_from_flags(arguments, arguments.options))
-    print(json.dumps(outcome.to_dict(), indent=2) if arguments.json else outcome.to_text())
+    show(json.dumps(outcome.to_dict(), indent=2) if arguments.json else outcome.to_text())
     return len(outcome.failures)
 
 
 def _inspect(arguments: Namespace, inspection: Any, out: Path) -> int:
     if arguments.dry_run:
-        print(inspection.to_text())
+        show(inspection.to_text())
     if arguments.preview:
-        print(f"Preview: {inspection.preview(arguments.preview, out)}")
+        show(f"Preview: {inspection.preview(arguments.preview, out)}")
     _tell("Failed", inspection.failures)
     return len(inspection.failures)
 

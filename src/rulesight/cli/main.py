@@ -1,14 +1,13 @@
 """The entry point, which turns every outcome into a message and an exit code."""
 
 import io
-import os
 import sys
 import traceback
 from collections.abc import Sequence
 from enum import IntEnum
 
 from rulesight.cli.parser import build_parser
-from rulesight.errors import RulesightError
+from rulesight.errors import RulesightError, is_out_of_memory
 from rulesight.threads import wait_passively
 
 
@@ -35,17 +34,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         wait_passively()
         failures = getattr(commands, command)(arguments)
-        sys.stdout.flush()
-    except BrokenPipeError:  # as in `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return ExitCode.DONE
     except RulesightError as error:
         _say(f"Error: {error}")
         return ExitCode.WRONG_CALL
     except KeyboardInterrupt:
         _say("Interrupted." + " To continue, repeat the command with --resume." * can_resume)
         return ExitCode.INTERRUPTED
-    except Exception:
+    except Exception as error:
+        if is_out_of_memory(error):
+            _say("Error: Out of memory. Give smaller inputs, close other programs, or use a machine with more memory.")
+            return ExitCode.WRONG_CALL
         traceback.print_exc(file=sys.stderr)
         _say("This is a fault in rulesight. Please report it, with the lines above.")
         return ExitCode.FAULT

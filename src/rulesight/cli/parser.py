@@ -7,6 +7,7 @@ from typing import Any, NoReturn, get_args
 
 from rulesight import __version__
 from rulesight.cli.flags import add_config_flags, add_flags
+from rulesight.cli.output import show
 from rulesight.config import THREADS_HELP, Device
 from rulesight.errors import ConfigError
 from rulesight.tasks import TASKS, Task
@@ -21,6 +22,9 @@ class Parser(ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+    def _print_message(self, message: str, file: Any = None) -> None:
+        show(message, end="")  # argparse would pass over a failure to write the help.
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         # Each command refuses its own leftovers, because only it knows which flag may have been meant.

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rulesight.errors import InputError
+from rulesight.errors import InputError, is_out_of_memory
 
 if TYPE_CHECKING:
     from rulesight.training import Engine
@@ -68,6 +69,17 @@ class Outcome:
 
     def to_dict(self) -> dict[str, Any]:
         return _without_nan(self.scores)
+
+
+@contextmanager
+def within_memory(path: Path) -> Iterator[None]:
+    """Let an input that is too large fail by name, so that the others go on."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InputError(f"{path} does not fit in memory. Divide it, or use a machine with more memory.") from None
 
 
 def _without_nan(value: Any) -> Any:

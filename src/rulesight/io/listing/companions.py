@@ -168,7 +168,9 @@ def companions(
         paths = pair_by_name(sources, files_below(folder) if is_folder else [folder_or_file], folder, noun)
     else:
         paths = {source.id: folder_or_file for source in sources}
-        if noun.endswith("labels") and any(folder_or_file.samefile(each.paths[0]) for each in sources):
+        if noun.endswith("labels") and any(
+            each.paths[0].exists() and folder_or_file.samefile(each.paths[0]) for each in sources
+        ):
             raise InputError(f"{folder_or_file} is the image itself, and cannot be its own {noun}. Give their file.")
     found = {source.id: _companion(source, paths[source.id], noun) for source in sources if source.id in paths}
     if is_folder:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rulesight.io.exchange.tables import write_table
-from rulesight.io.listing.discovery import find_images
+from rulesight.io.listing.discovery import ImageFile, find_images
 from rulesight.io.photos import Photo, coloured, read_photo, write_mask, write_photo
 from rulesight.runs.folder import REPORT
 from rulesight.runs.results import results_folder
-from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table
+from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table, within_memory
 from rulesight.tasks.enhance.config import PredictOptions
-from rulesight.tasks.enhance.predictor import EnhancePredictor
+from rulesight.tasks.enhance.predictor import Enhancement, EnhancePredictor
 from rulesight.tasks.enhance.scoring import TITLE
 from rulesight.tasks.report import MOST_SHOWN, PICTURE_SIDE, Section, legend_of, write_report
 
@@ -21,11 +21,16 @@ def predict_files(
 ) -> Outcome:
     files, classes, outcome = find_images(inputs).files, predictor.model.classes, Outcome()
     shown, pictures, tally = set(spread(files, MOST_SHOWN)), [], Counter[int]()
-    with results_folder(out, options.overwrite, (file.path for file in files)) as folder:
+
+    def enhance(file: ImageFile) -> tuple[Photo, Enhancement]:
+        with within_memory(file.path):
+            photo = read_photo(file.path, may_be_dark=True)
+            return photo, predictor.enhance(photo, options)
+
+    with results_folder(out, options.overwrite, (file.path for file in files), lambda: outcome.n_done) as folder:
         with write_table(folder.file("passes.csv"), ["image", "passes"]) as table:
-            for file, photo in outcome.each(files, lambda file: read_photo(file.path, may_be_dark=True), on_progress):
+            for file, (photo, result) in outcome.each(files, enhance, on_progress):
                 outcome.warnings += photo.warnings
-                result = predictor.enhance(photo, options)
                 write_photo(folder.file(f"images/{file.id}.png"), result.image)
                 write_mask(folder.file(f"labels/{file.id}.png"), result.labels, classes)
                 table.add({"image": file.name, "passes": result.passes})
@@ -47,5 +52,6 @@ def predict_files(
                 Section("Passes", table=counts),
                 Section("Before and after", pictures=pictures, legend=legend_of(classes)),
             ]
-            outcome.report = write_report(folder.file(REPORT), TITLE, predictor.folder, outcome, sections)
+            write_report(folder.file(REPORT), TITLE, predictor.folder, outcome, sections)
+            outcome.report = out / REPORT
     return outcome

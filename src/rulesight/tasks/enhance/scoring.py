@@ -43,18 +43,22 @@ def evaluate(predictor: EnhancePredictor, data: Path, options: EvaluateOptions, 
 
 def write_validation(predictor: EnhancePredictor, held_out: Mapping[str, Sequence[Pair]]) -> None:
     """Write a run's report.html and validation.json, from the images that chose its best weights."""
-    sections, scores, folder = [], {}, predictor.folder
+    sections, scores, folder, failures = [], {}, predictor.folder, []
     for name, pairs in held_out.items():
         if pairs:
             pictures: list[Pictures] = []
-            outcome, table = score(predictor, pairs, EvaluateOptions(), pictures=pictures)
+            try:
+                outcome, table = score(predictor, pairs, EvaluateOptions(), pictures=pictures)
+            except InputError as error:  # The images were moved or changed during the training.
+                failures.append(str(error))
+                continue
             text = f"{counted(outcome.n_done, 'image')} that chose the best weights. Lower NIQE is better."
             sections.append(
                 Section(f"Held-out images: {name}", text, table, pictures, legend_of(predictor.model.classes))
             )
             scores[name] = outcome.to_dict()
     write_atomically(folder.path / VALIDATION, json.dumps(scores).encode())
-    write_report(folder.path / REPORT, TITLE, folder, Outcome(), sections)
+    write_report(folder.path / REPORT, TITLE, folder, Outcome(failures=failures), sections)
 
 
 def score(

@@ -5,14 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+from rulesight.errors import InputError
 from rulesight.io.exchange.tables import write_table
 from rulesight.io.listing.discovery import ImageFile, find_images
 from rulesight.io.photos import IGNORE, Mask, Pair, Photo, coloured, find_pairs, read_photo, write_mask, write_photo
-from rulesight.io.photos.geotiff import read_georeference, write_geotiff
+from rulesight.io.photos.geotiff import Georeference, read_georeference, write_geotiff
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.runs.folder import REPORT
 from rulesight.runs.results import results_folder
-from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table
+from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table, within_memory
 from rulesight.tasks.fewshot.config import EvaluateOptions, PredictOptions
 from rulesight.tasks.fewshot.predictor import FewshotPredictor
 from rulesight.tasks.fewshot.supports import read_pair
@@ -30,14 +31,15 @@ def predict_files(
     indices = np.sort(predictor.plan.indices)
     names, totals = np.array(classes.names)[indices], np.zeros(len(indices), np.int64)
 
-    def read(file: ImageFile) -> Photo:
-        return read_photo(file.path)
+    def classify(file: ImageFile) -> tuple[Photo, Georeference | None, Mask]:
+        with within_memory(file.path):
+            photo, place = read_photo(file.path), read_georeference(file.path)
+            return photo, place, predictor.classify(photo)
 
-    with results_folder(out, options.overwrite, (file.path for file in files)) as folder:
+    with results_folder(out, options.overwrite, (file.path for file in files), lambda: outcome.n_done) as folder:
         with write_table(folder.file("areas.csv"), ["image", "index", "class", "pixels", "share", "area_m2"]) as table:
-            for file, photo in outcome.each(files, read, on_progress):
+            for file, (photo, place, mask) in outcome.each(files, classify, on_progress):
                 outcome.warnings += photo.warnings
-                mask, place = predictor.classify(photo), read_georeference(file.path)
                 write_mask(folder.file(f"labels/{file.id}.png"), mask, classes)
                 if place:
                     write_geotiff(folder.file(f"labels/{file.id}.tif"), mask, classes, place)
@@ -60,7 +62,8 @@ def predict_files(
             outcome.text = f"Mapped {counted(outcome.n_done, 'image')}.\n{text_table(areas)}"
             if options.report:
                 sections = [Section("Area per class", table=areas), _maps(predictor, pictures, outcome)]
-                outcome.report = write_report(folder.file(REPORT), _TITLE, predictor.folder, outcome, sections)
+                write_report(folder.file(REPORT), _TITLE, predictor.folder, outcome, sections)
+                outcome.report = out / REPORT
     return outcome
 
 
@@ -72,7 +75,11 @@ def write_training_report(
     predictor: FewshotPredictor, pairs: Sequence[Pair], path: Path, on_progress: Progress
 ) -> None:
     pictures: list[Pictures] = []
-    outcome, table = _score(predictor, pairs, on_progress, pictures)
+    try:
+        outcome, table = _score(predictor, pairs, on_progress, pictures)
+    except InputError as error:  # The images were moved or changed during the training.
+        write_report(path, _TITLE, predictor.folder, Outcome(failures=[str(error)]), [])
+        return
     source = "chose the best weights" if predictor.config.val else "were learned from"
     caution = f"On {counted(outcome.n_done, 'image')} that {source}, so other images will score lower. See `evaluate`."
     sections = [Section("IoU per class", caution, table), _maps(predictor, pictures, outcome)]

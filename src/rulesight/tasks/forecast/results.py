@@ -30,7 +30,7 @@ def predict_files(
     (_, future, modes), reads_stores = predictor.config.sizes, predictor.config.model != "tracks"
     if options.mask and len(paths) > 1:
         raise ConfigError("A --mask belongs to one store. Predict each store alone.")
-    with results_folder(out, options.overwrite, paths) as folder:
+    with results_folder(out, options.overwrite, paths, lambda: outcome.n_done) as folder:
         with ExitStack() as stack:
             # Map coordinates need more digits than measurements do.
             table = stack.enter_context(write_table(folder.file("forecasts.csv"), _COLUMNS, digits=10))
@@ -54,7 +54,8 @@ def predict_files(
             list(outcome.each(paths, write, on_progress))
         outcome.text = f"Forecast {counted(count, 'track')}."
         if options.report and outcome.n_done:
-            outcome.report = write_report(folder.file(REPORT), TITLE, predictor.folder, outcome, [gallery.section()])
+            write_report(folder.file(REPORT), TITLE, predictor.folder, outcome, [gallery.section()])
+            outcome.report = out / REPORT
     return outcome
 
 

@@ -11,13 +11,14 @@ import numpy as np
 from rulesight.atomic import atomic_path
 from rulesight.io.exchange.tables import write_table
 from rulesight.io.listing.discovery import find_images
-from rulesight.io.photos import read_photo
+from rulesight.io.photos import Photo, read_photo
 from rulesight.runs.folder import REPORT
 from rulesight.runs.results import results_folder
-from rulesight.tasks.batch import Outcome, Progress, counted, spread
+from rulesight.tasks.batch import Outcome, Progress, counted, spread, within_memory
 from rulesight.tasks.locate.actions import NAMES
 from rulesight.tasks.locate.annotations import list_entries, subfolder
 from rulesight.tasks.locate.config import PredictOptions
+from rulesight.tasks.locate.model import Proposals
 from rulesight.tasks.locate.pictures import pictures_of
 from rulesight.tasks.locate.predictor import LocatePredictor, in_pixels
 from rulesight.tasks.locate.scoring import TITLE, boxes_section
@@ -37,15 +38,20 @@ def predict_files(
 ) -> Outcome:
     files, outcome, pictures = _list(inputs, options), Outcome(), []
     shown = set(spread(files, MOST_SHOWN))
-    with results_folder(out, options.overwrite, (file.path for file in files)) as folder:
+
+    def propose(file: _Input) -> tuple[Photo, Proposals]:
+        with within_memory(file.path):
+            photo = read_photo(file.path)
+            return photo, predictor.propose(photo, options.boxes)
+
+    with results_folder(out, options.overwrite, (file.path for file in files), lambda: outcome.n_done) as folder:
         with (
             write_table(folder.file("boxes.csv"), ["image", "rank", *_CORNERS, "score"]) as table,
             _json_list(folder.file("coco_results.json")) as add_result,
             _json_list(folder.file("trees.json")) as add_tree,
         ):
-            for file, photo in outcome.each(files, lambda file: read_photo(file.path), on_progress):
+            for file, (photo, found) in outcome.each(files, propose, on_progress):
                 outcome.warnings += photo.warnings
-                found = predictor.propose(photo, options.boxes)
                 boxes, scores = in_pixels(found.boxes.numpy(), photo.shape), found.scores.double().numpy().round(6)
                 corners = dict(zip(_CORNERS, boxes.T, strict=True))
                 table.add(
@@ -67,9 +73,8 @@ def predict_files(
                     pictures.append(pictures_of(file.name, photo, found))
         outcome.text = f"Proposed boxes for {counted(outcome.n_done, 'image')}."
         if options.report and outcome.n_done:
-            outcome.report = write_report(
-                folder.file(REPORT), TITLE, predictor.folder, outcome, [boxes_section(pictures)]
-            )
+            write_report(folder.file(REPORT), TITLE, predictor.folder, outcome, [boxes_section(pictures)])
+            outcome.report = out / REPORT
     return outcome
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from rulesight.errors import InputError
 from rulesight.io.report.charts import ACCENT, MUTED, new_chart
 from rulesight.metrics.boxes import BoxScores, all_ious
 from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table
@@ -25,7 +26,11 @@ def evaluate(predictor: LocatePredictor, data: Path, options: EvaluateOptions, o
 
 def write_training_report(predictor: LocatePredictor, entries: Sequence[Entry], path: Path) -> None:
     pictures: list[Pictures] = []
-    outcome, (by_iou, _, pairs) = _score(predictor, entries, None, None, pictures)
+    try:
+        outcome, (by_iou, _, pairs) = _score(predictor, entries, None, None, pictures)
+    except InputError as error:  # The images were moved or changed during the training.
+        write_report(path, TITLE, predictor.folder, Outcome(failures=[str(error)]), [])
+        return
     figure, (panel,) = new_chart(4.5, 2.8)
     curve = outcome.scores["recall_by_boxes"]["0.5"]
     panel.plot(range(1, len(curve) + 1), curve, color=ACCENT)

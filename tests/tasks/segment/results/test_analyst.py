@@ -1,7 +1,10 @@
 """Plates, channels, time series, tiles, workers and resuming, from files to files."""
 
 import json
+import multiprocessing
+import os
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -331,3 +334,56 @@ def test_a_run_folder_is_refused_as_output(tmp_path, predict):
     (tmp_path / "out/run.json").touch()
     with pytest.raises(RunError, match="is a run folder"):
         predict(overwrite=True)
+
+
+def visible(folder):
+    return {path.name: path.read_bytes() for path in [*folder.glob("*.*"), *folder.glob("labels/*")] if path.is_file()}
+
+
+@pytest.mark.usefixtures("four")
+def test_a_stopped_overwrite_keeps_the_earlier_results_and_can_be_resumed(predict, predictor, tmp_path):
+    predict(report=True)
+    before = visible(tmp_path / "out")
+    (tmp_path / "in/3.tif").unlink()
+    save(tmp_path / "in/0.tif", discs((30, 30), (30, 60)))
+    with pytest.raises(KeyboardInterrupt):
+        predict(overwrite=True, on_progress=stop_after(2))
+    assert visible(tmp_path / "out") == before
+    predictor.calls = 0
+    assert [predict(resume=True).n_objects for _ in range(2)] == [2 + 2 + 3] * 2
+    assert predictor.calls == 1
+    assert visible(tmp_path / "out").keys() == before.keys() - {"3.tif", "report.html"}
+
+
+@pytest.mark.parametrize("flag", ["resume", "overwrite"])
+def test_pixels_that_cannot_be_read_cost_no_result_and_no_column(flag, predict, tmp_path):
+    save(tmp_path / "in/x.tif", np.stack([discs((20, 20))] * 2), imagej=True, metadata={"axes": "CYX"})
+    predict(channel="1")
+    before = visible(tmp_path / "out")
+    save(tmp_path / "in/x.tif", np.full((2, 64, 96), np.nan, "f4"), imagej=True, metadata={"axes": "CYX"})
+    assert len(predict(channel="1", **{flag: True}).failures) == 1
+    assert visible(tmp_path / "out") == before
+    predict("fresh", channel="1")
+    for table in "objects.csv", "images.csv":
+        assert visible(tmp_path / "fresh")[table].splitlines()[0] == before[table].splitlines()[0]
+
+
+@pytest.mark.usefixtures("four")
+def test_finished_inputs_that_go_or_change_are_shown_as_outlines_only(predict, tmp_path):
+    def meddle(done, total):
+        if done == total:
+            (tmp_path / "in/0.tif").unlink(missing_ok=True)
+            save(tmp_path / "in/1.tif", discs(shape=(30, 30)))
+            (tmp_path / "in/2.tif").write_text("no image")
+
+    assert predict(report=True, on_progress=meddle).report.read_text().count("outlines only") == 3
+
+
+@pytest.mark.usefixtures("four")
+def test_a_worker_that_is_killed_as_it_writes_leaves_no_unfinished_file(predict, tmp_path, monkeypatch):
+    if multiprocessing.get_start_method() != "fork":
+        pytest.skip("only forked workers inherit the fault")
+    rename = Path.replace
+    monkeypatch.setattr(Path, "replace", lambda path, to: os._exit(1) if to.name == "2.tif" else rename(path, to))
+    assert len(predict(workers=2).failures) == 1
+    assert not list(tmp_path.rglob(".partial-*"))

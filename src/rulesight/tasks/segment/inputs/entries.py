@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.errors import ConfigError, InputError
+from rulesight.errors import ConfigError, InputError, is_out_of_memory
 from rulesight.io.images.image import Image, errors_naming
 from rulesight.io.images.lazy import Failure, LazyImage, check_channel
 from rulesight.io.listing.catalogue import Catalogue, catalogue
@@ -186,7 +186,9 @@ def naming(entry: ListedImage) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{entry.name} {error}") from error
-    except MemoryError as error:
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
         raise InputError(f"{entry.name} does not fit in memory. Give predict a smaller --tile.") from error
 
 

@@ -1,8 +1,10 @@
 """A batch from its checks to its tables, answers and report."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -23,7 +25,19 @@ from rulesight.tasks.segment.inputs.entries import ImageList, ListedImage, list_
 from rulesight.tasks.segment.results.gallery import Gallery
 from rulesight.tasks.segment.results.jobs import Job, choose_workers, outcomes, plan
 from rulesight.tasks.segment.results.labellers import FromModel, Labeller
-from rulesight.tasks.segment.results.outputs import IMAGES, OBJECTS, SPOTS, Outputs, claim, count_finished, unless_taken
+from rulesight.tasks.segment.results.outputs import (
+    IMAGES,
+    OBJECTS,
+    SPOTS,
+    Outputs,
+    claim,
+    count_finished,
+    holds_results,
+    remove_summaries,
+    replace_earlier,
+    unless_taken,
+    working_folder,
+)
 from rulesight.tasks.segment.results.request import check_criterion, object_columns, spot_columns
 from rulesight.tasks.segment.results.summary import Summary, failed_row, image_columns
 from rulesight.tasks.segment.results.tally import Tally
@@ -68,6 +82,7 @@ class _Batch:
     labeller: Labeller
     inputs: ImageList
     out: Path
+    work: Path  # `out`, or the folder in which results wait to replace those in `out`
     plans: list[Job | Failure]
     n_channels: int
     experiment: Experiment
@@ -83,10 +98,11 @@ class _Batch:
                 labeller.request(entry.source)
             if "given" in entry.maps:
                 entry.maps["given"].check_shape()
-        plans = [plan(labeller, item, out) if isinstance(item, ListedImage) else item for item in inputs.items]
+        work = working_folder(out, options)
+        plans = [plan(labeller, item, work) if isinstance(item, ListedImage) else item for item in inputs.items]
         named = (item.source if isinstance(item, ListedImage) else item for item in inputs.items)
         experiment = Experiment(options, [(each.id, each.plate, each.well) for each in named])
-        return cls(labeller, inputs, out, plans, n_channels, experiment, TimeLapse(options, sources))
+        return cls(labeller, inputs, out, work, plans, n_channels, experiment, TimeLapse(options, sources))
 
     @property
     def jobs(self) -> list[Job]:
@@ -117,30 +133,46 @@ def run_batch(labeller: Labeller, inputs: ImageList, out: Path, on_progress: Pro
         RunError: `out` is used or cannot be written. The images that were finished are kept.
     """
     batch = _Batch.of(labeller, inputs, out)
-    # If no image is usable, a flag is most likely wrong, which must not cost finished results.
-    if not batch.jobs and count_finished(out):
-        return BatchResult(0, 0, 0, [each.message for each in batch.plans if isinstance(each, Failure)], [], {}, None)
-    with choose_workers(labeller, batch.jobs) as workers, claim(out, inputs, labeller.options):
+    with claim(out, inputs, labeller.options) as earlier, choose_workers(labeller, batch.jobs) as workers:
         try:
-            return _write(batch, workers, on_progress)
+            return _replace(batch, outcomes(labeller, batch.jobs, workers, on_progress), earlier)
         except RunError as error:
             raise RunError(f"{error} The finished images are kept; mend that, and add --resume.") from error
 
 
+def _replace(batch: _Batch, results: Iterator[list[Summary] | Failure], earlier: set[Path]) -> BatchResult:
+    """Write the batch, unless all its images fail. A flag is then most likely wrong, which must cost no results."""
+    failures: list[Failure] = []
+    while isinstance(first := next(results, None), Failure):
+        failures.append(first)
+    if first is None and (batch.work != batch.out or holds_results(batch.out)):
+        if batch.labeller.options.overwrite and batch.work != batch.out:
+            shutil.rmtree(batch.work, ignore_errors=True)
+        unread = iter(failures)
+        messages = [(next(unread) if isinstance(each, Job) else each).message for each in batch.plans]
+        return BatchResult(0, 0, 0, messages, [], {}, None)
+    result = _write(batch, chain(failures, [] if first is None else [first], results), earlier)
+    if batch.work != batch.out:
+        with writing_to(batch.out):
+            replace_earlier(batch.out, earlier)
+    return replace(result, report=result.report and batch.out / REPORT)
+
+
 def write_results(predictor: "SegmentPredictor", inputs: ImageList, out: Path) -> BatchResult:
     """Do the work of `predict_files` in this process, for images that are already listed, whatever `out` holds."""
-    return _write(_Batch.of(FromModel(PredictOptions(), predictor), inputs, out), Workers(), None)
+    batch = _Batch.of(FromModel(PredictOptions(), predictor), inputs, out)
+    return _write(batch, outcomes(batch.labeller, batch.jobs, Workers(), None), set())
 
 
 def _write_tables(
     batch: _Batch, results: Iterator[list[Summary] | Failure], tally: Tally, gallery: Gallery
 ) -> list[str]:
     """Give the IDs of the images that failed."""
-    out, options, failed = batch.out, batch.labeller.options, []
-    rank = object_columns(options, batch.n_channels).index
+    out, options, failed = batch.work, batch.labeller.options, []
+    columns = object_columns(options, batch.n_channels)
     with ExitStack() as stack:
-        objects = stack.enter_context(write_table(out / OBJECTS, object_columns(options, 1), rank=rank))
-        images = stack.enter_context(write_table(out / IMAGES, image_columns(options, 1)))
+        objects = stack.enter_context(write_table(out / OBJECTS, columns, rank=columns.index))
+        images = stack.enter_context(write_table(out / IMAGES, image_columns(options, batch.n_channels)))
         spots = stack.enter_context(write_table(out / SPOTS, spot_columns(options))) if options.spots else None
         for job in batch.plans:
             outcome = next(results) if isinstance(job, Job) else job
@@ -162,23 +194,26 @@ def _write_tables(
 
 
 def _answers(batch: _Batch, tally: Tally) -> list[Answer]:
-    out, warn = batch.out, tally.notes.append
+    def free(name: str) -> Path | None:
+        return unless_taken(batch.out / name, tally.notes.append) and out / name
+
+    out = batch.work
     if not tally.n_images:
         return []
-    wells = unless_taken(out / WELLS, warn) if batch.experiment.wells else None
+    wells = free(WELLS) if batch.experiment.wells else None
     found = (
         batch.experiment.answer(out / OBJECTS, out / IMAGES, wells),
         batch.time_lapse.answer(out / OBJECTS, out / IMAGES),
-        answer_sizes(unless_taken(out / SIZES, warn), tally.samples),
+        answer_sizes(free(SIZES), tally.samples),
     )
     return [answer for answer in found if answer is not None]
 
 
-def _write(batch: _Batch, workers: Workers, on_progress: Progress | None) -> BatchResult:
-    labeller, inputs, out, options = batch.labeller, batch.inputs, batch.out, batch.labeller.options
+def _write(batch: _Batch, results: Iterator[list[Summary] | Failure], earlier: set[Path]) -> BatchResult:
+    labeller, inputs, out, options = batch.labeller, batch.inputs, batch.work, batch.labeller.options
     tally, gallery = Tally(labeller.config), Gallery(labeller)
     tally.notes = list(inputs.warnings)
-    failed = _write_tables(batch, outcomes(labeller, batch.jobs, workers, on_progress), tally, gallery)
+    failed = _write_tables(batch, results, tally, gallery)
     if options.resume and tally.n_images:
         for name in failed:
             Outputs(out, name, "").discard()
@@ -188,6 +223,7 @@ def _write(batch: _Batch, workers: Workers, on_progress: Progress | None) -> Bat
                 "kept. To list them, repeat the command with all the inputs."
             )
     with writing_to(out):
+        remove_summaries(out, earlier, options)
         answers = _answers(batch, tally)
     tally.notes += [warning for answer in answers for warning in answer.warnings]
     report = out / REPORT if options.report else None

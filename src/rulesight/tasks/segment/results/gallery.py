@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rulesight.errors import InputError
 from rulesight.io.exchange.tables import TEXT_OPTIONS
 from rulesight.io.images.image import Image
 from rulesight.io.images.lazy import pick_channel
@@ -73,6 +74,14 @@ class Gallery:
             self._draw(field) for field in sorted(self._worst, key=self._worst.__getitem__) if field not in self._random
         ]
 
+    def _read_again(self, field: _Field, window: Window) -> Image | None:
+        """Give the pixels, if they are still those that were segmented."""
+        try:
+            now = Outputs.of(field.outputs.out, field.entry, self._labeller.options, self._labeller.stamp)
+            return field.entry.source.read(field.summary.row["t"], window) if now == field.outputs else None
+        except (InputError, OSError):
+            return None
+
     def _draw(self, field: _Field) -> Thumbnail:
         """Outline the objects. A large image shrinks as far as its objects stay visible, and is then cropped."""
         source, row, notes = field.entry.source, field.summary.row, []
@@ -96,7 +105,11 @@ class Gallery:
             notes.append(f"a part, from x = {window[-1].start}, y = {window[-2].start}")
         if stride > 1 or zoom > 1:
             notes.append(f"reduced {stride} times" if stride > 1 else f"enlarged {zoom} times")
-        picture = _backdrop(source.read(row["t"], window), field.entry.channel, request, shown)
+        if (image := self._read_again(field, window)) is None:
+            picture = np.zeros((*labels.shape, 3), np.uint8)
+            notes.append("outlines only, because its files have been moved or changed")
+        else:
+            picture = _backdrop(image, field.entry.channel, request, shown)
         picture = draw_outlines(picture, renumbered(labels), np.isin(np.unique(labels[labels > 0]), flagged), zoom=zoom)
         if request.cells is not None:
             draw_rims(picture, read("cells").repeat(zoom, 0).repeat(zoom, 1))

@@ -1,10 +1,11 @@
 """The files in an output folder, and the rules for replacing or keeping earlier ones."""
 
+import csv
 import hashlib
 import json
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from rulesight.atomic import PARTIAL_PREFIX, atomic_path
 from rulesight.errors import RunError
 from rulesight.io.images.labels import is_written_labels
 from rulesight.runs.folder import PREVIEW, REPORT
-from rulesight.runs.results import PARTS, check_results_out, lock_results
+from rulesight.runs.results import PARTS, WAITING, check_results_out, lock_results, replace_results
+from rulesight.runs.writer import writing_to
 from rulesight.tasks.segment.answers.experiment import EXPERIMENT_TABLES
 from rulesight.tasks.segment.answers.sizes import SIZES, SIZES_COLUMNS
 from rulesight.tasks.segment.answers.time_lapse import TRACK_TABLES
@@ -56,6 +58,10 @@ def unless_taken(path: Path, warn: Callable[[str], None]) -> Path | None:
         warn(f"{path} is another program's file, and is kept. Move it to get our table of that name.")
         return None
     return path
+
+
+def _kinds(options: PredictOptions) -> list[str]:
+    return ["labels", *["cells"] * bool(options.cells), *["rois"] * options.rois, *["geojson"] * options.geojson]
 
 
 def _state_of(path: Path) -> list[tuple[str, int, int]]:
@@ -108,7 +114,12 @@ class Outputs:
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
-    def finish(self, time_points: Sequence[Summary]) -> None:
+    def reopen(self) -> None:
+        """Mark the image as unfinished, just before new files take the place of its earlier ones."""
+        self._part(".json").unlink(missing_ok=True)
+
+    def finish(self, time_points: Sequence[Summary], options: PredictOptions) -> None:
+        self._remove(_SUFFIXES.keys() - _kinds(options))
         # The sizes expose a file that a power cut left empty, so no image needs to wait for the disk.
         files = [path for path in (self.rows, self.spots, *map(self.file, _SUFFIXES)) if path.exists()]
         sizes = {path.relative_to(self.out).as_posix(): path.stat().st_size for path in files}
@@ -120,8 +131,11 @@ class Outputs:
 
     def discard(self) -> None:
         """Remove results that are out of date, lest they pass for new ones."""
-        self._part(".json").unlink(missing_ok=True)
-        for kind in _SUFFIXES:
+        self.reopen()
+        self._remove(_SUFFIXES)
+
+    def _remove(self, kinds: Iterable[str]) -> None:
+        for kind in kinds:
             if (path := self.file(kind)).exists() and _is_ours(path, kind):
                 path.unlink()
 
@@ -130,28 +144,62 @@ def count_finished(out: Path) -> int:
     return sum(1 for _ in (out / PARTS).glob("*.json"))
 
 
+def holds_results(out: Path) -> bool:
+    """Tell whether an earlier batch finished an image here, even if its records have been deleted since."""
+    if count_finished(out):
+        return True
+    if not _is_our_table(out / IMAGES):
+        return False
+    with (out / IMAGES).open(encoding="utf-8", errors="replace", newline="") as file:
+        return any(row.get("status") != "failed" for row in csv.DictReader(file))
+
+
+def working_folder(out: Path, options: PredictOptions) -> Path:
+    """Give the folder to write to. A batch that replaces another grows beside it, also when it is resumed."""
+    with writing_to(out):
+        replaces = options.overwrite and (holds_results(out) or (out / "labels").exists())
+        is_apart = replaces or (options.resume and (out / WAITING).exists())
+    return out / WAITING if is_apart else out
+
+
 @contextmanager
-def claim(out: Path, inputs: ImageList, options: PredictOptions) -> Iterator[None]:
-    """Hold `out` for one batch. With `overwrite`, remove our earlier results and nothing else."""
+def claim(out: Path, inputs: ImageList, options: PredictOptions) -> Iterator[set[Path]]:
+    """Hold `out` for one batch, and yield our earlier results. No unfinished file outlives the block."""
     with ExitStack() as stack:
         try:
             earlier = _replaceable(out, inputs, options) if out.exists() else set()
             stack.enter_context(lock_results(out))
-            _remove_stale(out, earlier, options.overwrite)
+            _remove_unfinished(out)
         except OSError as error:
             raise RunError(f"Cannot use {error.filename}: {error.strerror}. Choose another --out.") from error
-        yield
+        stack.callback(_remove_unfinished, out)
+        if options.overwrite:
+            shutil.rmtree(out / WAITING, ignore_errors=True)
+        yield earlier
 
 
-def _remove_stale(out: Path, earlier: set[Path], overwrite: bool) -> None:
+def _remove_unfinished(out: Path) -> None:
+    """A process that is killed cannot remove the files that it was writing."""
     leftovers = [path for place in (PARTS, *_SUFFIXES) for path in (out / place).rglob(f"{PARTIAL_PREFIX}*")]
-    # Even a resumed batch writes these anew, and old ones must not outlive its failure.
-    stale = earlier if overwrite else earlier & {out / name for name in _SIGNATURES}
-    for path in *stale, *leftovers, *out.glob(f"{PARTIAL_PREFIX}*"):
-        path.unlink()
-    for path in set((out / PARTS).iterdir()) - {out / PARTS / "lock"} if overwrite else ():
+    for path in *leftovers, *out.glob(f"{PARTIAL_PREFIX}*"):
+        with suppress(OSError):
+            path.unlink()
+
+
+def remove_summaries(out: Path, earlier: set[Path], options: PredictOptions) -> None:
+    """Remove what was drawn from the earlier tables, once the new ones stand."""
+    for name in _SIGNATURES.keys() - {OBJECTS, IMAGES, *[SPOTS] * bool(options.spots)}:
+        if out / name in earlier:
+            (out / name).unlink(missing_ok=True)
+
+
+def replace_earlier(out: Path, earlier: set[Path]) -> None:
+    """Put the batch that grew beside an earlier one in its place."""
+    _remove_unfinished(out)
+    for path in set((out / PARTS).iterdir()) - {out / PARTS / "lock", out / WAITING}:
         remove: Callable[[Path], None] = shutil.rmtree if path.is_dir() else Path.unlink
         remove(path)
+    replace_results(out, earlier)
 
 
 def _replaceable(out: Path, inputs: ImageList, options: PredictOptions) -> set[Path]:
@@ -159,7 +207,7 @@ def _replaceable(out: Path, inputs: ImageList, options: PredictOptions) -> set[P
     check_results_out(out)
     # A batch in which every image failed left nothing that its corrected call should have to overwrite.
     all_failed = (out / PARTS).is_dir() and {path.name for path in (out / PARTS).iterdir()} <= {"lock"}
-    harmless = {PREVIEW, PARTS, *_SIGNATURES} if all_failed else {PREVIEW}
+    harmless = {PREVIEW, PARTS, *_SIGNATURES} if all_failed and not holds_results(out) else {PREVIEW}
     if not (options.overwrite or options.resume) and any(path.name not in harmless for path in out.iterdir()):
         raise RunError(f"{out} is not empty. Choose another --out, or add --resume or --overwrite.")
     ours = [
@@ -169,8 +217,7 @@ def _replaceable(out: Path, inputs: ImageList, options: PredictOptions) -> set[P
     read = {path.resolve() for entry in inputs.entries for path in entry.paths}
     read |= {options.plate_map.resolve()} if options.plate_map else set()
     earlier = {path for path in ours if path.resolve() not in read and not path.name.startswith(PARTIAL_PREFIX)}
-    kinds = ["labels", *["cells"] * bool(options.cells), *["rois"] * options.rois, *["geojson"] * options.geojson]
-    targets = [Outputs(out, entry.source.id, "").file(kind) for entry in inputs.entries for kind in kinds]
+    targets = [Outputs(out, entry.source.id, "").file(kind) for entry in inputs.entries for kind in _kinds(options)]
     tables = [OBJECTS, IMAGES, REPORT, *[SPOTS] * bool(options.spots), *list(TRACK_TABLES) * options.track]
     for target in [out / name for name in tables + list(EXPERIMENT_TABLES) * bool(options.plate_map)] + targets:
         if target not in earlier and target.exists():

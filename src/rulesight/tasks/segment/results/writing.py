@@ -143,13 +143,13 @@ def write_image(entry: ListedImage, pieces: Iterable[Done], labeller: Labeller, 
     """Join and write an image's pieces, which come in the order of time."""
     pieces = iter(pieces)
     with writing_to(outputs.out), ExitStack() as stack:
-        first = next(pieces)  # Earlier results outlive a call that cannot read the image.
-        outputs.discard()
+        first = next(pieces)
         writer = _ImageWriter(stack, entry, labeller, outputs, first.found.facts.n_channels)
         by_time = itertools.groupby(itertools.chain([first], pieces), attrgetter("t"))
         summaries = [writer.time_point(t, group) for t, group in by_time]
+        outputs.reopen()
         for kind, file in writer.files.items():
             file.write(outputs.file(kind))
     with writing_to(outputs.out):
-        outputs.finish(summaries)
+        outputs.finish(summaries, labeller.options)
     return summaries
