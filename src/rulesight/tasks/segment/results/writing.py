@@ -155,14 +155,14 @@ def write_image(
     with writing_to(outputs.out), ExitStack() as stack:
         if (first := next(pieces, None)) is None:  # Earlier results outlive a call that cannot read the image.
             raise InputError(faults[0])
-        outputs.discard()
         writer = _ImageWriter(stack, entry, labeller, outputs, first.found.facts.n_channels)
         by_time = itertools.groupby(itertools.chain([first], pieces), attrgetter("t"))
         summaries = [writer.time_point(t, group) for t, group in by_time]
         summaries += [failed_time_point(entry.source, t, message) for t, message in faults.items()]
         summaries.sort(key=lambda summary: summary.row["t"])
+        outputs.reopen()
         for kind, file in writer.files.items():
             file.write(outputs.file(kind))
     with writing_to(outputs.out):
-        outputs.finish(summaries)
+        outputs.finish(summaries, labeller.options)
     return summaries
