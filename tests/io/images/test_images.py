@@ -154,7 +154,7 @@ def test_a_huge_header_is_refused_before_decoding(tmp_path, side):
 
 def test_arrays_are_checked_like_files():
     assert image_from_array(np.dstack([GREY] * 4), "YXS").pixels.shape == (20, 30, 1)
-    with pytest.raises(InputError, match="The array has 2 NaN or infinite"):
+    with pytest.raises(InputError, match="The array has NaN or infinite"):
         image_from_array(np.array([[np.nan, 1], [np.inf, 0]]), "YX")
     with pytest.raises(InputError, match="complex"):
         image_from_array(GREY * 1j, "YX")

@@ -246,5 +246,5 @@ def test_a_pixel_that_is_not_finite_is_named_with_its_frame(tmp_path, sources, v
     frames[1, :, 2, 3] = value
     (source,) = sources(write(tmp_path / "x.tif", frames, "TZYX"), project=project)
     assert source.read(0).pixels.max() == frames[0].max()
-    with pytest.raises(InputError, match=r"x\.tif, time point 1, has \d NaN or infinite"):
+    with pytest.raises(InputError, match=r"x\.tif, time point 1, has NaN or infinite"):
         source.read(1)

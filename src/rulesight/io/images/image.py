@@ -80,8 +80,8 @@ def image_from_time_point(array: NDArray[Any], layout: AxisLayout, *, merge_grey
         if pixels[..., -1].min() != pixels[..., -1].max():
             warnings += ("Its last channel is marked as transparency (alpha) and is ignored.",)
         pixels = pixels[..., :-1]
-    if pixels.dtype.kind == "f" and (count := np.count_nonzero(~np.isfinite(pixels))):
-        raise InputError(f"has {count:,} NaN or infinite values. Replace them, for example with the background level.")
+    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+        raise InputError("has NaN or infinite values. Replace them, for example with the background level.")
     if merge_grey and rgb and has_equal_channels(pixels):
         pixels, rgb, names = pixels[..., :1], False, ()
     pixels = pixels.reshape(*pixels.shape[3 - len(layout.shape) : 3], -1)

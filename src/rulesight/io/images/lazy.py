@@ -39,6 +39,7 @@ class LazyImage:
     interval: float | None = None  # seconds between time points
     frames: tuple["LazyImage", ...] = field(default=(), repr=False)  # if each time point has files of its own
     is_grey: bool = False  # all of it was seen to be grey, though it is stored as RGB
+    fault: str | None = None  # of a frame whose header cannot be used, and which borrows that of another
 
     @property
     def all_paths(self) -> list[Path]:
@@ -56,6 +57,8 @@ class LazyImage:
         Raises:
             InputError: One line that starts with the path of the file at fault.
         """
+        if self.frames and (fault := self.frames[t].fault):
+            raise InputError(fault)
         is_all = window is None and self.n_time_points == 1
         parts, t = (self.frames[t].parts, 0) if self.frames else (self.parts, t)
         images = [part.read(t, window, merge_grey=is_all or self.is_grey) for part in parts]

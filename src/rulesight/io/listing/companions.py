@@ -26,6 +26,7 @@ from rulesight.io.images.layout import AxisLayout, check_pixels, lay_out
 from rulesight.io.images.lazy import LazyImage
 from rulesight.io.images.reading import SeriesReader, clipped, nth_series, remembered, series_in
 from rulesight.io.listing.discovery import files_below, is_drawing
+from rulesight.io.listing.pairing import pair_by_name
 
 if TYPE_CHECKING:
     from rulesight.io.images.components import Components
@@ -168,8 +169,6 @@ def companions(
     is_folder = folder_or_file.is_dir() and not is_zarr(folder_or_file)
     folder = folder_or_file if is_folder else folder_or_file.parent
     if is_folder or (len(sources) > 1 and not shared):
-        from rulesight.io.listing.pairing import pair_by_name  # a plain find never gets here
-
         paths = pair_by_name(sources, files_below(folder) if is_folder else [folder_or_file], folder, noun)
     else:
         paths = {source.id: folder_or_file for source in sources}
@@ -191,8 +190,6 @@ def companions(
 
 
 def _by_frame(sources: Sequence[LazyImage], folder: Path, noun: str) -> dict[str, Companion]:
-    from rulesight.io.listing.pairing import pair_by_name
-
     frames = [frame for source in sources for frame in source.frames]
     paths, found = pair_by_name(frames, files_below(folder), folder, noun) if frames else {}, {}
     for source in sources:

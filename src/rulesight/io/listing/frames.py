@@ -23,6 +23,7 @@ def by_time_lapse(sites: Sequence[Site]) -> list[list[Site]]:
 def join_frames(sites: Sequence[Site], images: Sequence[list[LazyImage | Failure]]) -> Iterator[LazyImage | Failure]:
     """Take one group's sites with the series of each, and give one image for each series."""
     name = sites[0].time_lapse
+    images = _with_stand_ins(images) if name else images
     for index, first in enumerate(images[0]):
         joined_id = name + first.id.removeprefix(sites[0].id) if name else first.id
         if name is None or len(sites) == 1:
@@ -33,6 +34,17 @@ def join_frames(sites: Sequence[Site], images: Sequence[list[LazyImage | Failure
             yield _joined(frames, joined_id, name, _step(sites, frames))
         except InputError as error:
             yield Failure(joined_id, first.paths, first.plate, first.well, first.site, str(error))
+
+
+def _with_stand_ins(images: Sequence[list[LazyImage | Failure]]) -> Sequence[list[LazyImage | Failure]]:
+    """Let a damaged frame keep its place, and fail alone when it is read."""
+    good = next((series[0] for series in images if len(series) == 1 and isinstance(series[0], LazyImage)), None)
+    return [
+        [replace(good, id=each.id, paths=each.paths, file_ids=(), fault=each.message)]
+        if good is not None and isinstance(each := series[0], Failure)
+        else series
+        for series in images
+    ]
 
 
 def _checked(series: list[LazyImage | Failure], index: int, of_first: list[LazyImage | Failure]) -> LazyImage:

@@ -44,16 +44,16 @@ def pair_by_name(sources: Sequence[LazyImage], files: Sequence[Path], folder: Pa
     return {id_: _chosen(paths, id_) for id_, paths in found.items() if paths}
 
 
-def labels_among(entries: Sequence[LazyImage | Failure], folders: Sequence[Path]) -> set[str]:
-    """Give the IDs of the files that lie in a folder of labels, and are named as the labels of another one."""
+def labels_among(entries: Sequence[LazyImage | Failure], folders: Sequence[Path] | None) -> set[str]:
+    """Give the IDs of the files that are named as the labels of another one, and lie in these folders if given."""
     names = {name.casefold() for each in entries for name in (each.id, *getattr(each, "file_ids", ()))}
-    places = [folder.resolve() for folder in folders]
+    places = [folder.resolve() for folder in folders or ()]
     return {
         each.id
         for each in entries
         if (stem := _LABEL_SUFFIX.sub("", each.id.casefold())) != each.id.casefold()
         and stem in names
-        and any(each.paths[0].resolve().is_relative_to(place) for place in places)
+        and (folders is None or any(each.paths[0].resolve().is_relative_to(place) for place in places))
     }
 
 

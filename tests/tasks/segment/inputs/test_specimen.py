@@ -41,9 +41,20 @@ def test_what_is_darker_than_the_specimen_by_a_step_is_told_from_it(name, noise)
         camera(
             100 + 600 * (np.hypot(Y - 100, X - 100) < 60) * (1 + 0.3 * DISCS) + 600 * (np.hypot(Y - 200, X - 240) < 10)
         ),
+        camera(
+            100 + 3000 * (np.hypot(Y - 100, X - 100) < 70) * (1 + 0.5 * DISCS) + 150 * (np.hypot(Y - 200, X - 240) < 10)
+        ),
         camera(100 + 600 * (np.hypot(Y - 120, X - 140) < 30)).clip(0, 500),
     ],
-    ids=["plain", "clipped ground", "no noise", "cut out", "a colony and a lone cell", "a saturated clump"],
+    ids=[
+        "plain",
+        "clipped ground",
+        "no noise",
+        "cut out",
+        "a colony and a lone cell",
+        "a faint lone cell",
+        "a saturated clump",
+    ],
 )
 def test_the_ground_of_objects_and_a_clump_of_them_are_specimen(image):
     found = specimen_in(image.astype(np.float32), LARGEST)
@@ -87,4 +98,22 @@ def test_tiles_and_stacks_pass_over_padding_too(cli, tmp_path):
     assert (
         rulesight.find(np.pad(camera(2000 + 200 * balls), [(0, 0), (0, 40), (30, 0)]), (14, 28), objects="bright").count
         == 6
+    )
+
+
+@pytest.mark.parametrize("name", OUTSIDES)
+def test_the_background_and_the_rings_are_measured_within_the_specimen(name):
+    cells, outside = np.hypot(Y % 40 - 20, X % 40 - 20) < 15, OUTSIDES[name]
+    image = np.random.default_rng(0).normal(np.where(outside, 100, 1000 + 300 * cells + 300 * DISCS), 3)
+    labels = ndimage.label(DISCS)[0]
+    found = rulesight.measure(image, labels * ~np.isin(labels, labels[outside]), background=True, ring=3)
+    assert found.background == pytest.approx([1000], rel=0.01)
+    assert found.table["c1_ratio"].to_numpy() == pytest.approx(2, rel=0.03)
+
+
+def test_the_ground_round_one_wide_cell_is_its_background():
+    away = np.hypot(Y - 120, X - 140)
+    image = np.random.default_rng(0).normal(100 + 100 * (away < 45) + 100 * (away < 10), 3)
+    assert rulesight.measure(image, away < 10, background=True, ring=3).table["c1_ratio"][0] == pytest.approx(
+        2, rel=0.03
     )

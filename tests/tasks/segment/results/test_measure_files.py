@@ -1,6 +1,7 @@
 """`segment measure`, and the same questions in `predict`, from files to files."""
 
 import json
+import signal
 import subprocess
 import sys
 
@@ -170,3 +171,33 @@ def test_masks_beside_their_images_pair_with_them_and_no_image_is_its_own_labels
     tifffile.imwrite(folder / "a_cp_masks.tif", (labels * (labels == labels.max())).astype(np.uint16))
     cli("segment", "measure", folder, folder, "--out", tmp_path / "out", "--no-report")
     assert tables_in(tmp_path / "out")["objects"][["image", "label"]].to_numpy().tolist() == [["a", labels.max()]]
+
+
+def test_a_stopped_overwrite_is_not_ended_by_a_resume_with_fewer_images(measure, cli, tmp_path, monkeypatch):
+    for name in "ab":
+        write_field(tmp_path, name)
+    measure("--no-report")
+    with monkeypatch.context() as patch:
+        pieces = iter([FromFiles.piece, lambda *_: signal.raise_signal(signal.SIGINT)])
+        patch.setattr(FromFiles, "piece", lambda *arguments: next(pieces)(*arguments))
+        measure("--overwrite", "--ring", 2, code=130)
+    words = tmp_path / "images/a.tif", tmp_path / "labels", "--out", tmp_path / "out", "--resume"
+    assert "lacks 1 of its images" in cli("segment", "measure", *words, code=2)
+    assert (tmp_path / "out/labels/b.tif").exists()
+    assert "c1_ratio" in measure("--resume", "--ring", 2, "--no-report")["objects"]
+
+
+@pytest.mark.parametrize("damaged", [0, 1])
+def test_a_damaged_file_of_one_frame_fails_alone(damaged, cli, tmp_path):
+    for t in range(3):
+        write_field(tmp_path, f"a_t{t}")
+    (tmp_path / f"images/a_t{damaged}.tif").write_bytes(b"")
+    words = tmp_path / "images", tmp_path / "labels", "--out", tmp_path / "out", "--pattern", r"_t(?P<t>\d)"
+    assert f"a_t{damaged}.tif" in cli("segment", "measure", *words, code=1)
+    assert (pd.read_csv(tmp_path / "out/images.csv")["status"] == "failed").tolist() == [t == damaged for t in range(3)]
+
+
+def test_masks_that_are_taken_for_images_are_warned_of(predictor, tmp_path):
+    for name in "a", "a_masks":
+        tifffile.imwrite(tmp_path / f"{name}.tif", np.pad(np.full((10, 10), 200, np.uint8), 10))
+    assert "such as a_masks" in predict_files(predictor, [tmp_path], tmp_path / "out").warnings[0]

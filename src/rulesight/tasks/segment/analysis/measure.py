@@ -31,6 +31,10 @@ class Request:
     spot_diameter: float = 0.0
     stains: str | None = None
 
+    @property
+    def looks_beyond_objects(self) -> bool:
+        return self.background or bool(self.ring) or self.cells is not None or self.spots is not None
+
 
 @dataclass(frozen=True)
 class LabelledView:
@@ -133,7 +137,13 @@ def measure(view: LabelledView, request: Request) -> Measurements:
         if (ground := _backgrounds(view, request, outside, range(pixels.shape[-1]))) is None:
             found.warnings.append(NO_BACKGROUND)
         else:
-            pixels, found.background = pixels - ground, ground.reshape(labels.size, -1).mean(0, float).tolist()
+            pixels, found.background = (
+                pixels - ground,
+                (ground if view.region is None else ground[view.region])
+                .reshape(-1, pixels.shape[-1])
+                .mean(0, float)
+                .tolist(),
+            )
     found.columns |= intensity_columns(labels, pixels)
     if request.ring:
         rings = vicinity.rings(request.ring)

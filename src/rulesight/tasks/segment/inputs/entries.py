@@ -14,6 +14,7 @@ from rulesight.io.images.image import Image, errors_naming
 from rulesight.io.images.lazy import Failure, LazyImage, check_channel
 from rulesight.io.listing.catalogue import Catalogue, catalogue
 from rulesight.io.listing.companions import Companion, companions
+from rulesight.io.listing.pairing import labels_among
 from rulesight.io.listing.patterns import UNMATCHED
 from rulesight.parallel import Died
 from rulesight.tasks.segment.config import Questions, Reading
@@ -132,8 +133,6 @@ def list_inputs(
     )
     folders |= {"boundaries": options.boundaries, "superpixels": options.superpixels, "region": options.region}
     if given := [folder for folder in folders.values() if folder is not None]:
-        from rulesight.io.listing.pairing import labels_among  # a plain find never gets here
-
         labels = labels_among(found.entries, given)
         skipped = [(each.paths[0], "the labels of another image") for each in found.entries if each.id in labels]
         found = Catalogue([each for each in found.entries if each.id not in labels], found.skipped + skipped)
@@ -160,6 +159,11 @@ def list_inputs(
         return entry
 
     warnings = []
+    if masks := labels_among(found.entries, None):
+        warnings.append(
+            f"Some files are named like the labels of others ({len(masks):,}), such as {min(masks)}, and are taken for "
+            "images. Move them away, or name their folder with --truth."
+        )
     if unmatched := [path for path, reason in found.skipped if reason == UNMATCHED]:
         pattern = options.pattern or run.pattern
         warnings.append(

@@ -16,12 +16,25 @@ Mask = NDArray[np.bool_]
 _WIDE = 1.5  # in largest diameters
 _COARSE_SIDE = 200
 _LEAST_STEP, _MOST_TEXTURE = 0.15, 0.3  # of the specimen's range, and of that step
+_FAINTEST = 0.01  # of the step
+_NARROWEST_FIELD = 6  # in largest diameters
 _MOST_LOOSE = 0.25  # the share of the specimen in parts that are no wider than objects
 
 
 def _with_seeds(mask: Mask, seeds: Mask) -> Mask:
     parts = native.components(mask)
     return np.isin(parts, parts[seeds & mask]) & mask
+
+
+def _shows_objects(plane: Plane, outside: Mask, wide: int, step: float) -> bool:
+    """Tell whether anything rises out of the place's noise, however faint it is beside the step."""
+    if not (core := ndimage.minimum_filter(outside, 5)).any():
+        return False
+    # A slope towards the specimen is no object, so only what is a peak on every side counts.
+    smooth = ndimage.uniform_filter(plane, 3)
+    rise = plane - ndimage.grey_opening(plane, wide)
+    peaks = core & (smooth == ndimage.maximum_filter(smooth, wide))
+    return bool(rise[peaks].max(initial=0) > 6 * np.median(rise[core]) + _FAINTEST * step)
 
 
 def _dark_surround(plane: Plane, wide: int) -> Mask | None:
@@ -47,7 +60,8 @@ def _dark_surround(plane: Plane, wide: int) -> Mask | None:
     broad = ndimage.maximum_filter(ndimage.minimum_filter(~outside, 2 * wide - 1), 2 * wide + 1)
     is_whole = _with_seeds(~outside, broad)[inside].all() and broad[inside].mean() > 1 - _MOST_LOOSE
     is_plain = texture < _MOST_TEXTURE * min(step, high - low)
-    return outside if is_whole and is_plain and step > _LEAST_STEP * (high - low) else None
+    is_apart = is_whole and is_plain and step > _LEAST_STEP * (high - low)
+    return outside if is_apart and not _shows_objects(plane, outside, wide, step) else None
 
 
 def _has_a_step(plane: Plane) -> bool:
@@ -86,6 +100,17 @@ def specimen_in(signal: NDArray[np.float32], largest: NDArray[np.float64]) -> Ma
             level = (np.median(coarse[outside]) + np.quantile(coarse[ndimage.minimum_filter(~outside, 5)], 0.005)) / 2
             return np.broadcast_to(~((within > 0.99) | (near > 0) & (plane < level)), signal.shape)
     return None
+
+
+def is_a_field(specimen: Mask, largest: float) -> bool:
+    """Tell a field of view, which is wide and convex, from the cytoplasm of cells or a colony on its true ground."""
+    from scipy.spatial import ConvexHull  # slow to import, and few images get here
+
+    plane = specimen.reshape(-1, *specimen.shape[-2:])[0]
+    filled = ndimage.binary_fill_holes(plane[:: (step := max(plane.shape) // _COARSE_SIDE + 1), ::step])
+    if filled.sum() * step**2 < (_NARROWEST_FIELD * largest) ** 2:
+        return False
+    return bool(filled.sum() > 0.97 * ConvexHull(np.argwhere(filled), qhull_options="QJ").volume)
 
 
 def mirrored_outwards(image: NDArray[np.float32], specimen: Mask) -> NDArray[np.float32]:

@@ -177,7 +177,23 @@ def claim(out: Path, inputs: ImageList, options: PredictOptions) -> Iterator[set
         stack.callback(_remove_unfinished, out)
         if options.overwrite:
             shutil.rmtree(out / WAITING, ignore_errors=True)
+        if working_folder(out, options) != out:
+            named = (item.source if isinstance(item, ListedImage) else item for item in inputs.items)
+            _hold_to_its_images(out, {ascii(each.id) for each in named}, options)
         yield earlier
+
+
+def _hold_to_its_images(out: Path, ids: set[str], options: PredictOptions) -> None:
+    """The earlier results go when a replacing batch ends, so a call with fewer images must not end it."""
+    with writing_to(out):
+        record = out / PARTS / "replacing.txt"
+        if options.overwrite:
+            record.write_text("\n".join(ids), "ascii")
+        elif record.exists() and (others := set(record.read_text("ascii", "replace").splitlines()) - ids):
+            raise RunError(
+                f"An --overwrite of {out} was stopped, and this call lacks {len(others):,} of its images. Resume it "
+                f"with all of them, or delete {out / WAITING} to go on with the earlier results."
+            )
 
 
 def _remove_unfinished(out: Path) -> None:

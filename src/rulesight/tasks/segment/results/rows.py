@@ -20,11 +20,13 @@ from rulesight.tasks.segment.arrays.numbering import renumbered
 from rulesight.tasks.segment.arrays.saturation import saturated_pixels
 from rulesight.tasks.segment.config import Criterion
 from rulesight.tasks.segment.inputs.entries import LoadedImage
+from rulesight.tasks.segment.inputs.specimen import is_a_field, specimen_in
 from rulesight.tasks.segment.results.pieces import Piece
 from rulesight.tiling import Tile
 
 LOWEST_SHAPE_FIT = 0.25
 HIGHEST_SATURATED_SHARE = 0.01
+_USUAL_DIAMETER = 30.0
 SPOT_OWNERS = "label", "cell"
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 
@@ -72,7 +74,9 @@ class Measured:
         """Measure the objects, and flag them against any range of diameters in this image's pixels."""
         image, origin, count = loaded.image, [part.start for part in piece.window], len(piece)
         highest = max(piece.highest) if piece.highest else None
-        found = measure(LabelledView(image, piece.with_neighbours(), count, origin, highest, loaded.region), request)
+        labels = piece.with_neighbours()
+        region = _measured_region(loaded, labels) if request.looks_beyond_objects else loaded.region
+        found = measure(LabelledView(image, labels, count, origin, highest, region), request)
         columns, flags = found.columns | piece.known, {"border": found.on_border}
         if loaded.region is not None:
             at_rim = piece.labels[ndimage.binary_dilation(~loaded.region)]
@@ -140,6 +144,18 @@ class Measured:
             ends, single, facts = json.loads(stored["plain"].item())
         piece = Piece(tuple(slice(*each) for each in ends), images["labels"], images["context"], known, *single)
         return cls(piece, columns, flags, spots, images.get("cells"), ImageFacts(**facts))
+
+
+def _measured_region(loaded: LoadedImage, labels: NDArray[np.int32]) -> NDArray[np.bool_] | None:
+    """Narrow the region to the specimen. A place that holds objects is part of that, whatever it looks like."""
+    sizes = np.bincount(labels.ravel())[1:]
+    largest = 1.3 * np.quantile(sizes, 0.95) ** (1 / labels.ndim) if sizes.any() else _USUAL_DIAMETER
+    specimen = specimen_in(loaded.image.pixels.mean(-1, np.float32), np.full(labels.ndim, max(largest, 4.0)))
+    if specimen is None or not is_a_field(specimen, largest):
+        return loaded.region
+    if (np.bincount(labels[~specimen], minlength=len(sizes) + 1)[1:] > 0.9 * sizes).any():
+        return loaded.region
+    return specimen if loaded.region is None else specimen & loaded.region
 
 
 def _own_spots(spots: Columns, count: int, tile: Tile) -> Columns:
