@@ -28,7 +28,7 @@ def test_a_frame_of_nan_fails_alone(tmp_path, predictor, rows, bad, tile, worker
     options = PredictOptions(tile=tile, workers=workers, track=True, rois=True, pattern="(?P<well>A1)", report=not bad)
     result = predict_files(predictor, [film(tmp_path / "A1.tif", [bad])], out, options)
     (failure,) = result.failures
-    assert f"time point {bad}, has 1 NaN" in failure
+    assert f"time point {bad}, has NaN" in failure
     assert [row["status"] for row in rows(out / "images.csv")] == ["ok" if t in good else "failed" for t in range(4)]
     assert tifffile.imread(out / "labels/A1.tif").sum((1, 2)).tolist() == [100 * (t in good) for t in range(4)]
     assert [roi.position - 1 for roi in roifile.roiread(out / "rois/A1.zip")] == good

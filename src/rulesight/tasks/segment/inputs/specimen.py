@@ -98,7 +98,11 @@ def specimen_in(signal: NDArray[np.float32], largest: NDArray[np.float64]) -> Ma
                 for each in (ndimage.maximum_filter, ndimage.minimum_filter)
             )
             level = (np.median(coarse[outside]) + np.quantile(coarse[ndimage.minimum_filter(~outside, 5)], 0.005)) / 2
-            return np.broadcast_to(~((within > 0.99) | (near > 0) & (plane < level)), signal.shape)
+            rest = (within > 0.99) | (near > 0) & (plane < level)
+            # A line along the edge may be a wall between cells, which looks paler elsewhere in the coarse plane.
+            is_thick = ndimage.minimum_filter(rest, 5).any()
+            if is_thick and np.quantile(plane[near == 0], 0.01) > np.median(plane[rest]):
+                return np.broadcast_to(~rest, signal.shape)
     return None
 
 

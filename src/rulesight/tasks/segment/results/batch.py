@@ -170,9 +170,11 @@ def _write_tables(
     """Give the IDs of the images that failed."""
     out, options, failed = batch.work, batch.labeller.options, []
     columns = object_columns(options, batch.n_channels)
+    # Colour files may turn out to be grey, so their further channels get columns only when an image has them.
+    n_sure = max((job.entry.source.n_channels for job in batch.jobs if not job.entry.source.rgb), default=1)
     with ExitStack() as stack:
-        objects = stack.enter_context(write_table(out / OBJECTS, columns, rank=columns.index))
-        images = stack.enter_context(write_table(out / IMAGES, image_columns(options, batch.n_channels)))
+        objects = stack.enter_context(write_table(out / OBJECTS, object_columns(options, n_sure), rank=columns.index))
+        images = stack.enter_context(write_table(out / IMAGES, image_columns(options, n_sure)))
         spots = stack.enter_context(write_table(out / SPOTS, spot_columns(options))) if options.spots else None
         for job in batch.plans:
             outcome = next(results) if isinstance(job, Job) else job
@@ -193,6 +195,9 @@ def _write_tables(
                     continue
                 tally.add(summary, name)
                 gallery.add(job.entry, job.outputs, summary, name)
+        if not tally.n_images:
+            objects.columns |= dict.fromkeys(columns)
+            images.columns |= dict.fromkeys(image_columns(options, batch.n_channels))
     return failed
 
 
