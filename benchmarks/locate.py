@@ -1,33 +1,32 @@
-"""Recall of `locate` on a part of VOC 2007, beside boxes that never look at the image."""
+"""Recall of `locate` on a part of VOC 2007, beside fixed boxes, the votes without an agent, and untrained agents."""
 
+import resource
 import time
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import torch
-from harness import DATA, WORK, cost_text, header, print_tables, row, train_once
+from harness import DATA, WORK, header, print_tables, row
+from torch.nn.utils.rnn import pad_sequence
 
 import rulesight
 from rulesight.metrics.boxes import BoxScores, all_ious
+from rulesight.tasks.locate import train
 from rulesight.tasks.locate.actions import WHOLE, moves
-from rulesight.tasks.locate.agent import States
+from rulesight.tasks.locate.agent import N_GUESSES, N_VOTE_CUES, QNetwork
 from rulesight.tasks.locate.annotations import list_entries
 from rulesight.tasks.locate.config import Sources
-from rulesight.tasks.locate.examples import Examples, make_examples
-from rulesight.tasks.locate.features import patch_tokens, square
-from rulesight.tasks.locate.model import Model
-from rulesight.tasks.locate.search import search
-from rulesight.tasks.locate.train import fit_all
-from rulesight.tasks.locate.train import split as split_off
+from rulesight.tasks.locate.guesses import Guesses, merged
+from rulesight.tasks.locate.ranking import refined, scored
+from rulesight.tasks.locate.search import Policy, search
 from rulesight.training import Engine
 
-VOC, RUN = DATA / "voc2007_mini", WORK / "locate"
+VOC, RUN, RECORD = DATA / "voc2007_mini", WORK / "locate", WORK / "locate-record.pt"
 NONE = {"steps": 0}
-LEARNERS = {
-    "Neither": {"imitation": NONE, "q": NONE},
-    "Imitation": {"q": NONE},
-    "Q-learning": {"imitation": NONE, "q": {"steps": 3000, "rate": 1e-3}},
-}
+LEARNERS = {"Imitation": {"q": NONE}, "Q-learning": {"imitation": NONE, "q": {"steps": 600, "rate": 2e-3}}}
+POINTS = (0.5, 31), (0.5, 7), (0.7, 31)
+UNTRAINED_SEEDS = range(5)
 
 
 @cache
@@ -36,31 +35,37 @@ def marked(split: str) -> list:
 
 
 @cache
-def examples() -> tuple[Examples, ...]:
-    """Give the training and the held-out images as `train` has them, and then those of val."""
-    predictor, parts = (
-        rulesight.load(RUN),
-        (*split_off([each for each in marked("train") if len(each[1])]), marked("val")),
-    )
-    engine = Engine(predictor.config)
-    return tuple(make_examples(predictor.model, part, engine, mirror=part is parts[0]) for part in parts)
+def record() -> dict:
+    """Train unless that is done. Keep the agent's examples and the votes on val, which all rows share."""
+    if not RECORD.exists():
+        began = time.process_time()
+        with patch.object(train, "fit_agent", wraps=train.fit_agent) as fit_agent:
+            rulesight.train(rulesight.LocateConfig(data=[VOC / "train"], out=RUN, overwrite=True))
+        cost = (time.process_time() - began) / 60, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        model = rulesight.load(RUN).model
+        votes = Guesses.join([model.votes(entry.photo()) for entry, _ in marked("val")])
+        torch.save({"cost": cost, "examples": fit_agent.call_args.args[2:4], "votes": votes}, RECORD)
+    return torch.load(RECORD, weights_only=False)
 
 
-def retrained(name: str, blank: bool = False, **settings: object) -> Model:
-    full = rulesight.load(RUN)
-    config = full.config.replace(out=WORK / f"locate-{name}", resume=True, **settings)
+def retrained(name: str, **settings: object) -> QNetwork:
+    config = rulesight.load(RUN).config.replace(out=WORK / f"locate-{name}", resume=True, overwrite=False, **settings)
     with Engine(config) as engine:
         engine.start(config, name)
-        model = Model(full.model.backbone, config)
-        if not blank:
-            model.voter, config = full.model.voter, config.replace(votes=NONE)
-        fit_all(model, config, *(each.with_maps(each.maps * (not blank)) for each in examples()[:2]), engine)
-    return model
+        train.fit_agent(agent := QNetwork(config.history), config, *record()["examples"], engine)
+    return agent
 
 
-def recall_row(name: str, boxes: list[torch.Tensor]) -> None:
-    scores = BoxScores([all_ious(own, objects) for own, (_, objects) in zip(boxes, marked("val"), strict=True)])
-    row(name, *(f"{100 * scores.recall(*point):.1f}" for point in ((0.5, 31), (0.5, 7), (0.7, 31))))
+def recall_row(name: str, *trials: torch.Tensor) -> None:
+    """Each trial holds every image's ranked boxes. Several give their mean and range."""
+    scores = [
+        BoxScores([all_ious(own, objects) for own, (_, objects) in zip(boxes, marked("val"), strict=True)])
+        for boxes in trials
+    ]
+    columns = [[100 * each.recall(*point) for each in scores] for point in POINTS]
+    row(
+        name, *(f"{np.mean(each):.1f}" + f" ({min(each):.1f} to {max(each):.1f})" * (len(each) > 1) for each in columns)
+    )
 
 
 def fixed_boxes() -> torch.Tensor:
@@ -75,38 +80,64 @@ def fixed_boxes() -> torch.Tensor:
     return candidates[chosen]
 
 
-def recall() -> None:
-    def proposals(model: Model, refine: bool, blank: bool = False) -> list[torch.Tensor]:
-        model.refine = refine
-        return [model.propose(maps[None].float() * (not blank)).boxes for maps in examples()[2].maps]
+def suppressed(votes: Guesses, threshold: float) -> torch.Tensor:
+    """Plain non-maximum suppression."""
+    free, boxes = votes.trust, []
+    for _ in range(31):
+        boxes.append(votes.boxes.take_along_dim(free.argmax(1)[:, None, None], 1))
+        free = free * (all_ious(boxes[-1], votes.boxes)[:, 0] < threshold)
+    return torch.cat(boxes, 1)
 
-    cost, count = train_once(RUN, "locate", "train", VOC / "train"), len(marked("val"))
-    header("Method", "IoU 0.5, 31 boxes", "IoU 0.5, 7 boxes", "IoU 0.7, 31 boxes")
-    recall_row("Fixed boxes", [fixed_boxes()] * count)
-    torch.manual_seed(0)
-    root = States.start(torch.zeros(1, dtype=torch.long), 3)
-    recall_row(
-        "Random tree", [search(lambda states: torch.rand(len(states.steps), 13), root, 5).windows for _ in range(count)]
-    )
-    blind = retrained("blank", blank=True)
-    for refine in False, True:
-        recall_row(f"Blanked features{', refined' * refine}", proposals(blind, refine, blank=True))
-    models = {name: retrained(name.lower(), **settings) for name, settings in LEARNERS.items()}
-    for name, model in (models | {"Imitation, then Q-learning": rulesight.load(RUN).model}).items():
+
+def ranked(trees: torch.Tensor, votes: Guesses, refine: bool) -> torch.Tensor:
+    results = []
+    for image, windows in enumerate(trees):
+        own = votes.of(slice(image, image + 1))
+        boxes = refined(windows, own) if refine else windows
+        results.append(boxes[scored(boxes, own).argsort(descending=True, stable=True)])
+    return torch.stack(results)
+
+
+def recall() -> None:
+    def agent_rows(name: str, *policies: Policy) -> None:
+        trees = [search(policy, guesses, 5, 3).windows for policy in policies]
         for refine in False, True:
-            recall_row(f"{name.replace('Neither', 'Untrained agent')}{', refined' * refine}", proposals(model, refine))
-    print(f"\nTraining: {cost_text(cost)}.")
+            recall_row(name + ", refined" * refine, *(ranked(each, votes, refine) for each in trees))
+
+    def untrained(seed: int) -> QNetwork:
+        torch.manual_seed(seed)
+        return QNetwork(3)
+
+    votes, agent = record()["votes"], rulesight.load(RUN, device="cpu").model.agent
+    guesses, agents = (
+        merged(votes, N_GUESSES),
+        {name: retrained(name.lower(), **each) for name, each in LEARNERS.items()},
+    )
+    header("Method", "IoU 0.5, 31 boxes", "IoU 0.5, 7 boxes", "IoU 0.7, 31 boxes")
+    recall_row("Fixed boxes", fixed_boxes().expand(len(votes.boxes), -1, -1))
+    recall_row("Votes, non-maximum suppression at IoU 0.6", suppressed(votes, 0.6))
+    recall_row("Votes, merged", merged(votes, 31).boxes)
+    agent_rows("Untrained agent", *map(untrained, UNTRAINED_SEEDS))
+    agent_rows("Greedy rule", lambda states: states.cues[..., :N_VOTE_CUES].sum(-1))
+    for name, each in (agents | {"Imitation, then Q-learning": agent}).items():
+        agent_rows(name, each)
+    objects = pad_sequence([boxes for _, boxes in marked("val")], batch_first=True)
+    truth = Guesses(objects, 0.8 * (objects[..., 2] > 0))
+    recall_row("The agent's tree, given the true boxes", ranked(search(agent, truth, 5, 3).windows, truth, False))
+    print("\nTraining: {:.1f} min of CPU time, {:.2f} GB.".format(*record()["cost"]))
 
 
 def speed() -> None:
+    record()
     model, seconds = rulesight.load(RUN).model, []
-    for entry, _ in marked("val")[:30]:
-        image, began = square(entry.photo(), model.backbone), time.process_time()
-        tokens, between = patch_tokens(model.backbone, image), time.process_time()
-        model.propose(model.reduction(tokens))
+    for entry, _ in marked("val")[:10]:
+        photo, began = entry.photo(), time.process_time()
+        votes, between = model.votes(photo), time.process_time()
+        with patch.object(model, "votes", return_value=votes):
+            model.propose(photo)
         seconds.append((between - began, time.process_time() - between))
-    backbone, rest = np.median(seconds, 0)
-    print(f"\nBackbone: {1e3 * backbone:.0f} ms. Search, refinement and ranking: {rest / backbone:.0%} of that.")
+    first, rest = 1e3 * np.median(seconds, 0)
+    print(f"\nBackbone and votes: {first:.0f} ms. Search, refinement and ranking: {rest:.0f} ms.")
 
 
 if __name__ == "__main__":

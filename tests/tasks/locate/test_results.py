@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from rulesight.tasks.locate.demo import demo_config
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, tiny):
-    stages = {"votes": {"steps": 150}, "imitation": {"steps": 40}, "q": {"steps": 40}}
+    stages = {"votes": {"steps": 80}, "imitation": {"steps": 20}, "q": {"steps": 10}}
     return rulesight.train(demo_config(tmp_path_factory.mktemp("locate"), backbone=tiny("dinov2"), **stages)).path
 
 
@@ -44,3 +45,18 @@ def test_a_thin_image_gets_boxes_inside_it(run):
     boxes = rulesight.load(run).predict(np.arange(300, dtype=np.uint8).reshape(1, 300)).boxes
     assert (boxes[:, 1::2] == (0, 1)).all()
     assert ((boxes[:, 0] >= 0) & (boxes[:, 0] < boxes[:, 2]) & (boxes[:, 2] <= 300)).all()
+
+
+def test_init_keeps_an_earlier_runs_votes(run, tmp_path):
+    earlier = rulesight.load(run)
+    settings = {"votes": {"steps": 0}, "steps": 1, "data": [run.parent / "val"]}
+    later = rulesight.load(rulesight.train(earlier.config.replace(out=tmp_path, init=run, **settings)).path)
+    assert later.model.voter.first.weight.equal(earlier.model.voter.first.weight)
+    assert later.model.reduction.axes.equal(earlier.model.reduction.axes)
+
+
+def test_init_from_the_first_release_starts_afresh_and_says_so(run, tmp_path, capfd):
+    first = Path(__file__).parents[2] / "product/stored/format-1/locate/run"
+    rulesight.train(rulesight.load(run).config.replace(out=tmp_path, init=first, steps=1, data=[run.parent / "val"]))
+    assert "Starting afresh" in capfd.readouterr().err
+    assert rulesight.load(tmp_path).model.reduction.axes.any()

@@ -1,4 +1,4 @@
-"""The 13 moves of a window, and their reward. Windows are (x1, y1, x2, y2) in shares of the image."""
+"""The 13 moves of a window, and what they can reach. Windows are (x1, y1, x2, y2) in shares of the image."""
 
 import torch
 from torch import Tensor
@@ -44,12 +44,17 @@ def move(windows: Tensor, actions: Tensor) -> Tensor:
     return moves(windows)[torch.arange(len(windows)), actions]
 
 
-def hits(windows: Tensor, objects: Tensor) -> Tensor:
-    """Tell which of each window's objects (N, K, 4) it finds."""
-    return box_iou(windows[:, None], objects) > HIT_IOU
+def reach(windows: Tensor, boxes: Tensor, count: int) -> Tensor:
+    """Walk from each window (..., 4) towards its box, each time by the move that raises their IoU most.
 
-
-def rewards(before: Tensor, after: Tensor, objects: Tensor, found: Tensor) -> Tensor:
-    """Give 5 for the first hit of an object that is not yet `found` (N, K), else 1 for nearing any, else -1."""
-    nearer = (box_iou(after[:, None], objects) > box_iou(before[:, None], objects)).any(1)
-    return torch.where((hits(after, objects) & ~found).any(1), 5.0, torch.where(nearer, 1.0, -1.0))
+    Returns:
+        The best IoU (..., count + 1) within 0, 1, ... `count` moves.
+    """
+    windows, boxes = torch.broadcast_tensors(windows, boxes)
+    ious = [box_iou(windows, boxes)]
+    for _ in range(count):
+        moved = moves(windows)
+        best, actions = box_iou(moved, boxes[..., None, :]).max(-1)
+        windows = moved.take_along_dim(actions[..., None, None], -2)[..., 0, :]
+        ious.append(best.maximum(ious[-1]))
+    return torch.stack(ious, -1)

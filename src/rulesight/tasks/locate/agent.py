@@ -1,77 +1,77 @@
-"""The Q-network, and the states that it values."""
+"""What the agent knows of each move, and the network that values it.
 
-from typing import NamedTuple, Self
+The agent sees no features of the image, which it would learn by heart from a few hundred images. It sees how the
+window that a move would make lies to the guesses, and that means the same for every class.
+"""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rulesight.tasks.locate.actions import NAMES, NO_ACTION, WHOLE, move
-from rulesight.tasks.locate.features import pool
-from rulesight.tasks.locate.votes import N_MAPS
+from rulesight.tasks.locate.actions import NAMES, NO_ACTION, reach
 
-_COMPONENTS = 16  # of the features. With more, the agent learns the training images by heart.
-_CELLS, _CONTEXT = 6, 1.5  # so the window itself has the middle 4 x 4 cells
-_WIDTH, _HIDDEN, _STEPS = 24, 128, 5
+N_GUESSES = 20
+LOOKAHEAD = 3  # moves
+_IOUS = torch.tensor([0.3, 0.5, 0.7])
+N_VOTE_CUES = 3 * len(_IOUS) * 6  # for each prospect, IoU and way to weigh the guesses
+_CUES = N_VOTE_CUES + 5 + LOOKAHEAD + 1
+_HIDDEN = 64
 
 
 class States(NamedTuple):
-    images: Tensor  # (N,), as indices of views
-    windows: Tensor  # (N, 4)
-    histories: Tensor  # (N, length), the oldest action first
-    steps: Tensor  # (N,), the moves made
-
-    @classmethod
-    def start(cls, images: Tensor, history: int) -> Self:
-        count = len(images)
-        return cls(images, WHOLE.repeat(count, 1), torch.full((count, history), NO_ACTION), torch.zeros_like(images))
-
-    def after(self, actions: Tensor) -> Self:
-        histories = torch.cat([self.histories, actions[:, None]], 1)[:, 1:]
-        return type(self)(self.images, move(self.windows, actions), histories, self.steps + 1)
-
-    def twice(self) -> Self:
-        return type(self)(*(part.repeat_interleave(2, 0) for part in self))
-
-    @classmethod
-    def join(cls, groups: list[Self]) -> Self:
-        return cls(*map(torch.cat, zip(*groups, strict=True)))
+    cues: Tensor  # (..., 13, cues), for each action
+    histories: Tensor  # (..., length), the oldest action first
 
 
-def agent_views(maps: Tensor, votes: Tensor) -> Tensor:
-    """Give what the agent sees of each image: (B, channels, GRID, GRID). The last channel marks the image's inside."""
-    trust = votes[:, 4:].sigmoid()
-    parts = [maps[:, :_COMPONENTS] / 4, 2 * trust * votes[:, :4], 4 * trust, torch.ones_like(trust)]
-    return torch.cat(parts, 1).contiguous(memory_format=torch.channels_last)
+def prospects(windows: Tensor, guessed: Tensor, moves_left: int) -> Tensor:
+    """Give the IoUs (B, ..., M, 3) of windows (B, ..., 4) with guesses (B, M, 4): now, after a move, and at the end."""
+    count, guessed = min(moves_left, LOOKAHEAD), guessed.view(len(guessed), *[1] * (windows.ndim - 2), -1, 4)
+    return reach(windows[..., None, :], guessed, count)[..., [0, min(count, 1), count]]
+
+
+def vote_cues(ious: Tensor, trust: Tensor, covered: Tensor, claimed: Tensor, awaited: Tensor) -> Tensor:
+    """Sum the trust of the guesses that each action brings within reach, and that the rest of the tree leaves to it.
+
+    Args:
+        ious: The prospects (B, actions, M, 3).
+        trust: That of the guesses (B, M). The other arguments have this shape too.
+        covered: The best IoU of an earlier window.
+        claimed: The best IoU that a branch below an earlier window of this level can reach.
+        awaited: The same for the windows of this level that are still to be chosen.
+    """
+    left = torch.sigmoid(12 * (0.55 - torch.stack([covered, claimed, awaited], -1))).cumprod(-1)
+    weights = torch.cat([left * trust[..., None] ** 2, 2 * left * trust[..., None] ** 4], -1)
+    hits = torch.sigmoid(15 * (ious[..., None] - _IOUS)).flatten(-2)
+    return (4 * hits.mT @ weights[:, None]).flatten(-2).log1p()
+
+
+def window_cues(windows: Tensor, repeats: Tensor, moves_left: int) -> Tensor:
+    """Describe windows (..., 4) by their size and place, their best IoU with an earlier one, and the moves left."""
+    sides, offsets = windows[..., 2:] - windows[..., :2], (windows[..., 2:] + windows[..., :2] - 1).abs()
+    left = torch.eye(LOOKAHEAD + 1)[min(moves_left, LOOKAHEAD)].expand(*repeats.shape, -1)
+    return torch.cat([(sides / 0.4).log(), 2 * offsets, 2 * repeats[..., None] - 1, left], -1)
 
 
 class QNetwork(nn.Module):
-    """Reads a grid over the window and its surroundings, the whole image's mean, the window's place and the past."""
+    """One small network values every action from that action's cues, and from the past actions."""
 
     def __init__(self, history: int) -> None:
         super().__init__()
-        channels, self.history = _COMPONENTS + N_MAPS + 1, history
-        self.grid = nn.Sequential(
-            nn.Conv2d(channels + 2, _WIDTH, 1), nn.ReLU(), nn.Conv2d(_WIDTH, _WIDTH, 3), nn.ReLU()
-        )
-        others = channels + 6 + _STEPS + history * len(NAMES)
-        self.values = nn.Sequential(
-            nn.Linear(_WIDTH * (_CELLS - 2) ** 2 + others, _HIDDEN),
-            nn.ReLU(),
-            nn.Linear(_HIDDEN, _HIDDEN),
-            nn.ReLU(),
-            nn.Linear(_HIDDEN, len(NAMES)),
-        )
+        self.history = history
+        self.first = nn.Linear(_CUES, _HIDDEN)
+        self.past = nn.Linear(history * len(NAMES) + 1, _HIDDEN, bias=False)
+        self.kinds = nn.Parameter(torch.zeros(len(NAMES), _HIDDEN))
+        self.values = nn.Sequential(nn.SiLU(), nn.Linear(_HIDDEN, _HIDDEN), nn.SiLU(), nn.Linear(_HIDDEN, 1))
 
-    def forward(self, views: Tensor, states: States) -> Tensor:
-        """Give the values (N, 13), on the CPU."""
-        device = next(self.parameters()).device
-        seen = views[states.images].to(device, torch.float32)
-        _, windows, histories, steps = (part.to(device) for part in states)
-        middles, sides = (windows[:, :2] + windows[:, 2:]) / 2, windows[:, 2:] - windows[:, :2]
-        cells = pool(seen, torch.cat([middles - _CONTEXT * sides / 2, middles + _CONTEXT * sides / 2], 1), _CELLS)
-        scales = (sides / 0.3).log()
-        grid = self.grid(torch.cat([cells, scales[..., None, None].expand(-1, -1, _CELLS, _CELLS)], 1)).flatten(1)
-        past = functional.one_hot(histories, NO_ACTION + 1)[..., :-1].flatten(1)
-        step = functional.one_hot(steps.clamp(max=_STEPS - 1), _STEPS)
-        return self.values(torch.cat([grid, seen.mean((2, 3)), 2 * windows - 1, scales, step, past], 1)).float().cpu()
+    def forward(self, states: States, actions: Tensor | slice = slice(None)) -> Tensor:
+        """Give the values (..., 13), on the CPU. With `actions` (..., A), the states hold only the cues of those."""
+        cues, histories = (part.to(self.kinds.device) for part in states)
+        past = functional.one_hot(histories, NO_ACTION + 1)[..., :-1].flatten(-2).float()
+        context = self.past(functional.pad(past, (0, 1), value=1))  # the 1 keeps the layer whole without a history
+        return (
+            self.values(self.first(cues.float()) + self.kinds[actions] + 0.3 * context[..., None, :])[..., 0]
+            .float()
+            .cpu()
+        )

@@ -22,13 +22,13 @@ class QSettings(Lesson):
 
     double: bool = Field(default=True, description="Let the online network choose the action that the target values.")
     discount: float = Field(default=0.9, ge=0, lt=1, description="The weight of the next step's value.")
-    episode: int = Field(default=4, ge=1, le=100, description="Moves in an episode.")
+    episode: int = Field(default=4, ge=1, le=100, description="Moves in an episode, along each branch of its tree.")
     epsilon: tuple[Chance, Chance] | None = Field(
         default=None,
         description="The chance of a random move falls from HI to LO. Left out, 0.05 0.3, or 0.1 1 without imitation.",
     )
-    batch: int = Field(default=96, ge=1, le=65536, description="Moves replayed in each update.")
-    replay: int = Field(default=50_000, ge=1, le=10**7, description="Moves that the replay holds.")
+    batch: int = Field(default=256, ge=1, le=65536, description="Moves replayed in each update.")
+    replay: int = Field(default=20_000, ge=1, le=10**7, description="Moves that the replay holds, at 2 kB each.")
     head_start: int = Field(default=1000, ge=1, description="Moves to collect before the first update.")
     target_every: int = Field(default=100, ge=1, description="Updates between copies to the target network.")
 
@@ -51,12 +51,13 @@ class LocateConfig(TrainConfig, Sources):
     history: int = Field(default=3, ge=0, le=50, description="Past actions that the agent sees.")
     refine: bool = Field(default=True, description="Move each box's corners to where the patches' votes agree.")
     votes: Lesson = Field(
-        default=Lesson(steps=1200, rate=4e-3), description="The patches' votes, which rank and refine boxes."
+        default=Lesson(steps=1000, rate=4e-3),
+        description="The patches' votes, which guide the agent, and rank and refine boxes.",
     )
     imitation: Lesson = Field(
-        default=Lesson(steps=1200), description="The agent's start, from a teacher that knows the boxes."
+        default=Lesson(steps=300, rate=5e-3), description="The agent's start, from a teacher that knows the boxes."
     )
-    q: QSettings = Field(default=QSettings(steps=600, rate=3e-4), description=QSettings.__doc__)
+    q: QSettings = Field(default=QSettings(steps=200, rate=3e-4), description=QSettings.__doc__)
 
 
 class EvaluateOptions(Sources):

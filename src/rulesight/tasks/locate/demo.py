@@ -37,5 +37,5 @@ def demo_config(out: Path, count: int = 60, **overrides: Any) -> LocateConfig:
     rng = np.random.default_rng(0)
     write_tabletops(out / "train", count, rng)
     write_tabletops(out / "val", count // 5, rng)
-    short = {"votes": {"steps": 300}, "imitation": {"steps": 300}, "q": {"steps": 200}}
+    short = {"votes": {"steps": 200}, "imitation": {"steps": 100}, "q": {"steps": 50}}
     return LocateConfig(**{"data": [out / "train"], "val": out / "val", "out": out / "run"} | short | overrides)

@@ -11,8 +11,8 @@ from rulesight.nn.pretrained import restored
 from rulesight.runs.folder import RunFolder
 from rulesight.runs.weights import below, restoring
 from rulesight.tasks.locate.config import EvaluateOptions, LocateConfig
-from rulesight.tasks.locate.features import patch_tokens, square
-from rulesight.tasks.locate.model import Model, Proposals
+from rulesight.tasks.locate.first_release.model import FirstModel, is_first_release
+from rulesight.tasks.locate.model import Model, Proposals, Proposer
 from rulesight.training.devices import pick_device
 
 
@@ -39,14 +39,15 @@ def in_pixels(shares: NDArray[np.floating], shape: tuple[int, ...]) -> NDArray[n
 class LocatePredictor:
     """Proposes boxes with the networks of a run. Get one from `rulesight.load`."""
 
-    def __init__(self, model: Model, config: LocateConfig, folder: RunFolder) -> None:
+    def __init__(self, model: Proposer, config: LocateConfig, folder: RunFolder) -> None:
         self.model, self.config, self.folder = model, config, folder
 
     @classmethod
     def load(cls, folder: RunFolder, device: str = "auto") -> Self:
         config, weights = folder.read_config(LocateConfig), folder.read_weights()
         with restoring(folder.path):
-            model = Model(restored(below("backbone", weights)), config)
+            design = FirstModel if is_first_release(weights) else Model
+            model = design(restored(below("backbone", weights)), config)
             model.own_parts().load_state_dict(below("own", weights))
         return cls(model.to(pick_device(device)), config, folder)
 
@@ -57,5 +58,4 @@ class LocatePredictor:
         return Boxes(in_pixels(found.boxes.numpy(), photo.shape), found.scores.numpy())
 
     def propose(self, photo: Photo, count: int | None = None) -> Proposals:
-        model = self.model
-        return model.propose(model.reduction(patch_tokens(model.backbone, square(photo, model.backbone))), count)
+        return self.model.propose(photo, count)

@@ -5,20 +5,24 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from rulesight.errors import InputError
 from rulesight.io.photos import digest_files
 from rulesight.nn.pretrained import DINOV2_KINDS, load_pretrained
-from rulesight.runs.folder import REPORT
+from rulesight.runs.folder import REPORT, RunFolder
 from rulesight.tasks.batch import Outcome, hold_out, spread
-from rulesight.tasks.locate.agent import agent_views
+from rulesight.tasks.locate.agent import QNetwork
 from rulesight.tasks.locate.annotations import list_entries
-from rulesight.tasks.locate.config import LocateConfig, Sources
-from rulesight.tasks.locate.examples import Examples, Marked, make_examples
+from rulesight.tasks.locate.config import Lesson, LocateConfig, Sources
+from rulesight.tasks.locate.examples import Examples, Marked, guessed, guessed_with_noise, make_examples
+from rulesight.tasks.locate.first_release.model import is_first_release
+from rulesight.tasks.locate.guesses import Guesses
 from rulesight.tasks.locate.learners import dqn, imitation, voting
 from rulesight.tasks.locate.model import Model
 from rulesight.tasks.locate.predictor import LocatePredictor
 from rulesight.tasks.locate.scoring import TEST_SPLITS, write_training_report
+from rulesight.tasks.locate.votes import Voter
 from rulesight.training import Engine, Stage
 
 _TRAINING_SPLITS = "trainval", "train"
@@ -39,12 +43,18 @@ def train(config: LocateConfig, engine: Engine) -> None:
     torch.manual_seed(engine.seed_for("model"))
     with engine.status("Loading the model"):
         model = Model(load_pretrained(config.backbone, "--backbone", *DINOV2_KINDS), config)
-        engine.load_init(model.own_parts(), "own")
+        has_init = _load_init(model, config, engine)
     files = dict.fromkeys(path for entry, _ in marked + held_out for path in (entry.image, entry.annotation))
     engine.start(config, digest_files(files))
     model.to(engine.device)
-    examples = make_examples(model, marked, engine, mirror=True, fit=config.init is None)
-    fit_all(model, config, examples, make_examples(model, held_out, engine, mirror=False), engine)
+    if not (config.votes.steps or has_init):
+        engine.note("Without votes, the agent cannot see the objects. Raise --votes.steps, or give --init.")
+    examples, exams = make_examples(model, marked, engine, fit=not has_init), make_examples(model, held_out, engine)
+    fit_votes(model.voter, config.votes, examples, exams, engine)
+    with engine.status("Collecting the votes"):
+        torch.manual_seed(engine.seed_for("crops"))
+        guesses = guessed_with_noise(model.voter, examples), guessed(model.voter, exams)
+    fit_agent(model.agent, config, *guesses, engine)
 
     engine.save_model(model.weights())
     if engine.processes.is_main:
@@ -57,29 +67,35 @@ def split(marked: list[Marked]) -> tuple[list[Marked], list[Marked]]:
     return hold_out(marked, min(len(marked) // 10, _MOST_HELD_OUT))
 
 
-def fit_all(model: Model, config: LocateConfig, examples: Examples, held_out: Examples, engine: Engine) -> None:
-    @torch.no_grad()
-    def as_views(each: Examples) -> Examples:
-        parts = (maps.to(engine.device, torch.float32) for maps in each.maps.split(64))
-        return each.with_maps(torch.cat([agent_views(maps, model.voter(maps)).cpu() for maps in parts]))
+def fit_votes(
+    voter: Voter, lesson: Lesson, examples: Examples[Tensor], held_out: Examples[Tensor], engine: Engine
+) -> None:
+    if lesson.steps:
+        learner = voting.VoteLearner(voter, lesson.rate, examples, held_out)
+        result = engine.fit(Stage("votes", lesson.steps, 200), learner, partial(examples.draw, voting.BATCH))
+        voter.load_state_dict(result.weights)
 
-    if config.votes.steps:
-        voter = voting.VoteLearner(model.voter, config.votes.rate, examples, held_out)
-        result = engine.fit(Stage("votes", config.votes.steps, 200), voter, partial(examples.draw, voting.BATCH))
-        model.voter.load_state_dict(result.weights)
-    examples, held_out = as_views(examples), as_views(held_out)
+
+def fit_agent(
+    agent: QNetwork, config: LocateConfig, examples: Examples[Guesses], held_out: Examples[Guesses], engine: Engine
+) -> None:
     if config.imitation.steps:
-        pupil = imitation.Imitation(model.agent, config.imitation.rate, config.levels, examples, held_out)
-        result = engine.fit(
-            Stage("imitation", config.imitation.steps, 200), pupil, partial(examples.draw, imitation.BATCH)
-        )
-        model.agent.load_state_dict(result.weights)
+        stage = Stage("imitation", config.imitation.steps, 200)
+        pupil = imitation.Imitation(agent, config.imitation.rate, config.levels, examples, held_out)
+        agent.load_state_dict(engine.fit(stage, pupil, partial(examples.draw, imitation.BATCH)).weights)
     if config.q.steps:
         stage = Stage("q-learning", config.q.steps, 200, keep_start=config.imitation.steps > 0)
-        result = engine.fit(
-            stage, dqn.QLearning(model.agent, config, examples, held_out), partial(examples.draw, dqn.EPISODES)
-        )
-        model.agent.load_state_dict(result.weights)
+        player = dqn.QLearning(agent, config, examples, held_out)
+        agent.load_state_dict(engine.fit(stage, player, partial(examples.draw, dqn.EPISODES)).weights)
+
+
+def _load_init(model: Model, config: LocateConfig, engine: Engine) -> bool:
+    """Tell whether the model now has an earlier run's weights."""
+    if config.init is not None and is_first_release(RunFolder(config.init).read_weights()):
+        engine.note(f"{config.init} has the networks of the first release, which no longer train. Starting afresh.")
+        return False
+    engine.load_init(model.own_parts(), "own")
+    return config.init is not None
 
 
 def _read(sources: Sequence[Path], options: Sources, usual_splits: Sequence[str], engine: Engine) -> list[Marked]:
