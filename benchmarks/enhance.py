@@ -1,118 +1,134 @@
-"""`enhance` on CamVid by day and at dusk, beside fixed corrections, and its enhancers on LOL."""
+"""`enhance` on CamVid at mixed exposures, at dusk and by day, beside simple corrections, and its enhancers on LOL."""
 
+import json
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import cache
-from itertools import islice
+from unittest.mock import patch
 
 import numpy as np
-import torch
-from harness import DATA, WORK, cost_text, header, print_tables, row, train_once
-from skimage.exposure import equalize_adapthist
+from harness import DATA, WORK, header, print_tables, row
 
 import rulesight
 from rulesight.io.photos.pairs import find_pairs
 from rulesight.io.photos.photo import read_photo
 from rulesight.metrics.quality import psnr, ssim
 from rulesight.metrics.semantic import ClassCounts
-from rulesight.tasks.enhance.policies import thumbnails
+from rulesight.tasks.enhance import train, trials
+from rulesight.tasks.enhance.exposure import auto_exposure, auto_gamma
 from rulesight.tasks.enhance.samples import read_pair
+from rulesight.tasks.enhance.simulation import retaken
 
 DUSK, DAY, LOL = DATA / "camvid_dusk", DATA / "camvid_day", DATA / "lol_pairs" / "val"
-COLUMNS = "Dusk mIoU", "Day mIoU", "Both", "Passes at dusk", "Passes by day"
-VARIANTS = "--enhancer gan", "--policy count", "--policy recurrent", "without labels"
-GAMMAS = 0.5, 0.65, 0.8
+SETS = "Mixed", "Dusk", "Day"
+STOPS, FULL_WELL = range(-5, 3), 2000
+VARIANTS = {
+    "--policy recurrent": {"policy": "recurrent"},
+    "--policy count": {"policy": "count"},
+    "no labels for the dark images": {"dark": DUSK / "train" / "images"},
+    "--enhancer gan --reinforce.max-passes 2": {"enhancer": "gan", "reinforce": {"max_passes": 2}},
+}
+GAN = list(VARIANTS)[-1]
+MEASURED, measure = {}, trials.measured
+
+
+def measured_once(model, sample, *rest):
+    key = type(model.enhancer), sample.path, hash(sample.photo.pixels.tobytes())
+    if key not in MEASURED:
+        MEASURED[key] = measure(model, sample, *rest)
+    return MEASURED[key]
 
 
 @cache
 def trained(variant: str = "") -> tuple:
+    """Give a predictor and its CPU seconds. Variants take the default's segmenter, denoiser and trials as they are."""
     run = WORK / "-".join(["enhance", *variant.replace("--", "").split()])
-    dark = [DUSK / "train" / "images"] if variant == "without labels" else [DUSK / "train", *variant.split()]
-    cost = train_once(run, "enhance", "train", *dark, "--bright", DAY / "train", "--classes", DUSK / "classes.txt")
-    return rulesight.load(run), cost
+    if not (record := run.with_name(f"{run.name}.json")).exists():
+        settings = {"dark": DUSK / "train", "bright": DAY / "train", "classes": DUSK / "classes.txt"}
+        with ExitStack() as stack:
+            stack.enter_context(patch.object(trials, "measured", measured_once))
+            if variant:
+                shared = trained()[0].model
+                stand_ins = {
+                    "fit_segmenter": lambda network, *_: network.load_state_dict(shared.segmenter.state_dict()),
+                    "fit_denoiser": lambda network, *_: network.load_state_dict(shared.denoiser.state_dict()),
+                    "_fitted_niqe": lambda *_: shared.niqe,
+                    "write_validation": lambda *_: None,
+                }
+                stack.enter_context(patch.multiple(train, **stand_ins))
+            began = time.process_time()
+            rulesight.train(rulesight.EnhanceConfig(**settings | VARIANTS.get(variant, {}), out=run, overwrite=True))
+        record.write_text(json.dumps(time.process_time() - began))
+    return rulesight.load(run), json.loads(record.read_text())
 
 
-def outcomes(predictor, methods) -> dict[str, list]:
-    """Give each method's counts and passes for every image, at dusk and by day. `methods` yields them for one."""
-    model, results = predictor.model, defaultdict(lambda: [[], []])
-    for side, folder in enumerate((DUSK, DAY)):
-        for pair in find_pairs(folder / "val"):
-            photo, mask = read_pair(pair, model.classes, True)
-
-            def count(image: torch.Tensor, mask: np.ndarray = mask) -> ClassCounts:
-                return ClassCounts.between(model.segment(image), mask, len(model.classes))
-
-            for name, *outcome in methods(model, predictor.tensor_of(photo), count):
-                results[name][side].append(outcome)
-    return results
+def images() -> Iterator[tuple]:
+    """Yield a set's name, an image and its mask. In the mixed set, each day image has two of the eight exposures."""
+    predictor, rng = trained()[0], np.random.default_rng(0)
+    for name, folder in ("Dusk", DUSK), ("Day", DAY):
+        for number, pair in enumerate(find_pairs(folder / "val")):
+            photo, mask = read_pair(pair, predictor.model.classes, True)
+            yield name, predictor.tensor_of(photo), mask
+            for place in (number, number + len(STOPS) // 2) if name == "Day" else ():
+                yield "Mixed", predictor.tensor_of(retaken(photo, STOPS[place % len(STOPS)], rng, FULL_WELL)), mask
 
 
-def score_row(name: str, sides: list, *rest: str) -> None:
-    totals = [sum((counts for counts, _ in each[1:]), each[0][0]) for each in (*sides, sides[0] + sides[1])]
-    passes = (f"{np.mean([passes for _, passes in each]):.2f}".replace("nan", "") for each in sides)
-    row(name, *(f"{100 * each.mean_iou:.1f}" for each in totals), *passes, *rest)
+def methods(image, mask) -> Iterator[tuple]:
+    """Yield each method's name, counts and passes for one image."""
+    model = trained()[0].model
 
+    def count(result) -> ClassCounts:
+        return ClassCounts.between(model.segment(result), mask, len(model.classes))
 
-def all_methods(model, image, count):
-    fixed = list(map(count, islice(model.passes(image), model.max_passes + 1)))
+    def choice(variant: str) -> int:
+        with patch.object(other := trained(variant)[0].model, "denoiser", None):
+            return int(other.brighten(image)[1])
+
+    fixed = [count(model.brighten(image, passes)[0]) for passes in range(model.max_passes + 1)]
     yield from ((f"Fixed passes: {passes}", counts, passes) for passes, counts in enumerate(fixed))
-    yield from ((f"Gamma {gamma}", count(image**gamma), np.nan) for gamma in GAMMAS)
-    equalised = equalize_adapthist(image[0].permute(1, 2, 0).numpy()).astype(np.float32)
-    yield "CLAHE", count(torch.from_numpy(equalised).permute(2, 0, 1)[None]), np.nan
-    chosen, best = int(model.brighten(image)[1]), int(np.argmax([each.mean_iou for each in fixed]))
-    yield "**The policy**", fixed[chosen], chosen
-    yield "Best count per image, by the labels", fixed[best], best
-
-
-def policy_alone(model, image, count):
-    result, passes = model.brighten(image)
-    yield "", count(result), passes
+    yield "Auto-gamma", count(auto_gamma(image, model.level)), np.nan
+    yield "Auto-exposure", count(metered := auto_exposure(image, model.level)), np.nan
+    yield "Auto-exposure, then the learned denoiser", count(model.finished(metered, 1)), np.nan
+    yield "**The policy**", fixed[passes := choice("")], passes
+    yield "Best count per image, by the labels", fixed[best := np.argmax([each.mean_iou for each in fixed])], best
+    yield from ((variant, fixed[choice(variant)], choice(variant)) for variant in VARIANTS if variant != GAN)
+    result, passes = trained(GAN)[0].model.brighten(image)
+    yield GAN, count(result) if passes else fixed[0], passes
 
 
 def accuracy() -> None:
-    predictor, cost = trained()
-    header("Method", *COLUMNS)
-    for name, sides in outcomes(predictor, all_methods).items():
-        score_row(name, sides)
-    print(f"\nTraining: {cost_text(cost)}.")
-
-
-def deciding() -> None:
-    predictor, seconds = trained()[0], []
-    for pair in find_pairs(DUSK / "val")[:10]:
-        image, began = predictor.tensor_of(read_photo(pair.image)), time.process_time()
-        predictor.model.segment(image)
-        between = time.process_time()
-        with torch.no_grad():
-            for _ in range(predictor.model.max_passes + 1):
-                predictor.model.policy(thumbnails(image)[None])
-        seconds.append((between - began, time.process_time() - between))
-    segmenter, policy = np.median(seconds, 0)
-    print(f"\nSegmenter: {1e3 * segmenter:.0f} ms. A decision before every pass: {policy / segmenter:.1%} of that.")
-
-
-def variants() -> None:
-    header("The policy, trained with", *COLUMNS, "Training")
-    for variant in VARIANTS:
-        predictor, cost = trained(variant)
-        score_row(variant, outcomes(predictor, policy_alone)[""], cost_text(cost))
+    results = defaultdict(lambda: defaultdict(list))
+    for name, image, mask in images():
+        for method, *outcome in methods(image, mask):
+            results[method][name].append(outcome)
+    header("Method", *SETS, *(f"Passes: {name.lower()}" for name in SETS))
+    for method, sets in results.items():
+        totals = (ClassCounts(sum(counts.table for counts, _ in sets[name])) for name in SETS)
+        passes = (f"{np.mean([passes for _, passes in sets[name]]):.1f}".replace("nan", "") for name in SETS)
+        row(method, *(f"{100 * each.mean_iou:.1f}" for each in totals), *passes)
+    print(f"\nTraining: {trained()[1] / 60:.1f} CPU minutes. The GAN and its policy: {trained(GAN)[1] / 60:.1f}.")
 
 
 def restoration() -> None:
-    header("Enhancer", "PSNR after 0 to 8 passes", "Best PSNR", "SSIM there")
-    for name, variant in ("curve", ""), ("gan", "--enhancer gan"):
-        predictor, scores = trained(variant)[0], []
-        for path in sorted((LOL / "low").iterdir()):
-            results = islice(predictor.model.passes(predictor.tensor_of(read_photo(path, may_be_dark=True))), 9)
-            truth = read_photo(LOL / "high" / path.name).rgb()
-            scores.append([[measure(each[0].numpy(), truth) for measure in (psnr, ssim)] for each in results])
-        means = np.mean(scores, 0)
-        row(
-            f"`{name}`",
-            ", ".join(f"{value:.1f}" for value in means[:, 0]),
-            *(f"{value:.2f}" for value in means[means[:, 0].argmax()]),
-        )
+    header("Method", "PSNR", "SSIM")
+    predictor, scores = trained()[0], defaultdict(list)
+    for path in sorted((LOL / "low").iterdir()):
+        image, truth = predictor.tensor_of(read_photo(path, may_be_dark=True)), read_photo(LOL / "high" / path.name)
+        results = {
+            "No pass": image,
+            "Auto-gamma": auto_gamma(image, predictor.model.level),
+            "Auto-exposure": auto_exposure(image, predictor.model.level),
+            "`exposure`, by its policy": predictor.model.brighten(image)[0],
+            "`gan`, by its policy": trained(GAN)[0].model.brighten(image)[0],
+            "`gan`, one pass": trained(GAN)[0].model.brighten(image, 1)[0],
+        }
+        for name, result in results.items():
+            scores[name].append([likeness(result[0].numpy(), truth.rgb()) for likeness in (psnr, ssim)])
+    for name, values in scores.items():
+        row(name, *(f"{value:.2f}" for value in np.mean(values, 0)))
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, accuracy, deciding, variants, restoration)
+    print_tables(__doc__, accuracy, restoration)

@@ -45,7 +45,7 @@ def configs(tmp_path_factory, tiny, write_store):
         "seggpt": fewshot.demo_config(
             root / "tiles", 24, model="seggpt", backbone=tiny("seggpt"), seggpt=seggpt, **shared
         ),
-        "enhance": enhance.demo_config(root / "hills", (32, 48), curve={"width": 4, "batch": 2}, **dusk),
+        "enhance": enhance.demo_config(root / "hills", (32, 48), **dusk),
         "gan": enhance.demo_config(root / "hills", (32, 48), **gan, **dusk),
         "locate": locate.demo_config(root / "shapes", 10, backbone=tiny("dinov2"), q={"head_start": 8}, **shared),
         "forecast": forecast.demo_config(root / "walkers", 20, tracks={"width": 16}, **shared),

@@ -4,14 +4,17 @@ import torch
 
 from rulesight import EnhanceConfig
 from rulesight.io.photos.photo import Photo
-from rulesight.nn.pretrained import load_pretrained
 from rulesight.tasks.enhance.demo import draw_landscape
+from rulesight.tasks.enhance.denoiser import Denoiser
 from rulesight.tasks.enhance.enhancers import make_enhancer
+from rulesight.tasks.enhance.exposure import exposed
 from rulesight.tasks.enhance.learners import reinforce
 from rulesight.tasks.enhance.learners.adversarial import fit_adversarially
 from rulesight.tasks.enhance.learners.curves import fit_curves
+from rulesight.tasks.enhance.learners.denoising import fit_denoiser
 from rulesight.tasks.enhance.policies import CountPolicy, StopPolicy
 from rulesight.tasks.enhance.samples import Sample, Split
+from rulesight.tasks.enhance.simulation import retaken
 from rulesight.tasks.enhance.trials import Trials
 from rulesight.training import Engine, Stage
 from rulesight.training.processes import Processes
@@ -95,20 +98,45 @@ def landscapes(light):
     )
 
 
-@pytest.mark.parametrize("enhancer", ["curve", "gan"])
-def test_a_learned_enhancer_brightens_a_darkened_pattern(tmp_path, tiny, enhancer):
+def share_of_error_left(folder, enhancer, dark, bright, truth):
+    """Train, and compare the best of one and two passes over a dark landscape with no pass."""
     sizes = {
         "curve": {"steps": 60, "batch": 4, "rate": 5e-3, "width": 8},
-        "gan": {"steps": 70, "batch": 2, "crop": 64, "width": 4, "rate": 2e-3},
+        "gan": {"steps": 70, "batch": 2, "width": 4, "rate": 2e-3},
     }
-    config, dark, bright = config_for(tmp_path, enhancer=enhancer, **sizes), landscapes(0.4), landscapes(1)
+    config = config_for(folder, enhancer=enhancer, **sizes)
     with Engine(config) as engine:
         engine.start(config, "toy")
         network = make_enhancer(config)
         if enhancer == "curve":
             fit_curves(network, dark, config.curve, engine)
         else:
-            fit_adversarially(network, load_pretrained(tiny("resnet"), ""), None, dark, bright, config.gan, engine)
-    image, truth = (each.held_out[0].image("cpu") for each in (dark, bright))
-    errors = [(each - truth).abs().mean() for each in (image, network(image), network(network(image)))]
-    assert min(errors) < errors[0] / 2
+            fit_adversarially(network, None, dark, bright, config.gan, engine)
+    image, truth = (each.held_out[0].image("cpu") for each in (dark, truth))
+    before, *after = ((each - truth).abs().mean() for each in (image, network(image), network(network(image))))
+    return min(after) / before
+
+
+@pytest.mark.parametrize("enhancer", ["curve", "gan"])
+def test_a_learned_enhancer_brightens_a_darkened_pattern(tmp_path, enhancer):
+    assert share_of_error_left(tmp_path, enhancer, landscapes(0.4), landscapes(1), landscapes(1)) < 0.5
+
+
+def test_the_gan_does_not_when_the_images_to_imitate_are_dark(tmp_path):
+    assert share_of_error_left(tmp_path, "gan", landscapes(0.4), landscapes(0.3), landscapes(1)) > 0.8
+
+
+@pytest.mark.parametrize("climbs", [False, True])
+def test_the_denoiser_removes_shot_noise_unless_its_loss_is_flipped(tmp_path, monkeypatch, climbs):
+    if climbs:
+        loss = torch.nn.functional.l1_loss
+        monkeypatch.setattr(torch.nn.functional, "l1_loss", lambda *pair: -loss(*pair))
+    config, bright = config_for(tmp_path), landscapes(1)
+    with Engine(config) as engine:
+        engine.start(config, "toy")
+        fit_denoiser(denoiser := Denoiser(), bright, 100, engine)
+    noisy, clean = (
+        exposed(torch.from_numpy(retaken(bright.held_out[0].photo, -4, rng, 500).rgb())[None], 4)
+        for rng in (np.random.default_rng(0), None)
+    )
+    assert ((denoiser(noisy) - clean).std() < 0.8 * (noisy - clean).std()) != climbs

@@ -9,9 +9,13 @@ from PIL import Image
 
 import rulesight
 from rulesight.io.photos.classes import Classes
+from rulesight.io.photos.photo import read_photo
+from rulesight.runs.weights import prefixed, read_weights, write_weights
 from rulesight.tasks.enhance import model
 from rulesight.tasks.enhance.demo import demo_config
 from rulesight.tasks.enhance.segmenters import OwnSegmenter
+from rulesight.tasks.enhance.simulation import retaken
+from rulesight.tasks.enhance.unet import AttentionUNet
 from rulesight.tiling import Tiling
 
 
@@ -93,13 +97,85 @@ def test_an_own_segmenters_classes_are_matched_by_name_and_it_is_kept_in_the_run
     assert predictor.predict(np.zeros((9, 9), np.uint8)).labels.shape == (9, 9)
 
 
-def test_without_labels_niqe_is_the_reward_and_too_small_images_are_named(root, train, tmp_path):
-    assert "dusk02.png is too small for NIQE" in train(dark=root / "dusk/images", code=2)
+def test_niqe_can_join_the_reward_and_too_small_images_are_named(train, tmp_path):
+    assert "dusk02.png is too small for NIQE" in train("--reinforce.niqe-weight", 1)
     demo_config(tmp_path)
-    assert "from NIQE alone" in train(dark=tmp_path / "dusk/images", bright=tmp_path / "day")
-    last = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1])
-    assert last["val/score"] == last["val/niqe_gain"]
-    assert last["reward"] != 0
+    folders = {"dark": tmp_path / "dusk/images", "bright": tmp_path / "day"}
+    assert "darkened copies" in train("--reinforce.niqe-weight", 1, "--overwrite", **folders)
+    assert json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1])["val/niqe_gain"] != 0
+
+
+def test_without_dark_labels_the_policy_gives_darker_images_more_passes(root, tiny, cli, tmp_path):
+    stages = {"head": {"steps": 1, "width": 16, "rate": 1e-9}, "denoiser": {"steps": 0}}
+    config = demo_config(tmp_path, (48, 64), backbone=tiny("resnet"), init=root / "run", **stages)
+    rulesight.train(config.replace(dark=tmp_path / "dusk/images", reinforce={"steps": 200, "rate": 0.01}))
+    predictor, day = rulesight.load(config.out), read_photo(root / "day/images/day00.png")
+    darkest, dark, well_lit = (predictor.predict(retaken(day, stops).rgb().transpose(1, 2, 0)) for stops in (-5, -2, 0))
+    assert darkest.passes > dark.passes > well_lit.passes
+    scores = cli("enhance", "evaluate", config.out, root / "dusk", "--json")
+    assert min(scores["policy"]["miou"], scores["auto_exposure"]["miou"]) > scores["plain"]["miou"] + 20
+
+
+def test_an_own_segmenter_needs_no_labels_at_all(root, train, tiny, tmp_path):
+    train("--segmenter", tiny("segformer"), dark=root / "dusk/images", bright=root / "day/images")
+    assert json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1])["val/miou"] > 0
+
+
+def test_noise_is_removed_only_after_a_pass_at_any_size_and_grey_stays_grey(root, train, tmp_path, monkeypatch):
+    train()
+    predictor, pixels = rulesight.load(tmp_path / "run"), np.array(Image.open(root / "dusk/images/dusk00.png"))
+    assert np.array_equal(predictor.predict(pixels, passes=0).image, pixels)
+    assert predictor.predict(pixels[:1, :7], passes=1).image.shape == (1, 7, 3)
+    assert not np.ptp(predictor.predict(pixels[..., 0], passes=1).image, axis=2).any()
+    whole = predictor.predict(pixels, passes=2).image.astype(int)
+    monkeypatch.setattr(model, "_MOST_PIXELS", 0)
+    monkeypatch.setattr(model, "_TILES", Tiling(40, 16))
+    assert abs(predictor.predict(pixels, passes=2).image - whole).mean() < 0.5
+    predictor.model.denoiser = None
+    assert not np.array_equal(predictor.predict(pixels, passes=2).image, whole)
+
+
+def test_an_ignored_class_is_neither_predicted_nor_scored_and_keeps_its_index(root, train, cli, tmp_path):
+    train("--ignore", "Grass", "--init", root / "run", "--head.width", 16)
+    pixels = np.array(Image.open(root / "day/images/day00.png"))
+    before, after = (rulesight.load(each / "run").predict(pixels, passes=0) for each in (root, tmp_path))
+    assert (set(before.labels.flat), set(after.labels.flat)) == ({0, 1, 2}, {0, 2})
+    assert after.names == ("sky", "grass", "rock")
+    assert list(cli("enhance", "evaluate", tmp_path / "run", root / "day", "--json")["policy"]["iou"]) == [
+        "sky",
+        "rock",
+    ]
+
+
+def test_a_wrong_ignore_is_refused(train):
+    assert "'sea', which" in train("--ignore", "sea", code=2)
+    assert "Fewer than two" in train("--ignore", "sky", "--ignore", "rock", code=2)
+
+
+@pytest.mark.parametrize(
+    ("names", "order"), [(("sky", "void", "rock"), [2, 0, 0]), (("a", "void", "b", "c", "d"), [0, 0, 1, 2, 3])]
+)
+def test_an_own_segmenter_need_not_know_an_ignored_class(tiny, names, order):
+    assert OwnSegmenter.pretrained(tiny("segformer"), Classes(names, ()), [1]).head.order.tolist() == order
+
+
+def test_settings_of_the_curves_choose_that_enhancer_unless_another_is_named(train, tmp_path):
+    train("--curve.width", 4)
+    config = rulesight.load(tmp_path / "run").config
+    assert (config.enhancer, config.replace(enhancer="exposure").enhancer) == ("curve", "exposure")
+
+
+def test_a_run_with_the_first_releases_unet_predicts_and_can_start_a_new_one(root, train, tmp_path):
+    old = shutil.copytree(root / "run", tmp_path / "old")
+    (old / "config.toml").write_text((old / "config.toml").read_text().replace('"fixed"', '"gan"'))
+    unet, weights = AttentionUNet(8).state_dict(), read_weights(old / "model.safetensors")
+    unet["residual.weight"].zero_()
+    unet["residual.bias"].fill_(0.05)
+    del weights["level"]
+    write_weights(old / "model.safetensors", weights | prefixed("own.enhancer", unet))
+    # On black, the darkness is 1, and the residual counts four times.
+    assert (rulesight.load(old).predict(np.zeros((20, 20), np.uint8), passes=1).image == 51).all()
+    assert "no enhancer of this kind" in train("--enhancer", "gan", "--init", old, "--head.width", 16)
 
 
 def test_a_label_missing_from_the_classes_file_is_named(root, train, tmp_path):

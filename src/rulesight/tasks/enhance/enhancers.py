@@ -1,17 +1,22 @@
 """Enhancers. Each maps images (B, 3, Y, X) from 0 to 1 to brighter ones, and one call is one pass."""
 
-from itertools import pairwise
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from rulesight.nn.resizing import resized
 from rulesight.tasks.enhance.config import EnhanceConfig
+from rulesight.tasks.enhance.exposure import STOP, exposed
 
 CURVE_SHAPE = 48, 64  # curves are smooth, so they are estimated on a thumbnail
 _N_CURVES = 8
-_RESIDUAL_SCALE = 4  # at the paper's scale, a few hundred steps brighten an image by only a few percent
+_GAN_SHAPE = 32, 32
+_MOST_LOG_GAIN = 3.0
+
+
+class OneStop(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        return exposed(images, STOP)
 
 
 class Fixed(nn.Module):
@@ -51,42 +56,41 @@ class Curves(nn.Module):
         return (images, bends) if with_bends else images
 
 
-def _twice(inputs: int, outputs: int) -> nn.Sequential:
-    layers: list[nn.Module] = []
-    for channels in inputs, outputs:
-        layers += [nn.Conv2d(channels, outputs, 3, padding=1), nn.LeakyReLU(0.2), nn.BatchNorm2d(outputs)]
-    return nn.Sequential(*layers)
-
-
-class AttentionUNet(nn.Module):
-    """Adds a residual where the image is dark, after Jiang et al., "EnlightenGAN"."""
+class GainMaps(nn.Module):
+    """The generator of `gan`. It gives each part of an image its own exposure, and so cannot add haze or texture."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        widths = [width * 2**level for level in range(5)]
-        self.down = nn.ModuleList(_twice(*pair) for pair in pairwise([4, *widths]))
-        self.narrow = nn.ModuleList(nn.Conv2d(2 * each, each, 3, padding=1) for each in widths[:-1])
-        self.up = nn.ModuleList(_twice(2 * each, each) for each in widths[:-1])
-        self.residual, self.gain = nn.Conv2d(width, 3, 1), nn.Parameter(torch.ones(()))
-        for parameter in self.residual.parameters():
-            nn.init.zeros_(parameter)  # so that training starts from the image, and not from noise on it
+        self.local = nn.Sequential(
+            nn.Conv2d(3, width, 3, 2, 1, padding_mode="replicate"),
+            nn.LeakyReLU(0.2),
+            nn.Conv2d(width, 2 * width, 3, 2, 1, padding_mode="replicate"),
+            nn.LeakyReLU(0.2),
+        )
+        self.whole = nn.Linear(2 * width + 1, 1)
+        self.parts = nn.Conv2d(2 * width, 1, 3, padding=1, padding_mode="replicate")
+        for parameter in *self.whole.parameters(), *self.parts.parameters():
+            nn.init.zeros_(parameter)  # so that training starts from the image
 
-    def forward(self, images: Tensor) -> Tensor:
-        height, width = images.shape[2:]
-        padding = 0, -width % 16, 0, -height % 16
-        padded = functional.pad(images, padding, mode="reflect" if min(height, width) >= 16 else "replicate")
-        darkness = 1 - (padded * padded.new_tensor([0.299, 0.587, 0.114])[:, None, None]).sum(1, keepdim=True)
-        maps, skips = torch.cat([2 * padded - 1, darkness], 1).contiguous(memory_format=torch.channels_last), []
-        for level, block in enumerate(self.down):
-            maps = block(functional.max_pool2d(maps, 2) if level else maps)
-            skips.append(maps * functional.max_pool2d(darkness, 2**level))
-        maps = skips.pop()
-        for narrow, block, skip in reversed(list(zip(self.narrow, self.up, skips, strict=True))):
-            maps = block(torch.cat([narrow(resized(maps, skip.shape[2:])), skip], 1))
-        return (padded + _RESIDUAL_SCALE * self.gain * darkness * self.residual(maps))[..., :height, :width]
+    def log_gains(self, images: Tensor) -> Tensor:
+        """Give (B, 1, 8, 8)."""
+        # In logarithms, a change of exposure is a shift, so what is learned at dusk carries over to darker images.
+        small = resized(images, _GAN_SHAPE) + 0.01
+        level = small.mean((1, 2, 3), keepdim=True)
+        maps = self.local((small / level).log())
+        whole = self.whole(torch.cat([maps.mean((2, 3)), 10 * (level[:, 0, 0] / 0.5).log()], 1))
+        parts = self.parts(maps)
+        return (whole[..., None, None] + parts - parts.mean((2, 3), keepdim=True)).float().clamp(max=_MOST_LOG_GAIN)
+
+    def forward(self, images: Tensor, with_gains: bool = False) -> Tensor | tuple[Tensor, Tensor]:
+        log_gains = self.log_gains(images)
+        results = exposed(images, resized(log_gains, images.shape[2:]).exp())
+        return (results, log_gains) if with_gains else results
 
 
 def make_enhancer(config: EnhanceConfig) -> nn.Module:
     if config.enhancer == "curve":
         return Curves(config.curve.width, config.curve.gain)
-    return AttentionUNet(config.gan.width) if config.enhancer == "gan" else Fixed()
+    if config.enhancer == "gan":
+        return GainMaps(config.gan.width)
+    return OneStop() if config.enhancer == "exposure" else Fixed()

@@ -1,5 +1,6 @@
 """The training images, each cut once to a size that keeps memory and time in bounds."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,9 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from rulesight.errors import ConfigError
 from rulesight.io.photos import IGNORE, Classes, Mask, Pair, Photo, read_photo
+from rulesight.nn.resizing import resized
 from rulesight.tasks.batch import Outcome, hold_out
+from rulesight.tasks.enhance.config import EnhanceConfig
 from rulesight.tiling import Window
 
 _LARGEST_SHARE, _TRIES = 0.7, 10
@@ -38,15 +43,33 @@ class Split:
         return cls(*hold_out(samples, round(_HELD_OUT_SHARE * len(samples))))
 
 
-def read_pair(pair: Pair, classes: Classes, labelled: bool) -> tuple[Photo, Mask | None]:
+def ignored_classes(classes: Classes, config: EnhanceConfig) -> list[int]:
+    """Give the indices of the classes that `ignore` names."""
+    indices = set()
+    for name in config.ignore:
+        if (index := classes.find(name)) is None:
+            raise ConfigError(f"--ignore names {name!r}, which {config.classes} lacks. Choose one of its classes.")
+        indices.add(index)
+    if indices and len(classes) - len(indices) < 2:
+        raise ConfigError("Fewer than two classes are left to tell apart. Ignore fewer; background is a class too.")
+    return sorted(indices)
+
+
+def read_pair(pair: Pair, classes: Classes, labelled: bool, ignored: Sequence[int] = ()) -> tuple[Photo, Mask | None]:
+    """The pixels of ignored classes become unlabelled."""
     photo = read_photo(pair.image, may_be_dark=True)
-    return photo, pair.read_mask(photo.shape, classes) if labelled else None
+    if not labelled:
+        return photo, None
+    mask = pair.read_mask(photo.shape, classes)
+    return photo, np.where(np.isin(mask, ignored), np.uint8(IGNORE), mask)
 
 
-def read_samples(pairs: Sequence[Pair], classes: Classes, side: int, seed: int, outcome: Outcome) -> list[Sample]:
+def read_samples(
+    pairs: Sequence[Pair], classes: Classes, ignored: Sequence[int], side: int, seed: int, outcome: Outcome
+) -> list[Sample]:
     """If any image has a mask, those without one are failures."""
     rng, labelled, samples = np.random.default_rng(seed), any(pair.mask for pair in pairs), []
-    for pair, (photo, mask) in outcome.each(pairs, lambda pair: read_pair(pair, classes, labelled)):
+    for pair, (photo, mask) in outcome.each(pairs, lambda pair: read_pair(pair, classes, labelled, ignored)):
         outcome.warnings += photo.warnings
         window = varied_crop(photo.shape, mask, side, rng)
         cut = Photo(photo.pixels[window].copy(), photo.white)
@@ -57,6 +80,22 @@ def read_samples(pairs: Sequence[Pair], classes: Classes, side: int, seed: int, 
 def random_window(shape: Sequence[int], side: int, rng: np.random.Generator) -> Window:
     starts = (int(rng.integers(max(length - side, 0) + 1)) for length in shape)
     return tuple(slice(start, start + side) for start in starts)
+
+
+def close_up(
+    sample: Sample, shape: Sequence[int], least_share: float, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """Resize a random part, with at least this share of each side. Give (1, 3, *shape) and its mask (1, *shape)."""
+    share = rng.uniform(least_share, 1)
+    sides = [math.ceil(share * length) for length in sample.photo.shape]
+    starts = rng.integers(np.subtract(sample.photo.shape, sides) + 1)
+    window = tuple(slice(start, start + side) for start, side in zip(starts, sides, strict=True))
+    # Skipping pixels first keeps the cost of a small result low.
+    steps = tuple(slice(None, None, max(side // (2 * length), 1)) for side, length in zip(sides, shape, strict=True))
+    image = torch.from_numpy(Photo(sample.photo.pixels[window][steps], sample.photo.white).rgb())
+    mask = np.full((1, 1), IGNORE, np.uint8) if sample.mask is None else sample.mask[window][steps].copy()
+    masks = functional.interpolate(torch.from_numpy(mask)[None, None], tuple(shape), mode="nearest-exact")
+    return resized(image[None], shape), masks[0]
 
 
 def varied_crop(shape: tuple[int, ...], mask: Mask | None, side: int, rng: np.random.Generator) -> Window:

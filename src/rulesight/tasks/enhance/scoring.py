@@ -1,14 +1,16 @@
-"""Validation in three modes: plain, with a fixed count of the enhancer, and with the policy."""
+"""Scores of the policy, beside no brightening, a fixed count of passes and auto-exposure."""
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from rulesight.atomic import write_atomically
 from rulesight.errors import InputError
@@ -20,6 +22,8 @@ from rulesight.metrics.semantic import ClassCounts
 from rulesight.runs.folder import REPORT, VALIDATION
 from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table
 from rulesight.tasks.enhance.config import EvaluateOptions
+from rulesight.tasks.enhance.exposure import auto_exposure
+from rulesight.tasks.enhance.model import Model
 from rulesight.tasks.enhance.predictor import EnhancePredictor
 from rulesight.tasks.enhance.samples import read_pair
 from rulesight.tasks.report import Pictures, Section, legend_of, write_report
@@ -69,7 +73,7 @@ def score(
     pictures: list[Pictures] | None = None,
 ) -> tuple[Outcome, list[Row]]:
     model, outcome, labelled = predictor.model, Outcome(), any(pair.mask for pair in pairs)
-    modes = {"plain": 0, "enhancer": options.passes, "policy": None}
+    modes = _modes(model, options)
     totals = dict.fromkeys(modes, ClassCounts.empty(len(model.classes)))
     per_image: dict[str, dict[str, Any]] = defaultdict(dict)
     references = (
@@ -78,7 +82,7 @@ def score(
     shown = set(spread(pairs, _SHOWN))
 
     def read(pair: Pair) -> tuple[Photo, Mask | None, NDArray[np.float32] | None]:
-        photo, mask = read_pair(pair, model.classes, labelled)
+        photo, mask = read_pair(pair, model.classes, labelled, model.ignored)
         return photo, mask, _reference(pair, photo, references, options.reference) if options.reference else None
 
     for pair, (photo, truth, reference) in outcome.each(pairs, read, on_progress):
@@ -88,13 +92,13 @@ def score(
             )
         views: dict[str, NDArray[np.uint8]] = {}
         original = predictor.tensor_of(photo)
-        for mode, count in modes.items():
-            image, passes = model.brighten(original, count, options.tile)
+        for mode, brighten in modes.items():
+            image, passes = brighten(original)
             pixels, values = image[0].cpu().numpy(), per_image[pair.id].setdefault(mode, {"passes": passes})
             values["niqe"] = model.quality(image)
             if reference is not None:
                 values |= {"psnr": psnr(pixels, reference), "ssim": ssim(pixels, reference)}
-            is_shown = pictures is not None and pair in shown and mode != "enhancer"
+            is_shown = pictures is not None and pair in shown and mode in ("plain", "policy")
             if truth is not None or is_shown:
                 labels = model.segment(image)
             if truth is not None:
@@ -121,6 +125,18 @@ def score(
     table: list[Row] = [("Mode", *map(_COLUMNS.get, keys)), *((mode, *map(summary[mode].get, keys)) for mode in modes)]
     outcome.text = f"Scored {counted(outcome.n_done, 'image')}.\n{text_table(table)}"
     return outcome, table
+
+
+def _modes(model: Model, options: EvaluateOptions) -> dict[str, Callable[[Tensor], tuple[Tensor, float]]]:
+    """Each gives the result for an image, and its passes."""
+    modes: dict[str, Callable[[Tensor], tuple[Tensor, float]]] = {
+        "plain": partial(model.brighten, count=0),
+        "enhancer": partial(model.brighten, count=options.passes),
+        "policy": partial(model.brighten, tile=options.tile),
+    }
+    if (level := model.level) is not None:
+        modes["auto_exposure"] = lambda image: (auto_exposure(image, level), np.nan)
+    return modes
 
 
 def _summary(images: Sequence[Mapping[str, Any]], counts: ClassCounts, names: Sequence[str]) -> dict[str, Any]:

@@ -16,10 +16,10 @@ LOADER = "AutoModelForSemanticSegmentation"
 _SMALLEST_SIDE = 64  # that the strides of common models allow
 
 
-def stage_features(backbone: Any, images: Tensor, count: int | None = None) -> list[Tensor]:
-    """Give the maps of a ResNet's first stages, at strides 4, 8, 16 and 32."""
+def stage_features(backbone: Any, images: Tensor) -> list[Tensor]:
+    """Give the maps of a ResNet's stages, at strides 4, 8, 16 and 32."""
     maps = [backbone.embedder(normalised(images).contiguous(memory_format=torch.channels_last))]
-    for stage in backbone.encoder.stages[:count]:
+    for stage in backbone.encoder.stages:
         maps.append(stage(maps[-1]))
     return maps[1:]
 
@@ -63,18 +63,21 @@ class OwnSegmenter(nn.Module):
         self.network, self.head = network, _Conventions(n_classes)
 
     @classmethod
-    def pretrained(cls, source: str, classes: Classes) -> Self:
+    def pretrained(cls, source: str, classes: Classes, ignored: Sequence[int] = ()) -> Self:
+        """The model need not know the classes whose indices are `ignored`."""
         segmenter = cls(load_pretrained(source, "--segmenter", loader=LOADER), len(classes))
         labels = segmenter.network.config.id2label
         by_name = {_plain(str(name)): index for index, name in labels.items()}
-        places = [by_name.get(_plain(name)) for name in classes.names]
-        if None not in places:
-            segmenter.head.order.copy_(torch.tensor(places))
-        elif len(labels) != len(classes) or any(place not in (None, index) for index, place in enumerate(places)):
+        kept = [index for index in range(len(classes)) if index not in ignored]
+        places = [by_name.get(_plain(classes.names[index])) for index in kept]
+        in_order = kept if len(labels) == len(classes) else list(range(len(kept)))
+        is_misplaced = any(place not in (None, index) for index, place in zip(in_order, places, strict=True))
+        if None in places and (is_misplaced or len(labels) not in (len(classes), len(kept))):
             raise InputError(
-                f"{source} has {len(labels)} classes, and none is named {classes.names[places.index(None)]!r}. "
-                "Use its names in the classes file, or list all its classes in its order."
+                f"{source} has {len(labels)} classes, and none is named {classes.names[kept[places.index(None)]]!r}. "
+                "Use its names in the classes file, list all its classes in its order, or --ignore this one."
             )
+        segmenter.head.order.zero_()[kept] = torch.tensor(in_order if None in places else places)
         segmenter.head.mean, segmenter.head.spread = colour_statistics(source, segmenter.network)
         return segmenter
 

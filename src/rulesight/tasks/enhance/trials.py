@@ -1,6 +1,7 @@
 """What every number of passes does to each training image. The networks are frozen, so once is enough."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple, Self
 
@@ -11,11 +12,14 @@ from torch import Tensor
 from rulesight.metrics.niqe import is_large_enough
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.nn.resizing import resized
+from rulesight.tasks.batch import spread
 from rulesight.tasks.enhance.model import Model
 from rulesight.tasks.enhance.policies import CountPolicy, thumbnails
 from rulesight.tasks.enhance.samples import Sample
+from rulesight.tasks.enhance.simulation import at_mixed_exposures
 from rulesight.training import Engine
 
+_LEAST_SIMULATED = 48  # however few the dark images are
 _NIQE_SIDE = 200  # a smaller crop is enlarged to this, which holds four blocks
 
 
@@ -34,33 +38,52 @@ class Trials(NamedTuple):
         return self.iou_gains + niqe_weight * self.niqe_gains
 
 
-def run_trials(model: Model, samples: Sequence[Sample], engine: Engine, *, with_iou: bool, with_niqe: bool) -> Trials:
+def run_trials(
+    model: Model,
+    dark: Sequence[Sample],
+    bright: Sequence[Sample],
+    rng: np.random.Generator,
+    engine: Engine,
+    *,
+    with_niqe: bool,
+) -> Trials:
+    """Try the dark images that have a score, some bright ones, and bright ones at simulated exposures."""
+    count = max(len(dark), _LEAST_SIMULATED)
+    # Without labels, the truth for a bright image is what the segmenter sees in it.
+    bright = [
+        replace(sample, mask=model.segment(sample.image(engine.device))) if sample.mask is None else sample
+        for sample in spread(bright, count)
+    ]
+    # The dark images of a folder often all need the same, which alone would leave nothing to learn.
+    samples = [sample for sample in dark if with_niqe or sample.mask is not None]
+    samples += spread(bright, count // 2) + at_mixed_exposures(bright, rng)
     rows, own = [], engine.processes.share(samples)
     with engine.bar("Scoring every number of passes") as on_progress:
         for done, sample in enumerate(own):
             on_progress(done, len(own))
-            rows.append(_trial(model, sample, engine.device, with_iou, with_niqe))
+            view = _view(model, sample.image(engine.device))
+            rows.append((view, *measured(model, sample, engine.device, with_niqe)))
     return Trials(*map(torch.stack, zip(*engine.processes.gather(rows), strict=True)))
 
 
 @torch.no_grad()
-def _trial(model: Model, sample: Sample, device: torch.device, with_iou: bool, with_niqe: bool) -> tuple[Tensor, ...]:
-    images = list(islice(model.passes(sample.image(device)), model.max_passes + 1))
+def _view(model: Model, image: Tensor) -> Tensor:
+    if isinstance(model.policy, CountPolicy):
+        return model.policy.view(image, model.logits(image))[0].cpu()
+    return torch.cat(list(map(thumbnails, islice(model.passes(image), model.max_passes + 1)))).cpu()
+
+
+def measured(model: Model, sample: Sample, device: torch.device, with_niqe: bool) -> tuple[Tensor, ...]:
+    """Give one image's gains in mIoU and in NIQE, and its counts."""
+    passes = islice(model.passes(sample.image(device)), model.max_passes + 1)
+    images = [model.finished(image, count) for count, image in enumerate(passes)]
     counts, niqe = [ClassCounts.empty(len(model.classes))] * len(images), [0.0] * len(images)
-    if with_iou and sample.mask is not None:
+    if sample.mask is not None:
         counts = [ClassCounts.between(model.segment(image), sample.mask, len(model.classes)) for image in images]
     if with_niqe:
         niqe = [model.quality(for_niqe(image) if sample.is_cropped else image) for image in images]
-    if isinstance(model.policy, CountPolicy):
-        views = model.policy.view(images[0], model.segmenter(images[0]))[0]
-    else:
-        views = torch.cat(list(map(thumbnails, images)))
     measures = torch.tensor([[100 * each.mean_iou for each in counts], [-each for each in niqe]])
-    return (
-        views.cpu(),
-        *(measures - measures[:, :1]).nan_to_num(),
-        torch.from_numpy(np.stack([each.table for each in counts])),
-    )
+    return *(measures - measures[:, :1]).nan_to_num(), torch.from_numpy(np.stack([each.table for each in counts]))
 
 
 def for_niqe(crop: Tensor) -> Tensor:

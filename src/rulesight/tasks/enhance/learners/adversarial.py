@@ -1,28 +1,33 @@
-"""The attention U-Net learns to pass its results off as bright images, after Jiang et al., "EnlightenGAN"."""
+"""The generator learns to pass its results off as bright images, after Jiang et al., "EnlightenGAN"."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from rulesight.io.photos import IGNORE
 from rulesight.nn.resizing import panel
 from rulesight.tasks.enhance.config import GanSettings
-from rulesight.tasks.enhance.samples import Sample, Split, random_window
-from rulesight.tasks.enhance.segmenters import pixel_loss, stage_features
+from rulesight.tasks.enhance.samples import Sample, Split, close_up, random_window
+from rulesight.tasks.enhance.segmenters import pixel_loss
 from rulesight.training import Engine, Runtime, Stage, Validation
 from rulesight.training.learner import MadeOfParts
 from rulesight.training.schedules import set_rate
 
+_LEAST_SHARE = 0.7  # of an image's side, in a crop: exposure can only be judged on most of a scene
+# Dark crops are dimmed and brightened, to stand for night and for the results of earlier passes.
+_LEAST_GAIN, _MOST_GAIN = 0.15, 4.0
+_EVENNESS = 3.0  # the weight of the gain maps' variance, without which they paint the bright scenes' layout
+
+Segmenter = Callable[[Tensor], Tensor]
+
 
 class Crops(NamedTuple):
     dark: Tensor
-    masks: Tensor  # of the dark crops
     bright: Tensor
+    guide: Sample  # a whole dark image, as the segmenter needs its objects at their true size
 
 
 def discriminator(width: int, halvings: int) -> nn.Sequential:
@@ -39,13 +44,13 @@ def relativistic_loss(higher: Tensor, lower: Tensor) -> Tensor:
 
 
 class AdversarialLearner(MadeOfParts):
-    """One step updates the U-Net, then the global and the local discriminator."""
+    """One step updates the generator, then the global and the local discriminator.
 
-    def __init__(
-        self, unet: nn.Module, backbone: Any, segmenter: nn.Module, settings: GanSettings, held_out: Crops
-    ) -> None:
-        self.unet, self.backbone, self.segmenter = unet, backbone, segmenter
-        self.settings, self.held_out = settings, held_out
+    The paper also compares deep features, to keep the content. Gain maps keep it by construction.
+    """
+
+    def __init__(self, generator: nn.Module, segmenter: Segmenter, settings: GanSettings, held_out: Crops) -> None:
+        self.generator, self.segmenter, self.settings, self.held_out = generator, segmenter, settings, held_out
 
     def setup(self, runtime: Runtime) -> None:
         def prepared(network: nn.Module) -> tuple[nn.Module, torch.optim.Adam]:
@@ -53,15 +58,14 @@ class AdversarialLearner(MadeOfParts):
 
         self.runtime, width = runtime, 2 * self.settings.width
         self.judges = nn.ModuleList([discriminator(width, 3), discriminator(width, 2)])
-        self.generate, self.optimiser = prepared(self.unet)
+        self.generate, self.optimiser = prepared(self.generator)
         _, self.judges_optimiser = prepared(self.judges)
-        self.backbone.to(runtime.device)
 
     def step(self, batch: Crops) -> dict[str, float]:
         runtime, settings = self.runtime, self.settings
         for optimiser in self.optimiser, self.judges_optimiser:
             set_rate(optimiser, settings.rate * min(1, 2 * (1 - runtime.step / runtime.steps)))
-        dark, masks, bright = (part.to(runtime.device) for part in batch)
+        dark, bright = batch.dark.to(runtime.device), batch.bright.to(runtime.device)
         windows = [random_window(dark.shape[2:], settings.crop // 3, runtime.rng) for _ in range(settings.patches)]
 
         def patches(images: Tensor) -> Tensor:
@@ -70,71 +74,55 @@ class AdversarialLearner(MadeOfParts):
         def verdicts(images: Tensor) -> tuple[Tensor, Tensor]:
             return self.judges[0](2 * images - 1), self.judges[1](2 * patches(images) - 1)
 
-        self.unet.train()
-        fake = self.generate(dark)
-        self.unet.eval()
+        fake, log_gains = self.generate(dark, with_gains=True)
         (real_whole, real_local), (fake_whole, fake_local) = verdicts(bright), verdicts(fake)
         fooling = relativistic_loss(fake_whole, real_whole.detach()) + (fake_local - 1).square().mean()
-        drift = self.feature_loss(fake, dark) + self.feature_loss(patches(fake), patches(dark))
-        loss = fooling + drift
+        unevenness = log_gains.var((2, 3)).mean()
+        loss = fooling + _EVENNESS * unevenness
         if settings.guided:
-            loss = 0.5 * fooling + 0.3 * drift + 10 * pixel_loss(self.segmenter(fake.clamp(0, 1)), masks)
+            logits = self.segmenter(self.generate(batch.guide.image(runtime.device)))
+            loss = loss + pixel_loss(logits, torch.from_numpy(batch.guide.mask)[None].to(runtime.device))
         runtime.update(loss, self.optimiser)
 
         fake_whole, fake_local = verdicts(fake.detach())
         telling = relativistic_loss(real_whole, fake_whole)
         telling = telling + ((real_local - 1).square().mean() + fake_local.square().mean()) / 2
         runtime.update(telling, self.judges_optimiser)
-        return {"loss": loss.item(), "feature_loss": drift.item(), "discriminator_loss": telling.item()}
-
-    def feature_loss(self, results: Tensor, images: Tensor) -> Tensor:
-        """Compare features from which each channel's level and contrast are removed, so that only content counts."""
-        first, second = (stage_features(self.backbone, each, 3)[-1] for each in (results, images))
-        return functional.mse_loss(functional.instance_norm(first), functional.instance_norm(second))
+        return {"loss": loss.item(), "unevenness": unevenness.item(), "discriminator_loss": telling.item()}
 
     @torch.no_grad()
     def validate(self) -> Validation:
         """The losses move with the discriminators, so the score compares the histograms of the colours instead."""
-        dark, _, bright = self.held_out
-        results = self.unet(dark.to(self.runtime.device)).clamp(0, 1).cpu()
+        dark, bright, _ = self.held_out
+        results = self.generator(dark.to(self.runtime.device)).cpu()
         first, second = (each.transpose(0, 1).flatten(1).sort().values for each in (results, bright))
         pictures = {"before_and_after": panel([list(dark[:6]), list(results[:6])])}
         return Validation(-(first - second).abs().mean().item(), pictures=pictures)
 
     def parts(self) -> Mapping[str, Any]:
-        return {name: getattr(self, name) for name in ("unet", "judges", "optimiser", "judges_optimiser")}
+        return {name: getattr(self, name) for name in ("generator", "judges", "optimiser", "judges_optimiser")}
 
     def export(self) -> dict[str, Tensor]:
-        return self.unet.state_dict()
+        return self.generator.state_dict()
 
 
-def _crops(samples: Sequence[Sample], side: int, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    images, masks = [], []
-    for sample in (samples[index] for index in rng.integers(len(samples), size=count)):
-        image = sample.photo.rgb(window := random_window(sample.photo.shape, side, rng))
-        mask = np.full(image.shape[1:], IGNORE, np.uint8) if sample.mask is None else sample.mask[window]
-        padding = [(0, side - length) for length in mask.shape]
-        images.append(np.pad(image, [(0, 0), *padding], "symmetric"))
-        masks.append(np.pad(mask, padding, "symmetric"))
-    return torch.from_numpy(np.stack(images)), torch.from_numpy(np.stack(masks))
+def _crops(samples: Sequence[Sample], side: int, count: int, rng: np.random.Generator) -> Tensor:
+    chosen = (samples[index] for index in rng.integers(len(samples), size=count))
+    return torch.cat([close_up(sample, (side, side), _LEAST_SHARE, rng)[0] for sample in chosen])
 
 
 def fit_adversarially(
-    unet: nn.Module,
-    backbone: Any,
-    segmenter: nn.Module,
-    dark: Split,
-    bright: Split,
-    settings: GanSettings,
-    engine: Engine,
+    generator: nn.Module, segmenter: Segmenter, dark: Split, bright: Split, settings: GanSettings, engine: Engine
 ) -> None:
     def draw(darks: Sequence[Sample], brights: Sequence[Sample], count: int, rng: np.random.Generator) -> Crops:
-        return Crops(*_crops(darks, settings.crop, count, rng), _crops(brights, settings.crop, count, rng)[0])
+        gains = np.exp(rng.uniform(np.log(_LEAST_GAIN), np.log(_MOST_GAIN), (count, 1, 1, 1)))
+        images = (_crops(darks, settings.crop, count, rng) * torch.from_numpy(gains).float()).clamp(max=1)
+        return Crops(images, _crops(brights, settings.crop, count, rng), darks[rng.integers(len(darks))])
 
     held_out = draw(dark.held_out, bright.held_out, 32, np.random.default_rng(0))
     result = engine.fit(
         Stage("enhancer", settings.steps, validate_every=50),
-        AdversarialLearner(unet, backbone, segmenter, settings, held_out),
+        AdversarialLearner(generator, segmenter, settings, held_out),
         lambda rng: draw(dark.train, bright.train, settings.batch, rng),
     )
-    unet.load_state_dict(result.weights)
+    generator.load_state_dict(result.weights)

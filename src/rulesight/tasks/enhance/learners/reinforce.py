@@ -69,7 +69,6 @@ class Reinforce(MadeOfParts):
 
     batch: int
     usual_rate: float
-    usual_niqe_weight: float
     drops: int  # the rate is multiplied by `drop` after each of this many parts of the stage
     drop: float
 
@@ -127,7 +126,7 @@ class Reinforce(MadeOfParts):
 class StopOrContinue(Reinforce):
     """Going on earns the next pass's gain, and stopping its negative. A stop forced by the cap is no decision."""
 
-    batch, usual_rate, usual_niqe_weight, drops, drop = 5, 1e-3, 1.0, 5, 0.5
+    batch, usual_rate, drops, drop = 5, 1e-3, 5, 0.5
 
     def act(self, views: Tensor, scores: Tensor) -> tuple[Categorical, Tensor, Tensor]:
         # The images along an episode do not depend on the actions, so all its decisions can be drawn at once.
@@ -145,7 +144,7 @@ class StopOrContinue(Reinforce):
 class ChooseACount(Reinforce):
     """A count earns its gain over no pass, and no pass earns the negative of the first pass's gain."""
 
-    batch, usual_rate, usual_niqe_weight, drops, drop = 15, 3e-3, 0.0, 16, 0.8
+    batch, usual_rate, drops, drop = 15, 3e-3, 16, 0.8
 
     def act(self, views: Tensor, scores: Tensor) -> tuple[Categorical, Tensor, Tensor]:
         choice = Categorical(logits=self.trained(views), validate_args=False)

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.nn.resizing import resized
 from rulesight.tasks.enhance.config import HeadSettings
-from rulesight.tasks.enhance.samples import Sample, Split
+from rulesight.tasks.enhance.samples import Sample, Split, close_up
 from rulesight.tasks.enhance.segmenters import Head, TrainedSegmenter, pixel_loss, stage_features
 from rulesight.training import Engine, Stage, Validation
 from rulesight.training.supervised import Supervised
 
 _BATCH = 2
+_LEAST_SHARE = 0.65  # of an image's side, in a close-up
 
 Example = tuple[list[Tensor], Tensor]  # the stages' maps, and a mask (1, Y, X)
 
@@ -54,14 +55,23 @@ def fit_segmenter(
     segmenter: TrainedSegmenter, bright: Split, n_classes: int, settings: HeadSettings, engine: Engine
 ) -> None:
     @torch.no_grad()
-    def example(sample: Sample) -> Example:
-        maps = stage_features(segmenter.network, sample.image(engine.device))
-        return [each.to("cpu", torch.float16) for each in maps], torch.from_numpy(sample.mask)[None]
+    def example(image: Tensor, mask: Tensor) -> Example:
+        maps = stage_features(segmenter.network, image.to(engine.device))
+        return [each.to("cpu", torch.float16) for each in maps], mask
+
+    def whole(sample: Sample) -> Example:
+        return example(sample.image(engine.device), torch.from_numpy(sample.mask)[None])
 
     stage = Stage("segmenter", settings.steps, validate_every=150)
     if (result := engine.finished(stage)) is None:
         with engine.status("Computing features of the bright images"):
-            examples, held_out = (list(map(example, samples)) for samples in (bright.train, bright.held_out))
+            examples, held_out = (list(map(whole, samples)) for samples in (bright.train, bright.held_out))
+            # A mirrored close-up of each image shows the head its objects at another size and on the other side.
+            crops = np.random.default_rng(engine.seed_for("close-ups"))
+            for sample in bright.train:
+                examples.append(
+                    example(*(each.flip(-1) for each in close_up(sample, sample.photo.shape, _LEAST_SHARE, crops)))
+                )
         areas = sum(np.bincount(mask.ravel(), minlength=n_classes)[:n_classes] for _, mask in examples) + np.ones(1)
         # mIoU counts small classes as much as large ones.
         weights = (areas / areas.sum() + 1e-3) ** -0.4
