@@ -163,6 +163,7 @@ def test_settings_of_the_curves_choose_that_enhancer_unless_another_is_named(tra
     train("--curve.width", 4)
     config = rulesight.load(tmp_path / "run").config
     assert (config.enhancer, config.replace(enhancer="exposure").enhancer) == ("curve", "exposure")
+    assert "no effect" in train("--curve.width", 4, "--enhancer", "exposure", "--overwrite")
 
 
 def test_a_run_with_the_first_releases_unet_predicts_and_can_start_a_new_one(root, train, tmp_path):

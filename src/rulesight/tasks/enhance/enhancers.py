@@ -80,7 +80,8 @@ class GainMaps(nn.Module):
         maps = self.local((small / level).log())
         whole = self.whole(torch.cat([maps.mean((2, 3)), 10 * (level[:, 0, 0] / 0.5).log()], 1))
         parts = self.parts(maps)
-        return (whole[..., None, None] + parts - parts.mean((2, 3), keepdim=True)).float().clamp(max=_MOST_LOG_GAIN)
+        log_gains = whole[..., None, None] + parts - parts.mean((2, 3), keepdim=True)
+        return log_gains.float().clamp(-_MOST_LOG_GAIN, _MOST_LOG_GAIN)
 
     def forward(self, images: Tensor, with_gains: bool = False) -> Tensor | tuple[Tensor, Tensor]:
         log_gains = self.log_gains(images)

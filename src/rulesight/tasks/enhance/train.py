@@ -12,7 +12,7 @@ from rulesight.metrics.niqe import BLOCK, NiqeModel, grey_levels, is_large_enoug
 from rulesight.runs.folder import RunFolder
 from rulesight.runs.weights import below
 from rulesight.tasks.batch import Outcome, spread
-from rulesight.tasks.enhance.config import EnhanceConfig
+from rulesight.tasks.enhance.config import CurveSettings, EnhanceConfig
 from rulesight.tasks.enhance.enhancers import Curves, GainMaps
 from rulesight.tasks.enhance.learners.adversarial import fit_adversarially
 from rulesight.tasks.enhance.learners.curves import fit_curves
@@ -52,6 +52,8 @@ def train(config: EnhanceConfig, engine: Engine) -> None:
     niqe = niqe or _fitted_niqe(samples["bright"])
     if config.reinforce.niqe_weight:
         _check_niqe([sample for each in samples.values() for sample in each], engine)
+    if config.enhancer == "exposure" and config.curve != CurveSettings():
+        engine.note("Warning: the settings of --curve have no effect without --enhancer curve.")
     if not labelled:
         engine.note("The dark images have no labels, so the policy learns from darkened copies of the bright ones.")
 
