@@ -28,43 +28,43 @@ def people() -> None:
     def pairs(values: np.ndarray) -> list[str]:
         return [f"{first:.3f} / {second:.3f}" for first, second in values.reshape(-1, 2)]
 
-    header("Fold", "Best of 20", "Most confident", "Constant velocity", "Its confidence / share best", "Training")
+    columns = {
+        "Best of 20": ("model", "ade_best", "fde_best"),
+        "Fan of 20": ("fan", "ade_best", "fde_best"),
+        "Most confident": ("model", "ade_top", "fde_top"),
+        "Tuned guess": ("tuned_guess", "ade_top", "fde_top"),
+        "Constant velocity": ("constant_velocity", "ade_top", "fde_top"),
+        "Top confidence / how often that mode is best": ("model", "top_confidence", "top_is_best"),
+    }
+    header("Fold", *columns, "Training")
     results = []
     for fold, files in json.loads((PEOPLE / "splits.json").read_text())["folds"].items():
-        run, comparison = WORK / f"forecast-{fold}", Comparison()
+        run = WORK / f"forecast-{fold}"
         cost = train_once(run, "forecast", "train", *(PEOPLE / name for name in files["train_and_val"]))
+        comparison = Comparison((predictor := rulesight.load(run)).baselines)
         for name in files["test"]:
-            for cases in rulesight.load(run).cases(PEOPLE / name, EvaluateOptions(), print):
+            for cases in predictor.cases(PEOPLE / name, EvaluateOptions(), print):
                 comparison.add(cases)
-        model, baseline = comparison.model.means(), comparison.baseline.means()
-        errors = [model[f"{error}_{mode}"] for mode in ("best", "top") for error in ("ade", "fde")]
-        results.append(
-            [*errors, baseline["ade_top"], baseline["fde_top"], model["top_confidence"], model["top_is_best"]]
-        )
+        means = comparison.means()
+        results.append([means[name][key] for name, *keys in columns.values() for key in keys])
         row(fold, *pairs(np.array(results[-1])), cost_text(cost))
     row("**Mean**", *pairs(np.mean(results, 0)), "")
 
 
 def raster_models() -> None:
-    header(
-        "Held-out tracks", "Samples", "NLL", "ADE / FDE, best mode", "NLL at the start and after each epoch", "Training"
-    )
+    def cells(scores: dict[str, float]) -> tuple[str, str]:
+        return f"{scores['nll']:,.1f}", f"{scores['ade_best']:.2f} / {scores['fde_best']:.2f}"
+
+    choice = "NLL of the choosing tracks, at the start and after each epoch"
+    header("Held-out tracks", "Samples", "NLL", "ADE / FDE, best mode", choice, "Training")
     for model in "baseline", "resnet18_gru":
         run = WORK / f"forecast-{model}"
         cost = train_once(run, "forecast", "train", SCENE, "--map", MAP, "--model", model, *TWO_CORES.split())
-        scores, curve = json.loads((run / "validation.json").read_text()), rulesight.load(run).folder.read_curves()
-        history = ", ".join(f"{value:,.0f}" for _, value in curve["raster"]["val/nll"])
-        rows = [(f"`{model}`", scores["model"], history, cost_text(cost))]
-        for name, each, *rest in rows + [("Constant velocity", scores["constant_velocity"], "", "")] * (
-            model != "baseline"
-        ):
-            row(
-                name,
-                scores["samples"],
-                f"{each['nll']:,.0f}",
-                f"{each['ade_best']:.2f} / {each['fde_best']:.2f}",
-                *rest,
-            )
+        scores, predictor = json.loads((run / "validation.json").read_text()), rulesight.load(run)
+        history = ", ".join(f"{value:,.1f}" for _, value in predictor.folder.read_curves()["raster"]["val/nll"])
+        row(f"`{model}`", scores["samples"], *cells(scores["model"]), history, cost_text(cost))
+    for name, title in predictor.baselines.titles.items():
+        row(title, scores["samples"], *cells(scores[name]), "", "")
 
 
 def rasters() -> None:

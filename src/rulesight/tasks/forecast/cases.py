@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rulesight.metrics.trajectories import Floats
 from rulesight.runs.folder import RunFolder
+from rulesight.tasks.forecast.baselines import Baselines
 from rulesight.tasks.forecast.config import EvaluateOptions, ForecastConfig, PredictOptions
 
 
@@ -55,6 +56,7 @@ class Cases:
 class Forecaster(Protocol):
     config: ForecastConfig
     folder: RunFolder
+    baselines: Baselines
 
     def cases(
         self, path: Path, options: PredictOptions | EvaluateOptions, warn: Callable[[str], None]

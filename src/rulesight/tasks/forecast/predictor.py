@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from rulesight.runs.folder import RunFolder
 from rulesight.runs.weights import restoring
+from rulesight.tasks.forecast.baselines import Baselines
 from rulesight.tasks.forecast.config import ForecastConfig
 from rulesight.tasks.forecast.level5.store import require_level5
 from rulesight.training.devices import pick_device
@@ -17,17 +18,19 @@ class ForecastPredictor:
     @staticmethod
     def load(folder: RunFolder, device: str = "auto") -> "TablePredictor | RasterPredictor":
         config, weights, chosen = folder.read_config(ForecastConfig), folder.read_weights(), pick_device(device)
+        baselines = Baselines.from_weights(weights, config.sizes[2])
         if config.model == "tracks":
-            from rulesight.tasks.forecast.tables.model import TrackModel
+            from rulesight.tasks.forecast.tables.model import model_for
             from rulesight.tasks.forecast.tables.predictor import TablePredictor
 
             with restoring(folder.path):
-                (network := TrackModel(config)).load_state_dict(weights)
-            return TablePredictor(network.eval().to(chosen), config, folder)
+                network = model_for(config, weights)
+                network.load_state_dict({name: weights[name] for name in network.state_dict()})
+            return TablePredictor(network.eval().to(chosen), baselines, config, folder)
         require_level5()
         from rulesight.tasks.forecast.level5.models import RasterModel
         from rulesight.tasks.forecast.level5.predictor import RasterPredictor
 
         with restoring(folder.path):
             model = RasterModel.from_weights(weights, config)
-        return RasterPredictor(model.to(chosen), config, folder)
+        return RasterPredictor(model.to(chosen), baselines, config, folder)

@@ -1,15 +1,17 @@
-"""Scores beside constant velocity, for `evaluate` and for the report of a training."""
+"""Scores beside those of simple forecasts, for `evaluate` and for the report of a training."""
 
 import json
 from collections.abc import Iterable, Mapping
+from collections import defaultdict
 from copy import deepcopy
 from pathlib import Path
 
 from rulesight.atomic import write_atomically
 from rulesight.errors import InputError
-from rulesight.metrics.trajectories import MeanScores, constant_velocity, sample_scores
-from rulesight.runs.folder import REPORT, VALIDATION, RunFolder
+from rulesight.metrics.trajectories import MeanScores, sample_scores
+from rulesight.runs.folder import REPORT, VALIDATION
 from rulesight.tasks.batch import Outcome, Progress, Row, counted, text_table
+from rulesight.tasks.forecast.baselines import Baselines
 from rulesight.tasks.forecast.cases import Cases, Forecaster
 from rulesight.tasks.forecast.config import EvaluateOptions
 from rulesight.tasks.forecast.inputs import list_inputs
@@ -38,23 +40,30 @@ def scores_table(columns: Mapping[str, Mapping[str, float]]) -> list[Row]:
 
 
 class Comparison:
-    def __init__(self) -> None:
-        self.model, self.baseline = MeanScores(), MeanScores()
+    def __init__(self, baselines: Baselines) -> None:
+        self.baselines, self.scores = baselines, defaultdict[str, MeanScores](MeanScores)
+
+    def __len__(self) -> int:
+        return self.scores["model"].counts["nll"]
 
     def add(self, cases: Cases) -> None:
-        self.model.add(sample_scores(cases.forecasts.futures, cases.forecasts.confidences, cases.truth))
-        self.baseline.add(sample_scores(*constant_velocity(cases.past, cases.truth.shape[1]), cases.truth))
+        model = {"model": (cases.forecasts.futures, cases.forecasts.confidences)}
+        for name, forecasts in (model | self.baselines(cases.past, cases.truth.shape[1])).items():
+            self.scores[name].add(sample_scores(*forecasts, cases.truth))
+
+    def means(self) -> dict[str, dict[str, float]]:
+        return {name: scores.means() for name, scores in self.scores.items()}
 
     def fill(self, outcome: Outcome) -> list[Row]:
-        count, model, baseline = self.model.counts["nll"], self.model.means(), self.baseline.means()
-        table = scores_table({"Model": model, "Constant velocity": baseline})
-        outcome.scores = {"samples": count, "model": model, "constant_velocity": baseline}
+        count, means, titles = len(self), self.means(), {"model": "Model"} | self.baselines.titles
+        table = scores_table({titles[name]: scores for name, scores in means.items()})
+        outcome.scores = {"samples": count, **means}
         outcome.text = f"Scored {counted(count, 'sample')}.\n{text_table(table)}"
         return table
 
 
 def evaluate(predictor: Forecaster, data: Path, options: EvaluateOptions, on_progress: Progress) -> Outcome:
-    outcome, comparison = Outcome(), Comparison()
+    outcome, comparison = Outcome(), Comparison(predictor.baselines)
 
     def score(path: Path) -> Comparison:
         """A store that fails halfway adds nothing."""
@@ -66,20 +75,24 @@ def evaluate(predictor: Forecaster, data: Path, options: EvaluateOptions, on_pro
     for _, extended in outcome.each(list_inputs([data]), score, on_progress):
         comparison = extended
     outcome.require_some()
-    if not comparison.model.counts["nll"]:
+    if not len(comparison):
         raise InputError(f"{data} has no agent to score. Try another --chop, or 0 for all valid samples.")
     comparison.fill(outcome)
     return outcome
 
 
-def write_validation(folder: RunFolder, batches: Iterable[Cases]) -> None:
+def write_validation(predictor: Forecaster, batches: Iterable[Cases], *, chose_weights: bool) -> None:
     """Write a run's report.html and validation.json."""
-    outcome, comparison, gallery = Outcome(), Comparison(), Gallery()
+    folder, outcome, comparison, gallery = predictor.folder, Outcome(), Comparison(predictor.baselines), Gallery()
     for cases in batches:
         comparison.add(cases)
         gallery.add(cases)
     table = comparison.fill(outcome)
     samples = counted(outcome.scores["samples"], "held-out sample")
-    text = f"On {samples}, which also chose the best weights. Errors are in the data's units."
+    role = "also chose the best weights" if chose_weights else "had no part in choosing the weights"
+    text = (
+        f"On {samples}, which {role}. Errors are in the data's units. The fan and the tuned guess keep a constant "
+        "velocity, with angles and speeds that suit the training data."
+    )
     write_atomically(folder.path / VALIDATION, json.dumps(outcome.to_dict()).encode())
     write_report(folder.path / REPORT, TITLE, folder, outcome, [Section("Scores", text, table), gallery.section()])

@@ -2,33 +2,31 @@
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rulesight.metrics.trajectories import mixture_nll
-from rulesight.tasks.forecast.config import RasterSettings
-from rulesight.tasks.forecast.level5.loader import Batch
+from rulesight.tasks.forecast.config import ForecastConfig
+from rulesight.tasks.forecast.level5.loader import Batch, paths_of
 from rulesight.tasks.forecast.level5.models import RasterModel
 from rulesight.training import Validation
 from rulesight.training.supervised import Supervised
 
 
 class Likelihood(Supervised[Batch]):
-    decay, clip = 0.0, None
+    decay = 0.0
 
-    def __init__(self, model: RasterModel, settings: RasterSettings, held_out: Callable[[], Iterator[Batch]]) -> None:
+    def __init__(self, model: RasterModel, config: ForecastConfig, held_out: Callable[[], Iterator[Batch]]) -> None:
         """`held_out` gives this process's share."""
-        super().__init__(model, settings.rate)
-        self.settings, self.held_out = settings, held_out
+        super().__init__(model, config.raster.rate)
+        self.config, self.held_out = config, held_out
 
     def current_rate(self) -> float:
-        return self.rate * self.settings.decay**self.runtime.step
+        return self.rate * self.config.raster.decay**self.runtime.step
 
     def _nll(self, network: nn.Module, batch: Batch) -> Tensor:
-        futures, logits = network(torch.from_numpy(batch.rasters).to(self.runtime.device))
-        offsets = np.arange(futures.shape[2]) + 1
-        truth = np.concatenate([scene.in_agent_frame(np.array([row]), offsets)[0] for scene, row in batch.samples])
+        past, truth = paths_of(batch.samples, *self.config.sizes[:2])
+        futures, logits = network(torch.from_numpy(batch.rasters).to(self.runtime.device), past)
         return mixture_nll(futures, logits.log_softmax(1), torch.from_numpy(truth).float().to(futures.device))
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rulesight.metrics.trajectories import Floats
 from rulesight.tasks.forecast.level5.raster import Raster, Rasteriser
 from rulesight.tasks.forecast.level5.scene import Rows, Scene
 from rulesight.tasks.forecast.level5.store import Store
@@ -46,6 +47,13 @@ class Samples:
         index = int(np.searchsorted(self._starts, number, "right")) - 1
         scene, rows = self._read(index)
         return scene, int(rows[number - self._starts[index]])
+
+
+def paths_of(samples: Iterable[Sample], history: int, future: int) -> tuple[Floats, Floats]:
+    """Give the past (N, history + 1, 2) and the truth (N, future, 2), each in its agent's frame."""
+    offsets = np.arange(-history, future + 1)
+    paths = np.concatenate([scene.in_agent_frame(np.array([row]), offsets)[0] for scene, row in samples])
+    return paths[:, : history + 1], paths[:, history + 1 :]
 
 
 def shuffled(position: int, count: int, seed: int, run: int) -> int:

@@ -1,4 +1,7 @@
-"""The raster models, after JerryIshihara's lyft-motion-prediction-for-autonomous-vehicle."""
+"""The raster models, after JerryIshihara's lyft-motion-prediction-for-autonomous-vehicle.
+
+Its networks give positions. These give departures from a fan of constant-velocity guesses, and start at none.
+"""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -6,15 +9,21 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from rulesight.metrics.trajectories import Floats
 from rulesight.nn.pretrained import load_pretrained, restored, stored
 from rulesight.runs.weights import below, prefixed
 from rulesight.tasks.forecast.config import ForecastConfig
+from rulesight.tasks.forecast.fan import Fan
 
 
 class Direct(nn.Sequential):
     def __init__(self, features: int, hidden: int, modes: int, outputs: int) -> None:
         super().__init__(nn.Linear(features, 2 * hidden), nn.Linear(2 * hidden, modes * outputs))
         self.append(nn.Unflatten(1, (modes, outputs)))
+
+    @property
+    def outputs(self) -> nn.Module:
+        return self[1]
 
 
 class Chained(nn.Module):
@@ -36,12 +45,16 @@ class Chained(nn.Module):
 
 
 class RasterModel(nn.Module):
+    anchor: Fan | None = None  # what it departs from; older runs have none, and give positions
+
     def __init__(self, backbone: Any, config: ForecastConfig) -> None:
         super().__init__()
         _, future, modes = config.sizes
         head = Direct if config.model == "baseline" else Chained
         self.backbone = backbone.requires_grad_().to(memory_format=torch.channels_last)
         self.head = head(backbone.config.hidden_sizes[-1], config.raster.hidden, modes, 2 * future + 1)
+        # Adam moves the outputs of a wide layer further in a step, which would throw the good start away.
+        self.gain = 4 / (2 * config.raster.hidden) ** 0.5
         self.eval()
 
     @classmethod
@@ -50,19 +63,36 @@ class RasterModel(nn.Module):
         first = backbone.embedder.embedder
         first.convolution = nn.Conv2d(channels, first.convolution.out_channels, 7, 2, 3, bias=False)
         backbone.embedder.num_channels = backbone.config.num_channels = channels
-        return cls(backbone, config)
+        model = cls(backbone, config)
+        for parameter in model.head.outputs.parameters():
+            nn.init.zeros_(parameter)
+        return model
 
     @classmethod
     def from_weights(cls, weights: Mapping[str, Tensor], config: ForecastConfig) -> Self:
         model = cls(restored(below("backbone", weights)), config)
         model.head.load_state_dict(below("head", weights))
+        model.anchor = stored_anchor(weights)
         return model
 
     def weights(self) -> dict[str, Tensor]:
-        return prefixed("backbone", stored(self.backbone)) | prefixed("head", self.head.state_dict())
+        networks = prefixed("backbone", stored(self.backbone)) | prefixed("head", self.head.state_dict())
+        return networks | prefixed("anchor", self.anchor.weights() if self.anchor else {})
 
-    def forward(self, rasters: Tensor) -> tuple[Tensor, Tensor]:
-        """Give futures (B, K, T, 2) in metres in the agent's frame, and logits (B, K), for rasters in 8 bits."""
+    def forward(self, rasters: Tensor, past: Floats) -> tuple[Tensor, Tensor]:
+        """Give futures (B, K, T, 2) and logits (B, K), for rasters in 8 bits and `past` (B, H, 2).
+
+        Positions are in metres, in the agent's frame.
+        """
         images = rasters.contiguous(memory_format=torch.channels_last).float().div_(255)
         outputs = self.head(self.backbone(images).pooler_output.flatten(1)).float()
-        return outputs[..., :-1].unflatten(2, (-1, 2)), outputs[..., -1]
+        points, logits = outputs[..., :-1].unflatten(2, (-1, 2)), outputs[..., -1]
+        if self.anchor is None:
+            return points, logits
+        steps = points.shape[2]
+        guesses, confidences = map(outputs.new_tensor, self.anchor(past, steps))
+        return guesses + self.gain / steps * points.cumsum(2), confidences.log() + self.gain * logits
+
+
+def stored_anchor(weights: Mapping[str, Tensor]) -> Fan | None:
+    return Fan.from_weights(anchor) if (anchor := below("anchor", weights)) else None

@@ -10,13 +10,15 @@ import torch
 from numpy.typing import NDArray
 
 from rulesight.errors import ConfigError, InputError
+from rulesight.metrics.trajectories import Floats
 from rulesight.runs.folder import RunFolder
+from rulesight.tasks.forecast.baselines import Baselines
 from rulesight.tasks.forecast.cases import Cases, Forecasts, ranked, turned
 from rulesight.tasks.forecast.config import EvaluateOptions, ForecastConfig, PredictOptions, Reading
-from rulesight.tasks.forecast.level5.loader import Batch, Sample, draw_batches
+from rulesight.tasks.forecast.level5.loader import Batch, Sample, draw_batches, paths_of
 from rulesight.tasks.forecast.level5.models import RasterModel
 from rulesight.tasks.forecast.level5.raster import Rasteriser
-from rulesight.tasks.forecast.level5.roads import read_roads
+from rulesight.tasks.forecast.level5.roads import Roads, read_roads
 from rulesight.tasks.forecast.level5.scene import Rows, Scene
 from rulesight.tasks.forecast.level5.store import Store, is_store
 
@@ -26,18 +28,30 @@ _BATCH = 8
 class RasterPredictor:
     """Forecasts the agents of Level 5 stores with the network of a run. Get one from `rulesight.load`."""
 
-    def __init__(self, model: RasterModel, config: ForecastConfig, folder: RunFolder) -> None:
-        self.model, self.config, self.folder, self._roads = model, config, folder, lru_cache(1)(read_roads)
+    def __init__(self, model: RasterModel, baselines: Baselines, config: ForecastConfig, folder: RunFolder) -> None:
+        self.model, self.baselines, self.config, self.folder = model, baselines, config, folder
+        self._roads = lru_cache(1)(read_roads)
 
     @torch.no_grad()
-    def predict(self, rasters: NDArray[np.uint8]) -> Forecasts:
-        """Give futures in metres, with x forward and y to the left, for rasters (N, channels, size, size) in 8 bits."""
+    def predict(self, rasters: NDArray[np.uint8], *, past: Floats | None = None) -> Forecasts:
+        """Give futures in metres, with x forward and y to the left, for rasters (N, channels, size, size) in 8 bits.
+
+        Args:
+            past: Each agent's positions (N, history + 1, 2) in the same frame, so ending at 0, and NaN where unknown.
+                Left out, they are read from the rasters, which is less exact.
+        """
         shape = self.model.backbone.config.num_channels, *[self.config.raster.size] * 2
         if rasters.shape[1:] != shape or rasters.dtype != np.uint8:
             raise InputError(
                 f"Give rasters of uint8 and shape (N, {str(shape)[1:]}, not {rasters.dtype} of {rasters.shape}."
             )
-        return Forecasts(*ranked(*self.model(torch.tensor(rasters, device=self.model.backbone.device))))
+        settings, history = self.config.raster, self.config.sizes[0]
+        if past is None:
+            past = Rasteriser(settings.size, settings.pixel, history, Roads()).read_past(rasters)
+        past = np.asarray(past, np.float64)
+        if past.shape != (len(rasters), history + 1, 2) or past[:, -1].any():
+            raise InputError(f"Give a past of shape ({len(rasters)}, {history + 1}, 2) in which each path ends at 0.")
+        return Forecasts(*ranked(*self.model(torch.tensor(rasters, device=self.model.backbone.device), past)))
 
     def cases(
         self, path: Path, options: PredictOptions | EvaluateOptions, warn: Callable[[str], None]
@@ -63,7 +77,8 @@ class RasterPredictor:
         return (self._cases(batch, rasteriser) for batch in draw_batches(samples, _BATCH, rasteriser, workers))
 
     def _cases(self, batch: Batch, rasteriser: Rasteriser) -> Cases:
-        (history, future, _), local, samples = self.config.sizes, self.predict(batch.rasters), batch.samples
+        (history, future, _), samples = self.config.sizes, batch.samples
+        local = self.predict(batch.rasters, past=paths_of(samples, history, 0)[0])
         offsets = np.arange(-history, future + 1)
         paths = np.concatenate([scene.follow(np.array([row]), offsets)[0] for scene, row in samples])
         futures = (

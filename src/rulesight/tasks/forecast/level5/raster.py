@@ -58,6 +58,18 @@ class Rasteriser:
             picture += raster[channel, ..., None] / 255 * (colour - picture)
         return Backdrop(picture.astype(np.uint8), self.from_world(scene, row))
 
+    def read_past(self, rasters: Raster) -> Floats:
+        """Give the centres (N, history + 1, 2) of the agent's own boxes in its frame. Cut or missing ones are NaN."""
+        boxes, places = rasters[:, self.history + 1 : -3][:, ::-1], np.arange(self.size)
+        profiles = np.stack([boxes.sum(2, float), boxes.sum(3, float)], 2)
+        is_whole = profiles.any((2, 3)) & ~profiles[..., [0, -1]].any((2, 3))
+        centres = profiles @ places / np.where(is_whole[..., None], profiles.sum(3), np.nan)
+        past = (centres - (self.size / 4, self.size / 2)) * (self.pixel, -self.pixel)
+        # The present box has the same bias from drawing as the others.
+        past -= np.nan_to_num(past[:, -1:])
+        past[:, -1] = 0
+        return past
+
     def _draw_boxes(self, raster: Raster, scene: Scene, row: int, matrix: Floats) -> None:
         boxes, frame = scene.boxes, scene.frame_of[row]
         recent = slice(boxes.starts[max(frame - self.history, 0)], boxes.starts[frame + 1])

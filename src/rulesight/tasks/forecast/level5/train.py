@@ -11,11 +11,13 @@ import torch
 
 from rulesight.errors import InputError
 from rulesight.io.photos import digest_files
+from rulesight.runs.folder import RunFolder
 from rulesight.tasks.batch import counted, spread, spread_indices
+from rulesight.tasks.forecast.baselines import TUNING_WINDOWS, Baselines
 from rulesight.tasks.forecast.config import CHOP, DEBUG_STEPS, ForecastConfig
 from rulesight.tasks.forecast.level5.learner import Likelihood
-from rulesight.tasks.forecast.level5.loader import Batch, Choice, Sample, Samples, draw_batches, shuffled
-from rulesight.tasks.forecast.level5.models import RasterModel
+from rulesight.tasks.forecast.level5.loader import Batch, Choice, Sample, Samples, draw_batches, paths_of, shuffled
+from rulesight.tasks.forecast.level5.models import RasterModel, stored_anchor
 from rulesight.tasks.forecast.level5.predictor import RasterPredictor
 from rulesight.tasks.forecast.level5.raster import Rasteriser
 from rulesight.tasks.forecast.level5.roads import read_roads
@@ -27,14 +29,14 @@ from rulesight.training import Engine, Stage
 _DEBUG_SCENES, _VALIDATION_SCENES = 4, 64
 _SAVE_EVERY = 100
 _SCENES_IN_A_BATCH = 4
-_HELD_OUT_EVERY = 6  # tracks
+# Of every six tracks, four teach, one chooses the best weights, and one is kept for the report.
+_TEACHING, _CHOOSING, _REPORTED = (0, 2, 4, 5), (3,), (1,)
 
 
-def split_rows(scene: Scene, *, held_out: bool) -> Rows:
-    """Give the samples of every sixth track that has any, or those of the other tracks."""
+def split_rows(scene: Scene, places: Sequence[int]) -> Rows:
+    """Number the tracks that have samples from 0 to 5, over and over, and give the samples of those at `places`."""
     rows = scene.valid_rows
-    ranks = np.unique(scene.tracks[rows], return_inverse=True)[1]
-    return rows[(ranks % _HELD_OUT_EVERY == 1) == held_out]
+    return rows[np.isin(np.unique(scene.tracks[rows], return_inverse=True)[1] % 6, places)]
 
 
 def train_on_stores(config: ForecastConfig, paths: Sequence[Path], val: Sequence[Path], engine: Engine) -> None:
@@ -43,24 +45,32 @@ def train_on_stores(config: ForecastConfig, paths: Sequence[Path], val: Sequence
     rasteriser = Rasteriser(settings.size, settings.pixel, config.sizes[0], read_roads(config.map, config.meta))
     if config.map is None:
         engine.note("There is no --map, so the rasters show agents only.")
-    choose: Choice = (lambda scene: scene.valid_rows) if val else partial(split_rows, held_out=False)
-    samples = _find(stores, choose, _DEBUG_SCENES if config.debug else None, engine)
-    choose = partial(Scene.scored_rows, frames=CHOP) if val else partial(split_rows, held_out=True)
-    spared = _find(val_stores or stores, choose, _DEBUG_SCENES if config.debug else _VALIDATION_SCENES, engine)
-    numbers = spread_indices(len(spared), settings.validation_samples)
+    few = _DEBUG_SCENES if config.debug else _VALIDATION_SCENES
+    teaching: Choice = (lambda scene: scene.valid_rows) if val else partial(split_rows, places=_TEACHING)
+    samples = _find(stores, teaching, _DEBUG_SCENES if config.debug else None, engine)
+    if val:
+        choosing = reported = _find(val_stores, partial(Scene.scored_rows, frames=CHOP), few, engine)
+    else:
+        reported = _find(stores, partial(split_rows, places=_REPORTED), few, engine)
+        choosing = _find(stores, partial(split_rows, places=_CHOOSING), few, engine, otherwise=reported)
+    numbers = spread_indices(len(choosing), settings.validation_samples)
     engine.note(f"{counted(len(samples), 'sample')} to learn from, and {len(numbers):,} to validate on.")
+    history, future, modes = config.sizes
+    tuning = _some(_find(stores, teaching, few, engine), TUNING_WINDOWS)
+    baselines = Baselines.tuned(*paths_of(tuning, history, future), modes, "likelihood")
 
     torch.manual_seed(engine.seed_for("model"))
     with engine.status("Loading the model"):
         model = RasterModel.pretrained(config, rasteriser.shape[0])
         engine.load_init(model.head, "head")
         engine.load_init(model.backbone, "backbone")
+        model.anchor = stored_anchor(RunFolder(config.init).read_weights()) if config.init else baselines.fan
         files = [file for path in (*paths, *val) for file in sorted(path.glob("*/.zarray" if config.debug else "*/*"))]
         engine.start(config, digest_files([config.map, *files]))
 
     def held_out() -> Iterator[Batch]:
         return draw_batches(
-            map(spared.__getitem__, processes.share(numbers)), settings.batch, rasteriser, config.workers
+            map(choosing.__getitem__, processes.share(numbers)), settings.batch, rasteriser, config.workers
         )
 
     def in_order() -> Iterator[Sample]:
@@ -68,26 +78,30 @@ def train_on_stores(config: ForecastConfig, paths: Sequence[Path], val: Sequence
         for position in count(learner.runtime.step * per_step + processes.rank, processes.count):
             yield samples[shuffled(position, len(samples), config.seed, run)]
 
-    learner, per_step = Likelihood(model, settings, held_out), settings.batch * processes.count
+    learner, per_step = Likelihood(model, config, held_out), settings.batch * processes.count
     run = max(settings.batch // _SCENES_IN_A_BATCH, 1) * processes.count
     epoch = -(-len(samples) // per_step)
-    stage = Stage(
-        "raster", *((DEBUG_STEPS, 10) if config.debug else (settings.epochs * epoch, min(epoch, _SAVE_EVERY)))
-    )
+    steps, every = (DEBUG_STEPS, 10) if config.debug else (settings.epochs * epoch, min(epoch, _SAVE_EVERY))
+    stage = Stage("raster", steps, every, keep_start=True)
     with closing(draw_batches(in_order(), settings.batch, rasteriser, config.workers)) as batches:
         model.load_state_dict(engine.fit(stage, learner, lambda _: next(batches)).weights)
-    engine.save_model(model.weights())
+    engine.save_model(model.weights() | baselines.weights())
     if processes.is_main:
-        predictor = RasterPredictor(model.eval(), config, engine.folder)
-        write_validation(
-            engine.folder, predictor.cases_of(map(spared.__getitem__, numbers), rasteriser, config.workers)
-        )
+        predictor = RasterPredictor(model.eval(), baselines, config, engine.folder)
+        cases = predictor.cases_of(_some(reported, settings.validation_samples), rasteriser, config.workers)
+        write_validation(predictor, cases, chose_weights=reported is choosing)
 
 
-def _find(stores: Sequence[Store], choose: Choice, most_scenes: int | None, engine: Engine) -> Samples:
+def _some(samples: Samples, most: int) -> Iterator[Sample]:
+    return map(samples.__getitem__, spread_indices(len(samples), most))
+
+
+def _find(
+    stores: Sequence[Store], choose: Choice, most_scenes: int | None, engine: Engine, otherwise: Samples | None = None
+) -> Samples:
     scenes = [(store, index) for store in stores for index in range(len(store))]
     with engine.bar("Finding samples") as on_progress:
         samples = Samples(spread(scenes, most_scenes or len(scenes)), choose, on_progress)
-    if not len(samples):
-        raise InputError(f"{stores[0].path} has too few agents that are seen steadily for 12 frames. Give more scenes.")
-    return samples
+    if found := samples or otherwise:
+        return found
+    raise InputError(f"{stores[0].path} has too few agents that are seen steadily for 12 frames. Give more scenes.")

@@ -1,4 +1,7 @@
-"""Winner takes all: each window teaches the mode that came nearest, and the odds learn which one that is."""
+"""Winner takes all: each window teaches the mode that came nearest, and the odds learn which one that is.
+
+The most confident mode also learns from every window, which draws it to the path with the least expected error.
+"""
 
 import numpy as np
 import torch
@@ -13,6 +16,9 @@ from rulesight.training.supervised import Supervised
 
 _LOG_SCALES = -0.4, 0.7
 _SHORTENED_SHARE = 0.1
+_JITTERED_SHARE, _MOST_JITTER = 0.5, 0.1  # in usual steps
+_FAVOURITE, _ODDS = 0.3, 0.2  # weights in the loss
+_HEAD_START = 0.15  # of the steps, in which the favourite learns alone
 
 
 def mode_errors(futures: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
@@ -23,13 +29,23 @@ def mode_errors(futures: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def varied(windows: Windows, rng: np.random.Generator) -> tuple[Windows, Tensor]:
-    """Mirror and scale each window, and cut some histories short, as at a track's start. Tell which are mirrored."""
+    """Mirror and scale each window, and tell which are mirrored.
+
+    Some histories are cut short, as at a track's start. Some jitter, since one tracker smooths and the next does not.
+    """
     count, history = windows.past.shape[:2]
     mirrors = np.stack([np.ones(count), rng.choice([-1, 1], count)], 1)
     scales = torch.from_numpy(mirrors * np.exp(rng.uniform(*_LOG_SCALES, (count, 1)))).float()[:, None]
     unseen = np.arange(history) < (rng.integers(history, size=count) * (rng.random(count) < _SHORTENED_SHARE))[:, None]
-    past = windows.past.masked_fill(torch.from_numpy(unseen)[..., None], torch.nan)
-    return Windows(past * scales, windows.neighbours * scales[:, None], windows.truth * scales), scales[:, 0, 1] < 0
+    levels = rng.uniform(0, _MOST_JITTER, count) * (rng.random(count) < _JITTERED_SHARE)
+
+    def jitter(points: Tensor) -> Tensor:
+        return torch.from_numpy((rng.normal(size=points.shape).T * levels).T).float()
+
+    past = windows.past.masked_fill(torch.from_numpy(unseen)[..., None], torch.nan) * scales + jitter(windows.past)
+    # A neighbour's place and step are each the difference of two positions.
+    neighbours = windows.neighbours * scales[:, None] + 2**0.5 * jitter(windows.neighbours)
+    return Windows(past - past[:, -1:], neighbours, windows.truth * scales - past[:, -1:]), scales[:, 0, 1] < 0
 
 
 class WinnerTakesAll(Supervised[tuple[Windows, Tensor]]):
@@ -44,10 +60,13 @@ class WinnerTakesAll(Supervised[tuple[Windows, Tensor]]):
         futures, logits = network(past, neighbours, mirrored)
         mean, final = mode_errors(futures, truth)
         best, winners = mean.min(1)
-        # The favourite also serves as the single best guess, and the last term keeps every mode alive.
         favourite = mean.gather(1, logits.argmax(1, keepdim=True))[:, 0]
-        fit = best + final.amin(1) + 0.05 * favourite + 0.01 * mean.mean(1)
-        return fit.mean() + 0.2 * functional.cross_entropy(logits, winners)
+        if self.runtime.step < int(_HEAD_START * self.runtime.steps):
+            # Else another mode may take the likeliest path first, and the favourite would never get it back.
+            return favourite.mean()
+        # The last term keeps every mode alive.
+        fit = best + final.amin(1) + _FAVOURITE * favourite + 0.01 * mean.mean(1)
+        return fit.mean() + _ODDS * functional.cross_entropy(logits, winners)
 
     @torch.no_grad()
     def validate(self) -> Validation:
@@ -56,7 +75,9 @@ class WinnerTakesAll(Supervised[tuple[Windows, Tensor]]):
         mean, final = mode_errors(futures, truth)
         surprise = functional.cross_entropy(logits, mean.argmin(1)).item()
         errors = {"ade_best_in_steps": mean.amin(1).mean().item(), "fde_best_in_steps": final.amin(1).mean().item()}
-        return Validation(-sum(errors.values()) - 0.2 * surprise, errors | {"cross_entropy": surprise})
+        top = mean.gather(1, logits.argmax(1, keepdim=True)).mean().item()
+        score = -sum(errors.values()) - _FAVOURITE * top - _ODDS * surprise
+        return Validation(score, errors | {"ade_top_in_steps": top, "cross_entropy": surprise})
 
 
 @torch.no_grad()

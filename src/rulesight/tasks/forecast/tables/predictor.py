@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rulesight.errors import ConfigError, InputError
 from rulesight.runs.folder import RunFolder
+from rulesight.tasks.forecast.baselines import Baselines
 from rulesight.tasks.forecast.cases import Cases, Forecasts, ranked
 from rulesight.tasks.forecast.config import EvaluateOptions, ForecastConfig, PredictOptions, Reading
 from rulesight.tasks.forecast.level5.store import is_store
@@ -23,8 +24,8 @@ _BATCH = 1024
 class TablePredictor:
     """Continues tracks with the network of a run. Get one from `rulesight.load`."""
 
-    def __init__(self, model: TrackModel, config: ForecastConfig, folder: RunFolder) -> None:
-        self.model, self.config, self.folder = model, config, folder
+    def __init__(self, model: TrackModel, baselines: Baselines, config: ForecastConfig, folder: RunFolder) -> None:
+        self.model, self.baselines, self.config, self.folder = model, baselines, config, folder
 
     def predict(self, rows: NDArray[Any], *, frame_step: float | None = None) -> Forecasts:
         """Continue each track from its last row.

@@ -9,11 +9,13 @@ import torch
 
 from rulesight.errors import InputError
 from rulesight.io.photos import digest_files
+from rulesight.runs.folder import RunFolder
 from rulesight.tasks.batch import Outcome, counted, spread_indices
+from rulesight.tasks.forecast.baselines import TUNING_WINDOWS, Baselines
 from rulesight.tasks.forecast.config import DEBUG_STEPS, ForecastConfig
 from rulesight.tasks.forecast.scoring import write_validation
 from rulesight.tasks.forecast.tables.learner import WinnerTakesAll, calibrate, varied
-from rulesight.tasks.forecast.tables.model import TrackModel
+from rulesight.tasks.forecast.tables.model import model_for
 from rulesight.tasks.forecast.tables.predictor import TablePredictor
 from rulesight.tasks.forecast.tables.reader import read_tracks
 from rulesight.tasks.forecast.tables.windows import Rows, Timeline, Windows
@@ -33,7 +35,7 @@ def train_on_tables(config: ForecastConfig, paths: Sequence[Path], val: Sequence
     chosen, held_out = _at_most(chosen, _MOST_WINDOWS), _at_most(_fullest(held_out, history, future), _MOST_HELD_OUT)
 
     torch.manual_seed(engine.seed_for("model"))
-    model = TrackModel(config)
+    model = model_for(config, RunFolder(config.init).read_weights() if config.init else None)
     model.unit.fill_(_usual_step(chosen))
     engine.load_init(model)
     model.temperature.fill_(1)
@@ -54,10 +56,21 @@ def train_on_tables(config: ForecastConfig, paths: Sequence[Path], val: Sequence
     )
     model.load_state_dict(result.weights)
     calibrate(model, spared)
-    engine.save_model(model.state_dict())
+    baselines = _baselines(chosen, config)
+    engine.save_model(model.state_dict() | baselines.weights())
     if engine.processes.is_main:
-        predictor = TablePredictor(model.eval(), config, engine.folder)
-        write_validation(engine.folder, chain.from_iterable(predictor.cases_at(*each) for each in held_out))
+        predictor = TablePredictor(model.eval(), baselines, config, engine.folder)
+        cases = chain.from_iterable(predictor.cases_at(*each) for each in held_out)
+        write_validation(predictor, cases, chose_weights=True)
+
+
+def _baselines(selection: Selection, config: ForecastConfig) -> Baselines:
+    """Tune them on the windows that teach the model, with each file weighed as it is there."""
+    history, future, modes = config.sizes
+    selection = _at_most(_fullest(selection, history, future), TUNING_WINDOWS, power=0.5)
+    past = np.concatenate([timeline.past(rows, history) for timeline, rows in selection])
+    truth = np.concatenate([timeline.truth(rows, future) for timeline, rows in selection])
+    return Baselines.tuned(past, truth, modes, "distance")
 
 
 def _read(paths: Sequence[Path], config: ForecastConfig, engine: Engine) -> Selection:
@@ -105,9 +118,13 @@ def _fullest(selection: Selection, history: int, future: int) -> Selection:
     return [each for each in full if len(each[1])] or selection
 
 
-def _at_most(selection: Selection, count: int) -> Selection:
-    share = count / sum(len(rows) for _, rows in selection)
-    return [(timeline, rows[spread_indices(len(rows), max(int(share * len(rows)), 1))]) for timeline, rows in selection]
+def _at_most(selection: Selection, count: int, power: float = 1) -> Selection:
+    """Share `count` rows among the tables, by a power of their sizes."""
+    share = count / sum(len(rows) ** power for _, rows in selection)
+    return [
+        (timeline, rows[spread_indices(len(rows), max(int(share * len(rows) ** power), 1))])
+        for timeline, rows in selection
+    ]
 
 
 def _usual_step(selection: Selection) -> float:
