@@ -19,6 +19,9 @@ class TrackSettings(Settings):
     rate: float = Field(default=3e-3, gt=0, description="The highest learning rate.")
     width: int = Field(default=192, ge=1, le=4096, description="Hidden units.")
     neighbours: int = Field(default=6, ge=0, le=64, description="The nearest other tracks that the model sees.")
+    precedents: int = Field(
+        default=10, ge=0, le=64, description="The earlier tracks through the same place that the model sees."
+    )
 
 
 class RasterSettings(Settings):

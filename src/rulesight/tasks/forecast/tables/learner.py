@@ -15,9 +15,9 @@ from rulesight.training import Validation
 from rulesight.training.supervised import Supervised
 
 _LOG_SCALES = -0.4, 0.7
-_SHORTENED_SHARE = 0.1
+_SHORTENED_SHARE = _UNPRECEDENTED_SHARE = 0.1
 _JITTERED_SHARE, _MOST_JITTER = 0.5, 0.1  # in usual steps
-_FAVOURITE, _ODDS = 0.3, 0.2  # weights in the loss
+_FINAL, _FAVOURITE, _ODDS = 1, 0.3, 0.2  # weights in the loss
 _HEAD_START = 0.15  # of the steps, in which the favourite learns alone
 
 
@@ -31,7 +31,8 @@ def mode_errors(futures: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
 def varied(windows: Windows, rng: np.random.Generator) -> tuple[Windows, Tensor]:
     """Mirror and scale each window, and tell which are mirrored.
 
-    Some histories are cut short, as at a track's start. Some jitter, since one tracker smooths and the next does not.
+    Some histories are cut short, as at a track's start, and some lose their precedents, as at a recording's start.
+    Some jitter, since one tracker smooths and the next does not.
     """
     count, history = windows.past.shape[:2]
     mirrors = np.stack([np.ones(count), rng.choice([-1, 1], count)], 1)
@@ -45,7 +46,11 @@ def varied(windows: Windows, rng: np.random.Generator) -> tuple[Windows, Tensor]
     past = windows.past.masked_fill(torch.from_numpy(unseen)[..., None], torch.nan) * scales + jitter(windows.past)
     # A neighbour's place and step are each the difference of two positions.
     neighbours = windows.neighbours * scales[:, None] + 2**0.5 * jitter(windows.neighbours)
-    return Windows(past - past[:, -1:], neighbours, windows.truth * scales - past[:, -1:]), scales[:, 0, 1] < 0
+    precedents = windows.precedents * scales[:, None]
+    precedents[:, :, :2] += 2**0.5 * jitter(precedents[:, :, :2])
+    precedents[torch.from_numpy(rng.random(count) < _UNPRECEDENTED_SHARE)] = torch.nan
+    present = past[:, -1:]
+    return Windows(past - present, neighbours, precedents, windows.truth * scales - present), scales[:, 0, 1] < 0
 
 
 class WinnerTakesAll(Supervised[tuple[Windows, Tensor]]):
@@ -56,8 +61,8 @@ class WinnerTakesAll(Supervised[tuple[Windows, Tensor]]):
         self.held_out = held_out
 
     def loss(self, network: nn.Module, batch: tuple[Windows, Tensor]) -> Tensor:
-        past, neighbours, truth, mirrored = (part.to(self.runtime.device) for part in (*batch[0], batch[1]))
-        futures, logits = network(past, neighbours, mirrored)
+        *seen, truth, mirrored = (part.to(self.runtime.device) for part in (*batch[0], batch[1]))
+        futures, logits = network(*seen, mirrored)
         mean, final = mode_errors(futures, truth)
         best, winners = mean.min(1)
         favourite = mean.gather(1, logits.argmax(1, keepdim=True))[:, 0]
@@ -65,13 +70,13 @@ class WinnerTakesAll(Supervised[tuple[Windows, Tensor]]):
             # Else another mode may take the likeliest path first, and the favourite would never get it back.
             return favourite.mean()
         # The last term keeps every mode alive.
-        fit = best + final.amin(1) + _FAVOURITE * favourite + 0.01 * mean.mean(1)
+        fit = best + _FINAL * final.amin(1) + _FAVOURITE * favourite + 0.01 * mean.mean(1)
         return fit.mean() + _ODDS * functional.cross_entropy(logits, winners)
 
     @torch.no_grad()
     def validate(self) -> Validation:
-        past, neighbours, truth = self.held_out.pick(slice(None), self.runtime.device)
-        futures, logits = self.network(past, neighbours)
+        *seen, truth = self.held_out.pick(slice(None), self.runtime.device)
+        futures, logits = self.network(*seen)
         mean, final = mode_errors(futures, truth)
         surprise = functional.cross_entropy(logits, mean.argmin(1)).item()
         errors = {"ade_best_in_steps": mean.amin(1).mean().item(), "fde_best_in_steps": final.amin(1).mean().item()}
@@ -83,8 +88,8 @@ class WinnerTakesAll(Supervised[tuple[Windows, Tensor]]):
 @torch.no_grad()
 def calibrate(model: TrackModel, held_out: Windows) -> None:
     """Set the temperature at which the confidences best tell which mode will come nearest."""
-    past, neighbours, truth = held_out.pick(slice(None), model.temperature.device)
-    futures, logits = model(past, neighbours)
+    *seen, truth = held_out.pick(slice(None), model.temperature.device)
+    futures, logits = model(*seen)
     winners = mode_errors(futures, truth)[0].argmin(1)
     model.temperature *= min(
         np.geomspace(0.5, 4, 31), key=lambda each: functional.cross_entropy(logits / each, winners).item()

@@ -1,6 +1,7 @@
-"""A small network that sees a track's last steps and its neighbours, turned so that the track heads along x."""
+"""A small network that sees a track's last steps and the tracks round it, turned so that the track heads along x."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,13 @@ from rulesight.tasks.forecast.tables.windows import REACH
 
 _SOCIAL = 32
 _FAINT = 0.02  # of a usual step; shorter lengths look alike
+
+
+class Aligned(NamedTuple):
+    """Vectors (B, ..., 2) with x along the agent's heading, and 0 where they are unknown."""
+
+    vectors: Tensor
+    is_known: Tensor  # (B, ..., 1)
 
 
 class TrackModel(nn.Module):
@@ -28,95 +36,115 @@ class TrackModel(nn.Module):
         self.register_buffer("unit", torch.ones(()))
         self.register_buffer("temperature", torch.ones(()))
 
-    def forward(self, past: Tensor, neighbours: Tensor, mirrored: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, past: Tensor, neighbours: Tensor, precedents: Tensor, mirrored: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Give futures (B, K, T, 2) and logits (B, K) for the parts of `Windows`.
 
         Training mirrors half of the windows. `mirrored` (B,) tells which, so that a liking for one side is learned.
         """
         side = past.new_ones(len(past), 1) if mirrored is None else 1 - 2 * mirrored[:, None].float()
-        steps = past.diff(dim=1)
-        is_seen, steps = steps[..., 0].isfinite(), steps.nan_to_num()
+        moves = past.diff(dim=1)
+        known = moves.nan_to_num()
         # For a track that has just stopped, its earlier steps give the heading.
-        heading = steps[:, -1:].sum(1) + 1e-3 * steps.sum(1) + past.new_tensor([1e-9, 0])
+        heading = known[:, -1:].sum(1) + 1e-3 * known.sum(1) + past.new_tensor([1e-9, 0])
         cos, sin = functional.normalize(heading).unbind(1)
         axes = torch.stack([cos, -sin, sin, cos], 1).view(-1, 2, 2)
+
+        def aligned(vectors: Tensor) -> Aligned:
+            with torch.autocast(past.device.type, enabled=False):
+                turned = vectors.nan_to_num().flatten(1, -2) @ axes
+            return Aligned(turned.view_as(vectors), vectors[..., :1].isfinite())
+
+        steps = aligned(moves)
+        last = steps.vectors[:, -1:].sum(1, keepdim=True)
+        changes, logits = self.departures(steps, last, aligned(neighbours), aligned(precedents), side)
         with torch.autocast(past.device.type, enabled=False):
-            steps, around = steps @ axes, (neighbours.nan_to_num().flatten(1, 2) @ axes).view_as(neighbours)
-        changes, logits = self.departures(steps, is_seen, around, neighbours[..., :1].isfinite(), side)
-        with torch.autocast(past.device.type, enabled=False):
-            futures = (steps[:, None, -1:].sum(2, keepdim=True) + changes).cumsum(2).flatten(1, 2) @ axes.mT
+            futures = (last[:, None] + changes).cumsum(2).flatten(1, 2) @ axes.mT
         return futures.view_as(changes), logits / self.temperature
 
     def departures(
-        self, steps: Tensor, is_seen: Tensor, around: Tensor, is_there: Tensor, side: Tensor
+        self, steps: Aligned, last: Tensor, neighbours: Aligned, precedents: Aligned, side: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Give how each future step differs from the last seen one (B, K, T, 2), and logits (B, K).
-
-        `is_seen` (B, H - 1) marks the known `steps`, and `is_there` (B, M, 2, 1) the known parts of `around`.
-        """
+        """Give how each future step differs (B, K, T, 2) from the `last` seen one (B, 1, 2), and logits (B, K)."""
         raise NotImplementedError
+
+
+class Pool(nn.Module):
+    """Sums up any number of other tracks. Those that are near and move alike start out with the most attention."""
+
+    def __init__(self, hints: int) -> None:
+        super().__init__()
+        self.each = nn.Sequential(nn.Linear(6 + hints, _SOCIAL), nn.ReLU(), nn.Linear(_SOCIAL, _SOCIAL), nn.ReLU())
+        self.attention = nn.Linear(_SOCIAL, 1)
+
+    def forward(self, places: Tensor, relative: Tensor, hints: Tensor, is_there: Tensor) -> Tensor:
+        """Give (B, 2 * _SOCIAL + F), which ends in the attended mean of the `hints` (B, M, F).
+
+        `places` and the `relative` steps (B, M, 2) are as seen from the agent.
+        """
+        far, unlike = places.norm(dim=2, keepdim=True) / 2, relative.norm(dim=2, keepdim=True)
+        bounded = torch.cat([(places / 3).tanh(), relative.tanh(), (-far).exp(), (-unlike).exp()], 2)
+        each = self.each(torch.cat([2 * bounded, hints], 2)) * is_there
+        logits = (self.attention(each) + 2 - far - unlike).masked_fill(~is_there, -torch.inf)
+        shares = functional.pad(logits, (0, 0, 0, 1)).softmax(1)[:, :-1]  # The padding stands for heeding none.
+        return torch.cat([each.amax(1), (shares * each).sum(1), 3 * (shares * hints).sum(1)], 1)
 
 
 class LeadingModel(TrackModel):
     """Its first mode leads: it is always the most confident, so it can be trained as the best single guess."""
 
     def __init__(self, config: ForecastConfig) -> None:
-        steps = config.sizes[0] - 1
-        super().__init__(config, 4 * steps + 2 * _SOCIAL + 3)
-        self.social, self.attention = nn.Sequential(nn.Linear(8, _SOCIAL), nn.ReLU()), nn.Linear(_SOCIAL, 1)
+        super().__init__(config, 4 * (config.sizes[0] - 1) + (2 * _SOCIAL + 2) + (2 * _SOCIAL + 4) + 1)
+        self.company, self.experience = Pool(hints=2), Pool(hints=4)
         # It starts near constant velocity, with modes just different enough to share the windows out.
         with torch.no_grad():
             for parameter in self.steps.parameters():
                 parameter *= 0.1
 
     def departures(
-        self, steps: Tensor, is_seen: Tensor, around: Tensor, is_there: Tensor, side: Tensor
+        self, steps: Aligned, last: Tensor, neighbours: Aligned, precedents: Aligned, side: Tensor
     ) -> tuple[Tensor, Tensor]:
-        last = steps[:, -1:].sum(1, keepdim=True)
         # Fast agents swerve further than slow ones, but those that stand can still set off.
         pace = (last.norm(dim=2, keepdim=True) + 0.5) / 1.5
-        bends = 4 * steps.diff(dim=1) * is_seen[:, :-1, None] / pace
-        # On a logarithmic scale it is plain whether a track is smooth or jitters, and so how far to trust its last step.
-        lengths = (torch.cat([steps[:, -1:], bends], 1).norm(dim=2) + _FAINT).log() / 2 + 0.5
-        crowd, drift = self._company(around, is_there, last)
-        own = [steps[:, -1:].flatten(1), bends.flatten(1), lengths, is_seen]
-        hidden = self.body(torch.cat([*own, crowd, 8 * drift / pace[:, 0], side], 1))
-        changes = self.steps(hidden).float().view(-1, self.modes, self.future, 2) * pace[..., None] / 2
+        bends = 4 * steps.vectors.diff(dim=1) * steps.is_known[:, :-1] / pace
+        # Logarithms make it plain whether a track is smooth or jitters, and so how far to trust its last step.
+        lengths = (torch.cat([steps.vectors[:, -1:], bends], 1).norm(dim=2) + _FAINT).log() / 2 + 0.5
+        own = [steps.vectors[:, -1:].flatten(1), bends.flatten(1), lengths, steps.is_known[..., 0]]
+
+        def pooled(pool: Pool, others: Aligned, first_hint: int) -> Tensor:
+            relative = 2 * (others.vectors[:, :, 1:] - last[:, None]) / pace[:, None] * others.is_known[:, :, 1:]
+            hints = 3 * functional.softsign(relative[:, :, first_hint:] / 3).flatten(2)
+            return pool(others.vectors[:, :, 0], relative[:, :, 0], hints, others.is_known[:, :, 0])
+
+        # A neighbour hints at the future by its last step, and a precedent by what it did next.
+        around = pooled(self.company, neighbours, 0), pooled(self.experience, precedents, 1)
+        hidden = self.body(torch.cat([*own, *around, side], 1))
+        changes = self.steps(hidden).float().view(-1, self.modes, self.future, 2) * (pace[..., None] / 2)
         lead, others = self.odds(hidden).float().tensor_split([1], 1)
         if self.modes > 1:
             lead = others.amax(1, keepdim=True) + functional.softplus(lead)
         return changes, torch.cat([lead, others], 1)
 
-    def _company(self, around: Tensor, is_there: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
-        """Give features of the neighbours, and how the step of the agent's companions differs from its own."""
-        places, moves = around.unbind(2)
-        relative = (moves - last) * is_there[:, :, 1]
-        far, unlike = places.norm(dim=2, keepdim=True) / 2, 3 * relative.norm(dim=2, keepdim=True)
-        features = [places * 3 / REACH, moves, 2 * relative, 2 * (-far).exp(), 2 * (-unlike).exp()]
-        each = self.social(torch.cat(features, 2)) * is_there[:, :, 0]
-        # Who is near and moves alike starts out as a companion. The padded logit stands for having none.
-        logits = (self.attention(each) + 2 - far - unlike).masked_fill(~is_there[:, :, 0], -torch.inf)
-        shares = functional.pad(logits, (0, 0, 0, 1)).softmax(1)[:, :-1]
-        return torch.cat([each.amax(1), (shares * each).sum(1)], 1), (shares * relative).sum(1)
-
 
 class OlderModel(TrackModel):
-    """The network of runs from before `LeadingModel`."""
+    """The network of the first release's runs. It sees no precedents."""
 
     def __init__(self, config: ForecastConfig) -> None:
         super().__init__(config, 3 * (config.sizes[0] - 1) + 2 * _SOCIAL + 1)
         self.social = nn.Sequential(nn.Linear(4, _SOCIAL), nn.ReLU())
 
     def departures(
-        self, steps: Tensor, is_seen: Tensor, around: Tensor, is_there: Tensor, side: Tensor
+        self, steps: Aligned, last: Tensor, neighbours: Aligned, precedents: Aligned, side: Tensor
     ) -> tuple[Tensor, Tensor]:
-        around = self.social((around * steps.new_tensor([[3 / REACH], [1]])).flatten(2)) * is_there[:, :, 0]
-        bends = 4 * steps.diff(dim=1) * is_seen[:, :-1, None]
-        features = [steps[:, -1:].flatten(1), bends.flatten(1), is_seen, around.amax(1), around.mean(1), side]
-        hidden = self.body(torch.cat(features, 1))
+        around = (neighbours.vectors * last.new_tensor([[3 / REACH], [1]])).flatten(2)
+        around = self.social(around) * neighbours.is_known[:, :, 0]
+        bends = 4 * steps.vectors.diff(dim=1) * steps.is_known[:, :-1]
+        own = [steps.vectors[:, -1:].flatten(1), bends.flatten(1), steps.is_known[..., 0]]
+        hidden = self.body(torch.cat([*own, around.amax(1), around.mean(1), side], 1))
         return self.steps(hidden).float().view(-1, self.modes, self.future, 2), self.odds(hidden).float()
 
 
 def model_for(config: ForecastConfig, weights: Mapping[str, Tensor] | None) -> TrackModel:
     """Build the untrained network that a run's weights fit, or today's."""
-    return LeadingModel(config) if weights is None or "attention.weight" in weights else OlderModel(config)
+    return OlderModel(config) if weights and "social.0.weight" in weights else LeadingModel(config)

@@ -59,8 +59,9 @@ class TablePredictor:
     @torch.no_grad()
     def _forecast(self, timeline: Timeline, rows: Rows) -> Cases:
         (history, future, _), table, unit = self.config.sizes, timeline.table, self.model.unit.item()
-        windows = timeline.windows(rows, history, future, self.config.tracks.neighbours, unit)
-        futures, confidences = ranked(*self.model(*windows.pick(slice(None), self.model.temperature.device)[:2]))
+        settings = self.config.tracks
+        windows = timeline.windows(rows, history, future, settings.neighbours, unit, settings.precedents)
+        futures, confidences = ranked(*self.model(*windows.pick(slice(None), self.model.temperature.device)[:3]))
         if not np.isfinite(futures).all():
             raise InputError(f"{table.name} has steps far longer than any in training. Use the same units.")
         futures = futures * unit + table.positions[rows, None, None]

@@ -42,7 +42,7 @@ def train_on_tables(config: ForecastConfig, paths: Sequence[Path], val: Sequence
     engine.start(config, digest_files([*paths, *val]))
 
     def windows_of(selection: Selection) -> Windows:
-        sizes = history, future, settings.neighbours, model.unit.item()
+        sizes = history, future, settings.neighbours, model.unit.item(), settings.precedents
         return Windows.join([timeline.windows(rows, *sizes) for timeline, rows in selection])
 
     windows, spared = windows_of(chosen), windows_of(held_out)

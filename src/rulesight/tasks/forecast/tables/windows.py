@@ -1,6 +1,6 @@
 """What the model sees of a track and its neighbours at one row, and what the track does next."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from rulesight.metrics.trajectories import Floats
+from rulesight.tasks.forecast.tables.precedents import Precedents
 from rulesight.tasks.forecast.tables.reader import Tracks
 
 Rows = NDArray[np.intp]
@@ -23,6 +24,7 @@ class Windows(NamedTuple):
 
     past: Tensor  # (N, H, 2)
     neighbours: Tensor  # (N, M, 2, 2): each one's place, and its last step
+    precedents: Tensor  # (N, P, 4, 2): likewise, and then its mean step over half and over all of the future
     truth: Tensor  # (N, T, 2)
 
     def pick(self, which: Rows | slice, device: torch.device | None = None) -> Self:
@@ -39,6 +41,7 @@ class Timeline:
     def __init__(self, table: Tracks) -> None:
         self.table, self.last_rows = table, np.flatnonzero(np.diff(table.tracks, append=-1))
         self.first_rows = np.append(0, self.last_rows[:-1] + 1)
+        self._precedents = dict[int, Precedents]()
         # One rising clock for all rows, so that a single search serves all tracks.
         self._times = np.append(
             0, np.where(np.diff(table.tracks) == 0, np.diff(table.frames) / table.frame_step, 1).clip(max=1e6).cumsum()
@@ -81,11 +84,21 @@ class Timeline:
         points = np.column_stack([positions, apart * (frames + (frames.max() + 1) * self.table.images)])
         return points, KDTree(points, balanced_tree=False)
 
-    def windows(self, rows: Rows, history: int, future: int, neighbours: int, unit: float) -> Windows:
+    def precedents(self, rows: Rows, future: int, count: int) -> Floats:
+        """Give (N, count, 4, 2), as `Precedents.nearest` does. For a count of 0, each row gets one that is unknown."""
+        if not count:
+            return np.full((len(rows), 1, 4, 2), np.nan)
+        if future not in self._precedents:
+            ends, at = self.rows_with(future + 1, 0), partial(self.at, across_gaps=True)
+            self._precedents[future] = Precedents(self.table, ends, at, future)
+        return self._precedents[future].nearest(rows, self.last_steps[rows], count)
+
+    def windows(self, rows: Rows, history: int, future: int, neighbours: int, unit: float, precedents: int = 0) -> Windows:
         (points, tree), positions = self._crowd, self.table.positions
         found = tree.query(points[rows], range(1, neighbours + 2), distance_upper_bound=REACH * unit)[1]
         others, origins = found.clip(max=len(points) - 1), positions[rows, None]
         around = np.stack([positions[others] - origins, self.last_steps[others]], 2)
         around[(found != others) | (others == rows[:, None]) | (points[others, 2] != points[rows, None, 2])] = np.nan
-        parts = self.past(rows, history) - origins, around, self.truth(rows, future) - origins
+        past, truth = self.past(rows, history) - origins, self.truth(rows, future) - origins
+        parts = past, around, self.precedents(rows, future, precedents), truth
         return Windows(*(torch.from_numpy(part / unit).float() for part in parts))
