@@ -17,6 +17,7 @@ from rulesight.tasks.forecast.level5.roads import read_roads
 from rulesight.tasks.forecast.level5.scene import Scene
 from rulesight.tasks.forecast.level5.store import Store
 from rulesight.tasks.forecast.scoring import Comparison
+from rulesight.tasks.forecast.tables.predictor import TablePredictor
 
 PEOPLE, LEVEL5 = DATA / "eth_ucy", DATA / "l5"
 SCENE, MAP = LEVEL5 / "single_scene.zarr", LEVEL5 / "golden" / "synthetic_map.pb"
@@ -28,12 +29,23 @@ def people() -> None:
     def pairs(values: np.ndarray) -> list[str]:
         return [f"{first:.3f} / {second:.3f}" for first, second in values.reshape(-1, 2)]
 
+    def scores(predictor: TablePredictor, names: list[str]) -> dict[str, dict[str, float]]:
+        comparison = Comparison(predictor.baselines)
+        for name in names:
+            for cases in predictor.cases(PEOPLE / name, EvaluateOptions(), print):
+                comparison.add(cases)
+        return comparison.means()
+
     columns = {
         "Best of 20": ("model", "ade_best", "fde_best"),
         "Fan of 20": ("fan", "ade_best", "fde_best"),
+        "Precedents, best of 20": ("precedents", "ade_best", "fde_best"),
         "Most confident": ("model", "ade_top", "fde_top"),
+        "Precedents, first": ("precedents", "ade_top", "fde_top"),
         "Tuned guess": ("tuned_guess", "ade_top", "fde_top"),
         "Constant velocity": ("constant_velocity", "ade_top", "fde_top"),
+        "Best of 20, shown no precedents": ("unprecedented", "ade_best", "fde_best"),
+        "Most confident, shown no precedents": ("unprecedented", "ade_top", "fde_top"),
         "Top confidence / how often that mode is best": ("model", "top_confidence", "top_is_best"),
     }
     header("Fold", *columns, "Training")
@@ -41,11 +53,10 @@ def people() -> None:
     for fold, files in json.loads((PEOPLE / "splits.json").read_text())["folds"].items():
         run = WORK / f"forecast-{fold}"
         cost = train_once(run, "forecast", "train", *(PEOPLE / name for name in files["train_and_val"]))
-        comparison = Comparison((predictor := rulesight.load(run)).baselines)
-        for name in files["test"]:
-            for cases in predictor.cases(PEOPLE / name, EvaluateOptions(), print):
-                comparison.add(cases)
-        means = comparison.means()
+        means = scores(predictor := rulesight.load(run), files["test"])
+        # Published methods see only the eight frames of a window.
+        predictor.config = predictor.config.replace(tracks=predictor.config.tracks.replace(precedents=0))
+        means["unprecedented"] = scores(predictor, files["test"])["model"]
         results.append([means[name][key] for name, *keys in columns.values() for key in keys])
         row(fold, *pairs(np.array(results[-1])), cost_text(cost))
     row("**Mean**", *pairs(np.mean(results, 0)), "")
@@ -64,7 +75,8 @@ def raster_models() -> None:
         history = ", ".join(f"{value:,.1f}" for _, value in predictor.folder.read_curves()["raster"]["val/nll"])
         row(f"`{model}`", scores["samples"], *cells(scores["model"]), history, cost_text(cost))
     for name, title in predictor.baselines.titles.items():
-        row(title, scores["samples"], *cells(scores[name]), "", "")
+        if name in scores:
+            row(title, scores["samples"], *cells(scores[name]), "", "")
 
 
 def rasters() -> None:

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 import rulesight
 from rulesight.errors import InputError
 from rulesight.runs import RunFolder
-from rulesight.tasks.forecast.level5.loader import Samples, shuffled
+from rulesight.tasks.forecast.level5.learner import Likelihood
+from rulesight.tasks.forecast.level5.loader import Samples, paths_of, shuffled
 from rulesight.tasks.forecast.level5.raster import Rasteriser
 from rulesight.tasks.forecast.level5.roads import Roads, map_message, read_roads
 from rulesight.tasks.forecast.level5.scene import Scene
@@ -20,18 +21,58 @@ from rulesight.tasks.forecast.level5.store import Store
 def run(request, tmp_path_factory, write_store, tiny):
     root = tmp_path_factory.mktemp("level5")
     stores = {"data": [write_store(root / "a.zarr")], "val": write_store(root / "val.zarr", scenes=2, frames=112)}
-    raster = {"size": 32, "pixel": 0.5, "hidden": 16, "batch": 16, "epochs": 15, "rate": 0.01}
+    raster = {"size": 32, "pixel": 1, "hidden": 16, "batch": 16, "epochs": 1, "rate": 0.01}
     settings = {"model": request.param, "backbone": tiny("resnet"), "history": 3, "future": 5, "raster": raster}
     return rulesight.train(rulesight.ForecastConfig(out=root / "run", **stores, **settings)).path
 
 
-def test_a_raster_model_learns_how_cars_drive_and_validates_on_the_full_stores_truth(run, cli):
+def test_a_raster_model_starts_at_the_fan_and_validates_on_the_full_stores_truth(run, cli):
     curve = [value for _, value in RunFolder(run).read_curves()["raster"]["val/nll"]]
-    assert 0 < min(curve) < curve[0] / 4
     scores = cli("forecast", "evaluate", run, run.parent / "val.zarr", "--json")
     assert scores["samples"] == 8
-    assert scores["model"]["nll"] == pytest.approx(min(curve), rel=1e-3)
+    assert scores["fan"]["nll"] == pytest.approx(curve[0], abs=1e-5)
+    assert scores["model"]["nll"] == pytest.approx(min(curve), abs=1e-5)
     assert scores["constant_velocity"]["ade_top"] == pytest.approx(0, abs=1e-9)
+
+
+def write_turning_cars(write_store, folder):
+    """All drive at one speed, in circles. Long ones turn left and short ones right, which no one fan can know."""
+    agents = Scene(Store(write_store(folder, lights=False)), 0).agents.copy()
+    is_long, frames = agents["track_id"] <= 2, np.arange(len(agents)) // 4
+    radii = np.where(is_long, 8, -8)
+    agents["extent"][:, 0], agents["yaw"] = np.where(is_long, 6, 2), (yaws := 0.8 * frames / radii)
+    agents["centroid"] = np.c_[radii * np.sin(yaws) + 20.0 * agents["track_id"] - 50, -radii * np.cos(yaws)]
+    store = Store(folder)
+    for name in "scenes", "frames", "agents":
+        array = getattr(store, name)
+        array.write_like(folder / "turning" / name, [agents if name == "agents" else array.read(0, len(array))])
+    return folder / "turning"
+
+
+@pytest.mark.parametrize(("model", "sign"), [("baseline", 1), ("resnet18_gru", 1), ("baseline", -1)])
+def test_a_raster_model_beats_the_fan_by_what_only_the_raster_shows_unless_the_loss_is_flipped(
+    model, sign, write_store, tiny, tmp_path, monkeypatch
+):
+    loss = Likelihood.loss
+    monkeypatch.setattr(Likelihood, "loss", lambda *arguments: sign * loss(*arguments))
+    raster = {"size": 32, "pixel": 0.5, "hidden": 16, "batch": 16, "epochs": 20, "rate": 0.01}
+    settings = {"model": model, "backbone": tiny("resnet"), "history": 1, "future": 8, "modes": 1, "raster": raster}
+    store = write_turning_cars(write_store, tmp_path / "a.zarr")
+    rulesight.train(rulesight.ForecastConfig(data=[store], out=tmp_path / "run", tensorboard=False, **settings))
+    scores = json.loads((tmp_path / "run/validation.json").read_text())
+    assert (scores["model"]["nll"] < scores["fan"]["nll"] / 4) == (sign > 0)
+
+
+def test_plain_rasters_give_nearly_the_forecast_that_the_exact_past_gives(run):
+    scene, predictor = Scene(Store(run.parent / "a.zarr"), 0), rulesight.load(run)
+    samples = [(scene, row) for row in range(80, 84)]
+    rasters = np.stack([Rasteriser(32, 1, 3, Roads()).draw(*sample) for sample in samples])
+    past, truth = paths_of(samples, 3, 5)
+    exact = predictor.predict(rasters, past=past).futures
+    np.testing.assert_allclose(exact[:, 0], truth, atol=0.05)
+    np.testing.assert_allclose(predictor.predict(rasters).futures[:, 0], truth, atol=0.5)
+    with pytest.raises(InputError, match="ends at 0"):
+        predictor.predict(rasters, past=past + 1)
 
 
 def test_a_submission_from_the_chopped_store_scores_as_evaluate_does(run, cli, tmp_path):
@@ -60,7 +101,8 @@ def test_a_submission_from_the_chopped_store_scores_as_evaluate_does(run, cli, t
 def test_debug_mode_makes_40_steps_and_validates_on_held_out_tracks(write_store, tiny, cli, tmp_path):
     small = "--raster.size", 32, "--raster.hidden", 2, "--raster.batch", 2, "--history", 1, "--backbone", tiny("resnet")
     said = cli("forecast", "train", write_store(tmp_path / "a.zarr"), "--out", tmp_path / "run", "--debug", *small)
-    assert "87 samples to learn from, and 29 to validate on" in said  # three cars and one, in frames 10 to 38
+    assert "58 samples to learn from, and 29 to validate on" in said  # two cars and one, in frames 10 to 38
+    assert "29 held-out samples, which had no part in choosing" in (tmp_path / "run/report.html").read_text("utf-8")
     curves = RunFolder(tmp_path / "run").read_curves()["raster"]
     assert [step for step, _ in curves["val/nll"]] == [0, 10, 20, 30, 40]
     assert curves["rate"][-1][1] == pytest.approx(1e-3 * 0.99999**39)

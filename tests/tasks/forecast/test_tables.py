@@ -1,4 +1,5 @@
 import csv
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -56,10 +57,24 @@ def test_forecasts_turn_with_the_tracks(run):
     np.testing.assert_allclose(turned.futures, plain.futures[..., ::-1] * (-1, 1), atol=1e-3)
 
 
-def test_evaluate_scores_every_full_window_beside_constant_velocity(run, cli):
+def test_evaluate_scores_every_full_window_beside_the_simple_methods(run, cli):
     scores = cli("forecast", "evaluate", run, run.parent / "walkers.csv", "--json")
     assert scores["samples"] == 300 * (26 - 19)
-    assert scores["model"]["ade_top"] < scores["constant_velocity"]["ade_top"]
+    for simple in "fan", "precedents", "tuned_guess", "constant_velocity":
+        assert scores["model"]["ade_best"] < scores[simple]["ade_best"]
+        assert scores["model"]["ade_top"] < scores[simple]["ade_top"]
+    assert scores["fan"]["ade_best"] < scores["tuned_guess"]["ade_best"] < scores["constant_velocity"]["ade_best"]
+    assert "Fan of 2" in (run / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_run_of_the_first_release_is_scored_beside_an_untuned_fan_and_can_be_trained_on(run, cli, tmp_path):
+    walkers, old = run.parent / "walkers.csv", Path(__file__).parents[2] / "product/stored/format-1/forecast/run"
+    scores = cli("forecast", "evaluate", old, walkers, "--json")
+    assert scores.keys() & {"fan", "precedents", "tuned_guess"} == {"fan"}
+    same = "--modes", 2, "--tracks.width", 16, "--steps", 1, "--tracks.rate", 1e-9
+    cli("forecast", "train", walkers, "--init", old, "--out", tmp_path / "run", *same)
+    again = cli("forecast", "evaluate", tmp_path / "run", walkers, "--json")
+    assert again["model"]["ade_best"] == pytest.approx(scores["model"]["ade_best"], rel=1e-3)
 
 
 def test_one_bad_table_stops_no_other(run, cli, tmp_path):

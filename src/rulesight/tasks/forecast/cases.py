@@ -48,6 +48,7 @@ class Cases:
     sources: Sequence[str]
     timestamps: Sequence[int] = ()
     backdrop: Callable[[int], Backdrop] | None = None
+    precedents: Floats | None = None  # (N, P, 4, 2), as `Precedents.nearest` gives them
 
     def __len__(self) -> int:
         return len(self.past)

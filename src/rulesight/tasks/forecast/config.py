@@ -14,8 +14,8 @@ DEBUG_STEPS = 40
 class TrackSettings(Settings):
     """The model `tracks`."""
 
-    steps: int = Field(default=4000, ge=1, description="Training steps.")
-    batch: int = Field(default=256, ge=1, le=65536, description="Windows per step.")
+    steps: int = Field(default=2500, ge=1, description="Training steps.")
+    batch: int = Field(default=128, ge=1, le=65536, description="Windows per step.")
     rate: float = Field(default=3e-3, gt=0, description="The highest learning rate.")
     width: int = Field(default=192, ge=1, le=4096, description="Hidden units.")
     neighbours: int = Field(default=6, ge=0, le=64, description="The nearest other tracks that the model sees.")

@@ -69,7 +69,9 @@ class Fan:
         return {"spans": torch.tensor(self.spans), "changes": changes, "confidences": torch.tensor(self.confidences)}
 
     @classmethod
-    def from_weights(cls, weights: Mapping[str, Tensor]) -> Self:
+    def stored(cls, weights: Mapping[str, Tensor]) -> Self | None:
+        if not weights:
+            return None
         return cls(weights["spans"].numpy(), _complex(weights["changes"].numpy()), weights["confidences"].numpy())
 
 

@@ -18,7 +18,8 @@ class ForecastPredictor:
     @staticmethod
     def load(folder: RunFolder, device: str = "auto") -> "TablePredictor | RasterPredictor":
         config, weights, chosen = folder.read_config(ForecastConfig), folder.read_weights(), pick_device(device)
-        baselines = Baselines.from_weights(weights, config.sizes[2])
+        with restoring(folder.path):
+            baselines = Baselines.from_weights(weights, config.sizes[2])
         if config.model == "tracks":
             from rulesight.tasks.forecast.tables.model import model_for
             from rulesight.tasks.forecast.tables.predictor import TablePredictor

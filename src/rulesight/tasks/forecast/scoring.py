@@ -1,8 +1,8 @@
 """Scores beside those of simple forecasts, for `evaluate` and for the report of a training."""
 
 import json
-from collections.abc import Iterable, Mapping
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from pathlib import Path
 
@@ -48,7 +48,7 @@ class Comparison:
 
     def add(self, cases: Cases) -> None:
         model = {"model": (cases.forecasts.futures, cases.forecasts.confidences)}
-        for name, forecasts in (model | self.baselines(cases.past, cases.truth.shape[1])).items():
+        for name, forecasts in (model | self.baselines(cases.past, cases.truth.shape[1], cases.precedents)).items():
             self.scores[name].add(sample_scores(*forecasts, cases.truth))
 
     def means(self) -> dict[str, dict[str, float]]:
@@ -94,5 +94,7 @@ def write_validation(predictor: Forecaster, batches: Iterable[Cases], *, chose_w
         f"On {samples}, which {role}. Errors are in the data's units. The fan and the tuned guess keep a constant "
         "velocity, with angles and speeds that suit the training data."
     )
+    if "precedents" in comparison.scores:
+        text += " The column Precedents copies earlier tracks through the same place, and adds a smaller fan."
     write_atomically(folder.path / VALIDATION, json.dumps(outcome.to_dict()).encode())
     write_report(folder.path / REPORT, TITLE, folder, outcome, [Section("Scores", text, table), gallery.section()])

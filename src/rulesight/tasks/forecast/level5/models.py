@@ -45,7 +45,7 @@ class Chained(nn.Module):
 
 
 class RasterModel(nn.Module):
-    anchor: Fan | None = None  # what it departs from; older runs have none, and give positions
+    anchor: Fan | None = None  # what it departs from; runs of the first release have none, and give positions
 
     def __init__(self, backbone: Any, config: ForecastConfig) -> None:
         super().__init__()
@@ -95,4 +95,4 @@ class RasterModel(nn.Module):
 
 
 def stored_anchor(weights: Mapping[str, Tensor]) -> Fan | None:
-    return Fan.from_weights(anchor) if (anchor := below("anchor", weights)) else None
+    return Fan.stored(below("anchor", weights))

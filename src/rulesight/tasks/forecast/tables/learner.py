@@ -17,7 +17,7 @@ from rulesight.training.supervised import Supervised
 _LOG_SCALES = -0.4, 0.7
 _SHORTENED_SHARE = _UNPRECEDENTED_SHARE = 0.1
 _JITTERED_SHARE, _MOST_JITTER = 0.5, 0.1  # in usual steps
-_FINAL, _FAVOURITE, _ODDS = 1, 0.3, 0.2  # weights in the loss
+_FINAL, _FAVOURITE, _ODDS = 0.4, 0.15, 0.1  # weights in the loss
 _HEAD_START = 0.15  # of the steps, in which the favourite learns alone
 
 
@@ -79,10 +79,11 @@ class WinnerTakesAll(Supervised[tuple[Windows, Tensor]]):
         futures, logits = self.network(*seen)
         mean, final = mode_errors(futures, truth)
         surprise = functional.cross_entropy(logits, mean.argmin(1)).item()
-        errors = {"ade_best_in_steps": mean.amin(1).mean().item(), "fde_best_in_steps": final.amin(1).mean().item()}
+        best, last = mean.amin(1).mean().item(), final.amin(1).mean().item()
         top = mean.gather(1, logits.argmax(1, keepdim=True)).mean().item()
-        score = -sum(errors.values()) - _FAVOURITE * top - _ODDS * surprise
-        return Validation(score, errors | {"ade_top_in_steps": top, "cross_entropy": surprise})
+        errors = {"ade_best_in_steps": best, "fde_best_in_steps": last, "ade_top_in_steps": top}
+        loss = best + _FINAL * last + _FAVOURITE * top + _ODDS * surprise
+        return Validation(-loss, errors | {"cross_entropy": surprise})
 
 
 @torch.no_grad()

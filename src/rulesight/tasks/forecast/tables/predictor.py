@@ -68,4 +68,7 @@ class TablePredictor:
         forecasts = Forecasts(
             futures, confidences, [table.ids[each] for each in table.tracks[rows]], table.stamps[rows].tolist()
         )
-        return Cases(forecasts, timeline.past(rows, history), timeline.truth(rows, future), [table.name] * len(rows))
+        past, truth = timeline.past(rows, history), timeline.truth(rows, future)
+        return Cases(
+            forecasts, past, truth, [table.name] * len(rows), precedents=windows.precedents.double().numpy() * unit
+        )

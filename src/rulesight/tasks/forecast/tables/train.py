@@ -70,7 +70,7 @@ def _baselines(selection: Selection, config: ForecastConfig) -> Baselines:
     selection = _at_most(_fullest(selection, history, future), TUNING_WINDOWS, power=0.5)
     past = np.concatenate([timeline.past(rows, history) for timeline, rows in selection])
     truth = np.concatenate([timeline.truth(rows, future) for timeline, rows in selection])
-    return Baselines.tuned(past, truth, modes, "distance")
+    return Baselines.tuned(past, truth, modes, "distance", config.tracks.precedents)
 
 
 def _read(paths: Sequence[Path], config: ForecastConfig, engine: Engine) -> Selection:

@@ -93,7 +93,9 @@ class Timeline:
             self._precedents[future] = Precedents(self.table, ends, at, future)
         return self._precedents[future].nearest(rows, self.last_steps[rows], count)
 
-    def windows(self, rows: Rows, history: int, future: int, neighbours: int, unit: float, precedents: int = 0) -> Windows:
+    def windows(
+        self, rows: Rows, history: int, future: int, neighbours: int, unit: float, precedents: int = 0
+    ) -> Windows:
         (points, tree), positions = self._crowd, self.table.positions
         found = tree.query(points[rows], range(1, neighbours + 2), distance_upper_bound=REACH * unit)[1]
         others, origins = found.clip(max=len(points) - 1), positions[rows, None]
