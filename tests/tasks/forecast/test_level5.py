@@ -102,6 +102,7 @@ def test_debug_mode_makes_40_steps_and_validates_on_held_out_tracks(write_store,
     small = "--raster.size", 32, "--raster.hidden", 2, "--raster.batch", 2, "--history", 1, "--backbone", tiny("resnet")
     said = cli("forecast", "train", write_store(tmp_path / "a.zarr"), "--out", tmp_path / "run", "--debug", *small)
     assert "58 samples to learn from, and 29 to validate on" in said  # two cars and one, in frames 10 to 38
+    assert "did not improve on the fan" in said  # which is exact for these cars
     assert "29 held-out samples, which had no part in choosing" in (tmp_path / "run/report.html").read_text("utf-8")
     curves = RunFolder(tmp_path / "run").read_curves()["raster"]
     assert [step for step, _ in curves["val/nll"]] == [0, 10, 20, 30, 40]

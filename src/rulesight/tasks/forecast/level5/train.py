@@ -84,7 +84,11 @@ def train_on_stores(config: ForecastConfig, paths: Sequence[Path], val: Sequence
     steps, every = (DEBUG_STEPS, 10) if config.debug else (settings.epochs * epoch, min(epoch, _SAVE_EVERY))
     stage = Stage("raster", steps, every, keep_start=True)
     with closing(draw_batches(in_order(), settings.batch, rasteriser, config.workers)) as batches:
-        model.load_state_dict(engine.fit(stage, learner, lambda _: next(batches)).weights)
+        result = engine.fit(stage, learner, lambda _: next(batches))
+    if not result.step:
+        start = config.init or "the fan of constant-velocity guesses"
+        engine.note(f"Training did not improve on {start}, so the run forecasts as that does. More scenes may help.")
+    model.load_state_dict(result.weights)
     engine.save_model(model.weights() | baselines.weights())
     if processes.is_main:
         predictor = RasterPredictor(model.eval(), baselines, config, engine.folder)
