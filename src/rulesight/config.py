@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar, get_args, get_origin
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic._internal._model_construction import ModelMetaclass
 from pydantic_core import ErrorDetails
 
@@ -33,6 +33,14 @@ class Bare(NamedTuple):
     value: Any
 
 
+def _known_axes(value: str) -> str:
+    letters = value.upper()
+    if len(set(letters)) < len(letters) or not set("YX") <= set(letters) <= set("TZCYXS"):
+        raise ValueError(f"{value!r} must name Y, X and any of T, Z, C and S (colour), each once")
+    return letters
+
+
+Axes = Annotated[str, AfterValidator(_known_axes)]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 
 

@@ -58,11 +58,11 @@ def palette_of(path: Path) -> NDArray[np.uint8] | None:
     return None if values is None else np.array(values + [0] * (768 - len(values)), np.uint8).reshape(256, 3)
 
 
-def png_software(path: Path) -> str:
-    """Return the program that a PNG file names as its writer, if any."""
+def png_text(path: Path, key: str) -> str:
+    """Return a note in a PNG file, if it has one by this key. "Software" names its writer."""
     try:
         with _open(path) as picture:
-            return str(picture.info.get("Software", ""))
+            return str(picture.info.get(key, ""))
     except Exception:  # a damaged file is reported when it is read
         return ""
 

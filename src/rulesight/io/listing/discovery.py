@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rulesight.errors import InputError
-from rulesight.io.formats.bitmaps import png_software
+from rulesight.io.formats.bitmaps import png_text
 from rulesight.io.formats.choice import EXTRAS, is_tiff, is_zarr
 from rulesight.io.formats.ome_companion import COMPANION_SUFFIXES, described_files
 from rulesight.io.images.image import errors_naming
@@ -193,7 +193,7 @@ def _is_outlines(path: Path) -> bool:
 def _is_written_image(path: Path) -> bool:
     if path.name == "preview.png":
         beside_results = any((path.parent / name).exists() for name in (".rulesight", "objects.csv"))
-        return beside_results or png_software(path).startswith("rulesight")
+        return beside_results or png_text(path, "Software").startswith("rulesight")
     return not {"labels", "cells"}.isdisjoint(path.parts) and path.suffix == ".tif" and is_written_labels(path)
 
 

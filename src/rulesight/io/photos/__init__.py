@@ -1,7 +1,8 @@
 """Photographs and class masks enter, and upright RGB arrays leave, for `fewshot`, `enhance` and `locate`.
 
 `photo` reads one, and `nodata` finds its gaps. `class_lists` reads the `classes`, `masks` their labels, and `pairs` a
-data set. `geotiff` reads a map's place, from which `ground` works out areas.
+data set. `geotiff` reads a map's place, from which `ground` works out areas. `planes` reads microscope files with
+all their channels, which `channels` scales to a photograph. `regions` makes a mask from some classes of a class map.
 """
 
 from rulesight.io.photos.class_lists import read_classes

@@ -7,6 +7,7 @@ from typing import Any
 import tifffile
 
 from rulesight.atomic import atomic_path
+from rulesight.io.images.class_names import tiff_notes
 from rulesight.io.photos.classes import IGNORE, Classes
 from rulesight.io.photos.ground import Ground, ground_of
 from rulesight.io.photos.masks import Mask
@@ -41,6 +42,7 @@ def _raw(tag: tifffile.TiffTag, tiff: tifffile.TiffFile) -> Any:
 
 
 def write_geotiff(path: Path, mask: Mask, classes: Classes, place: Georeference) -> None:
+    notes = tiff_notes(classes.names)
     with atomic_path(path, durable=False) as temporary:
         tifffile.imwrite(
             temporary,
@@ -51,4 +53,6 @@ def write_geotiff(path: Path, mask: Mask, classes: Classes, place: Georeference)
             tile=(256, 256),
             metadata=None,
             extratags=[*place.tags, (GDAL_NODATA, "s", 0, str(IGNORE), True)],
+            software=notes["software"],
+            description=notes["description"],
         )

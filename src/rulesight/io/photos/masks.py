@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rulesight.atomic import atomic_path
 from rulesight.errors import InputError
 from rulesight.io.formats.bitmaps import palette_of
+from rulesight.io.images.class_names import png_notes
 from rulesight.io.images.image import arrange, errors_naming, read_stored
 from rulesight.io.images.labels import check_lossless, labels_of
 from rulesight.io.photos.classes import IGNORE, Classes, hex_of
@@ -63,11 +64,11 @@ def read_mask(path: Path, classes: Classes, warn: Callable[[str], None] | None =
 
 
 def write_mask(path: Path, mask: Mask, classes: Classes) -> None:
-    """Write indices as a PNG with a palette, which viewers show in colour."""
+    """Write indices as a PNG with a palette, which viewers show in colour, and with the classes' names."""
     picture = PIL.Image.fromarray(mask)
     picture.putpalette(classes.palette().tobytes())
     with atomic_path(path, durable=False) as temporary:
-        picture.save(temporary, "png", compress_level=3)
+        picture.save(temporary, "png", compress_level=3, pnginfo=png_notes(classes.names))
 
 
 def coloured(mask: Mask, classes: Classes, shape: tuple[int, ...] | None = None) -> NDArray[np.uint8]:

@@ -1,5 +1,6 @@
 """The pixels of a GeoTIFF that hold no data."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +22,15 @@ def is_tiff(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(4) in TIFF_SIGNATURES
+
+
+def may_have_nodata(path: Path) -> bool:
+    """Tell from its header whether a file is a map, or names a nodata value."""
+    with suppress(Exception):  # a damaged file is reported when it is read
+        if is_tiff(path):
+            with tifffile.TiffFile(path) as tiff:
+                return any(code in tiff.pages.first.tags for code in (GDAL_NODATA, *_PLACE_TAGS))
+    return False
 
 
 def split_nodata(stored: StoredImage, path: Path) -> tuple[StoredImage, NDArray[np.bool_] | None]:

@@ -20,7 +20,7 @@ class Pair:
     def read_mask(self, shape: tuple[int, ...], classes: Classes, warn: Callable[[str], None] | None = None) -> Mask:
         """Read the mask, and check it against the shape of its image."""
         if self.mask is None:
-            raise InputError(f"{self.image} has no mask. Put one of the same name in labels/, or remove the image.")
+            raise InputError(f"{self.image} has no mask. Add labels/{self.id}.png, or remove the image.")
         mask = read_mask(self.mask, classes, warn)
         if mask.shape != shape:
             sizes = [f"{width} x {height}" for height, width in (mask.shape, shape)]
@@ -30,13 +30,20 @@ class Pair:
         return mask
 
 
+def _is_labelled(folder: Path) -> bool:
+    return (folder / "labels").is_dir() and (folder / "images").is_dir()
+
+
+def labels_folder(folder: Path) -> Path:
+    if not _is_labelled(folder):
+        raise InputError(f"{folder} lacks images/ or labels/. Put the images in one and their masks in the other.")
+    return folder / "labels"
+
+
 def find_pairs(folder: Path, *, need_labels: bool = True) -> list[Pair]:
     """List a folder's images, each with its mask if it has one. No pixel is read."""
     images, labels = find_images([folder]).files, folder / "labels"
-    is_labelled = labels.is_dir() and (folder / "images").is_dir()
-    if need_labels and not is_labelled:
-        raise InputError(f"{folder} lacks images/ or labels/. Put the images in one and their masks in the other.")
-    masks = files_by_id(labels) if is_labelled else {}
+    masks = files_by_id(labels_folder(folder)) if need_labels or _is_labelled(folder) else {}
     pairs = [Pair(image.id, image.path, masks.get(image.id.casefold())) for image in images]
     if masks and pairs and not any(pair.mask for pair in pairs):
         raise InputError(f"{pairs[0].image} has no mask, nor has any other image. Name those in {labels} like them.")

@@ -28,6 +28,7 @@ class Photo:
     warnings: tuple[str, ...] = ()
     orientation: int = 1  # by which the stored pixels were turned
     nodata: NDArray[np.bool_] | None = None  # (Y, X): the gaps of a GeoTIFF
+    further: NDArray[Any] | None = None  # (Y, X, K): a microscope's channels beyond the third
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -37,6 +38,13 @@ class Photo:
         """Give (3, Y, X), from 0 to 1."""
         values = np.clip(self.pixels[window].astype(np.float32) / np.float32(self.white), 0, 1)
         return np.broadcast_to(values.transpose(2, 0, 1), (3, *values.shape[:2])).copy()
+
+    def channels(self, window: Window = ()) -> NDArray[np.float32]:
+        """Give the colours and any further channels, (3 + K, Y, X), from 0 to 1."""
+        if self.further is None:
+            return self.rgb(window)
+        further = self.further[window].transpose(2, 0, 1).astype(np.float32) / np.float32(self.white)
+        return np.concatenate([self.rgb(window), further])
 
     def thumbnail(self, side: int) -> NDArray[np.uint8]:
         """Give 8-bit colours (Y, X, 3) whose longer side is at most `side`."""
@@ -54,6 +62,11 @@ def to_bytes(rgb: NDArray[np.floating]) -> NDArray[np.uint8]:
 def upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
     swap, down, across = _TURNS.get(orientation, (0, 1, 1))
     return (pixels.swapaxes(0, 1) if swap else pixels)[::down, ::across]
+
+
+def as_stored(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """Undo `upright`."""
+    return upright(pixels, {6: 8, 8: 6}.get(orientation, orientation))
 
 
 def upright_boxes(boxes: NDArray[np.float32], orientation: int) -> NDArray[np.float32]:
@@ -76,7 +89,7 @@ def read_photo(path: Path, *, may_be_dark: bool = False) -> Photo:
         pixels = arrange(stored, axes="CYX" if is_bands else None).pixels
         if pixels.ndim > 3:
             raise InputError(f"is a stack of {len(pixels)} slices. Save each as a file of its own.")
-        photo = _photo(upright(pixels, stored.orientation), may_be_dark)
+        photo = photo_of(upright(pixels, stored.orientation), may_be_dark)
     if nodata is not None:
         photo = replace(photo, nodata=upright(nodata, stored.orientation))
     return replace(photo, orientation=stored.orientation, warnings=tuple(f"{path}: {each}" for each in photo.warnings))
@@ -86,7 +99,7 @@ def photo_from_array(array: NDArray[Any], *, may_be_dark: bool = False) -> Photo
     array = np.asarray(array)
     if array.ndim != 2 and not (array.ndim == 3 and array.shape[-1] <= 4):
         raise InputError(f"The array has shape {array.shape}. Give (Y, X), or (Y, X, C) with up to 4 channels.")
-    return _photo(image_from_array(array, "YXS"[: array.ndim]).pixels, may_be_dark)
+    return photo_of(image_from_array(array, "YXS"[: array.ndim]).pixels, may_be_dark)
 
 
 def write_photo(path: Path, picture: NDArray[np.uint8]) -> None:
@@ -94,15 +107,18 @@ def write_photo(path: Path, picture: NDArray[np.uint8]) -> None:
         PIL.Image.fromarray(picture).save(temporary, "png", compress_level=3)
 
 
-def _photo(pixels: NDArray[Any], may_be_dark: bool) -> Photo:
+def photo_of(pixels: NDArray[Any], may_be_dark: bool = False) -> Photo:
     channels = pixels.shape[-1]
     if channels == 2:
         raise InputError("has 2 channels. Save it with one, or with red, green and blue.")
     warnings = (f"Of its {channels} channels, the first three are read as red, green and blue.",) * (channels > 3)
-    pixels = pixels[..., :3]
+    return Photo(pixels[..., :3], white_of(pixels[..., :3], may_be_dark), warnings)
+
+
+def white_of(pixels: NDArray[Any], may_be_dark: bool = False) -> float:
     step = max(1, min(pixels.shape[:2]) // 256)
     highest = float(np.quantile(pixels[::step, ::step], 0.999, method="lower"))  # A glint must not dim all the rest.
     if pixels.dtype.kind == "f" and highest < 2:  # resampling can overshoot 1
-        return Photo(pixels, 1.0, warnings)
+        return 1.0
     depths = (16,) if may_be_dark and pixels.dtype == np.uint16 else _DEPTHS
-    return Photo(pixels, next((2**depth - 1 for depth in depths if highest < 2**depth), highest), warnings)
+    return next((2**depth - 1 for depth in depths if highest < 2**depth), highest)

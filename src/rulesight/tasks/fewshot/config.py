@@ -1,11 +1,11 @@
 """The settings of `fewshot`."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from rulesight.config import Positional, ResultOptions, Settings, TrainConfig
+from rulesight.config import Axes, Positional, ResultOptions, Settings, TrainConfig
 
 DINOV2 = "facebook/dinov2-small"
 BACKBONES = {"dinov2": DINOV2, "seggpt": "BAAI/seggpt-vit-large"}
@@ -15,10 +15,10 @@ class PromptSettings(Settings):
     """The prompts of `--model dinov2`."""
 
     zoom: float | None = Field(
-        default=None, ge=0.1, le=8, description="Enlarge images by this. Left out, 2 for small and 0.5 for large ones."
+        default=None, ge=0.1, le=8, description="Enlarge images by this. Left out, 0.5 to 2, by their size."
     )
-    vectors: int = Field(default=4, ge=1, le=256, description="Vectors in each class's prompt.")
-    steps: int = Field(default=400, ge=1, description="Training steps.")
+    vectors: int = Field(default=12, ge=1, le=256, description="Vectors in each class's prompt.")
+    steps: int = Field(default=1500, ge=1, description="Training steps.")
     rate: float = Field(default=1e-2, gt=0, description="The highest learning rate.")
 
 
@@ -58,7 +58,28 @@ class SegGptSettings(Settings):
     )
 
 
-class FewshotConfig(TrainConfig):
+class Reading(Settings):
+    """How to read microscope files."""
+
+    channel: tuple[str, ...] = Field(
+        default=(), description="A channel to use, by name or by number from 1. Repeatable. Left out, all."
+    )
+    axes: Axes | None = Field(
+        default=None, description="A letter for each stored axis, such as CYX, in place of the files' own."
+    )
+    project: Literal["max"] | None = Field(default=None, description="Flatten stacks.")
+    pattern: str | None = Field(
+        default=None, description="A regular expression for paths, with groups named plate, well, site or channel."
+    )
+
+    @field_validator("channel", mode="before")
+    @classmethod
+    def _numbers_name_channels(cls, value: Any) -> Any:
+        values = [value] if isinstance(value, str | int) else value
+        return [str(each) if type(each) is int else each for each in values] if type(values) in (list, tuple) else value
+
+
+class FewshotConfig(Reading, TrainConfig):
     """Learn to map classes from a few labelled images. With `init`, learn only the classes that that run lacks."""
 
     task = "fewshot"
@@ -76,9 +97,11 @@ class FewshotConfig(TrainConfig):
     seggpt: SegGptSettings = Field(default=SegGptSettings(), description=SegGptSettings.__doc__)
 
 
-class PredictOptions(ResultOptions):
-    """What `predict` writes."""
+class PredictOptions(Reading, ResultOptions):
+    """What `predict` reads and writes, and where it works."""
+
+    workers: int | None = Field(default=None, ge=1, le=1024, description="Processes to use. Left out, one per core.")
 
 
-class EvaluateOptions(Settings):
+class EvaluateOptions(Reading):
     """`evaluate` takes its classes from the run."""

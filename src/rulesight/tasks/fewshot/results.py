@@ -1,5 +1,6 @@
 """What `predict` writes, what `evaluate` prints, and the reports."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,55 +8,56 @@ import numpy as np
 
 from rulesight.errors import InputError
 from rulesight.io.exchange.tables import write_table
-from rulesight.io.listing.discovery import ImageFile, find_images
-from rulesight.io.photos import IGNORE, Mask, Pair, Photo, coloured, find_pairs, read_photo, write_mask, write_photo
-from rulesight.io.photos.geotiff import Georeference, read_georeference, write_geotiff
+from rulesight.io.images.lazy import LazyImage
+from rulesight.io.photos import IGNORE, Mask, Photo, coloured, write_mask, write_photo
+from rulesight.io.photos.geotiff import read_georeference, write_geotiff
+from rulesight.io.photos.planes import name_of, read_plane
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.runs.folder import REPORT
 from rulesight.runs.results import results_folder
 from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table, within_memory
 from rulesight.tasks.fewshot.config import EvaluateOptions, PredictOptions
+from rulesight.tasks.fewshot.inputs import Labelled, list_images, list_labelled
+from rulesight.tasks.fewshot.mapping import checked, mapping
 from rulesight.tasks.fewshot.predictor import FewshotPredictor
-from rulesight.tasks.fewshot.supports import read_pair
+from rulesight.tasks.fewshot.supports import read_truth
 from rulesight.tasks.report import MOST_SHOWN, PICTURE_SIDE, Pictures, Section, legend_of, write_report
 
 _TITLE = "Class map report"
-_LONGEST_BESIDE = 4096  # pixels
+_COLUMNS = "image", "index", "class", "pixels", "share", "area_m2", "area_um2"
 
 
 def predict_files(
     predictor: FewshotPredictor, inputs: Sequence[Path], out: Path, options: PredictOptions, on_progress: Progress
 ) -> Outcome:
-    files, classes, outcome = find_images(inputs).files, predictor.plan.classes, Outcome()
-    shown, pictures = set(spread(files, MOST_SHOWN)), []
+    classes, outcome = predictor.plan.classes, Outcome()
+    sources = list_images(inputs, options, predictor.config, outcome.warnings.append)
+    shown, pictures = {source.id for source in spread(sources, MOST_SHOWN)}, []
     indices = np.sort(predictor.plan.indices)
     names, totals = np.array(classes.names)[indices], np.zeros(len(indices), np.int64)
 
-    def classify(file: ImageFile) -> tuple[Photo, Georeference | None, Mask]:
-        with within_memory(file.path):
-            photo, place = read_photo(file.path), read_georeference(file.path)
-            return photo, place, predictor.classify(photo)
-
-    with results_folder(out, options.overwrite, (file.path for file in files), lambda: outcome.n_done) as folder:
-        with write_table(folder.file("areas.csv"), ["image", "index", "class", "pixels", "share", "area_m2"]) as table:
-            for file, (photo, place, mask) in outcome.each(files, classify, on_progress):
-                outcome.warnings += photo.warnings
-                if photo.nodata is not None:
-                    mask[photo.nodata] = IGNORE
-                write_mask(folder.file(f"labels/{file.id}.png"), mask, classes)
-                if place:
-                    write_geotiff(folder.file(f"labels/{file.id}.tif"), mask, classes, place)
-                write_photo(folder.file(f"colours/{file.id}.png"), coloured(mask, classes))
-                view = photo.thumbnail(_LONGEST_BESIDE)
+    paths = (path for source in sources for path in source.paths)
+    with results_folder(out, options.overwrite, paths, lambda: outcome.n_done) as folder:
+        with write_table(folder.file("areas.csv"), _COLUMNS) as table, mapping(predictor, sources, options) as results:
+            for source, (mask, view, warnings) in outcome.each(
+                sources, lambda source: checked(next(results), source), on_progress
+            ):
+                assert isinstance(source, LazyImage)
+                outcome.warnings += warnings
+                write_mask(folder.file(f"labels/{source.id}.png"), mask, classes)
+                if place := read_georeference(source.paths[0]):
+                    write_geotiff(folder.file(f"labels/{source.id}.tif"), mask, classes, place)
+                write_photo(folder.file(f"colours/{source.id}.png"), coloured(mask, classes))
                 beside = np.hstack([view, coloured(mask, classes, view.shape)])
-                write_photo(folder.file(f"beside/{file.id}.png"), beside)
+                write_photo(folder.file(f"beside/{source.id}.png"), beside)
                 pixels = np.array([np.count_nonzero(mask == index) for index in indices])
-                area = place.ground.areas(mask)[indices] if place and place.ground else None
                 cells = {"index": indices, "class": names, "pixels": pixels, "share": pixels / (pixels.sum() or 1)}
-                table.add({"image": file.name, **cells, "area_m2": area}, len(indices))
+                cells["area_m2"] = place.ground.areas(mask)[indices] if place and place.ground else None
+                cells["area_um2"] = pixels * math.prod(source.pixel_size) if source.pixel_size and not place else None
+                table.add({"image": name_of(source), **cells}, len(indices))
                 totals += pixels
-                if options.report and file in shown:
-                    pictures.append(_pictures(predictor, file.id, photo, {"Prediction": mask}))
+                if options.report and source.id in shown:
+                    pictures.append(_pictures(predictor, source.id, Photo(view, 255), {"Prediction": mask}))
         if outcome.n_done:
             shares = (
                 (name, f"{count:,}", f"{count / (totals.sum() or 1):.1%}")
@@ -71,15 +73,18 @@ def predict_files(
 
 
 def evaluate(predictor: FewshotPredictor, data: Path, options: EvaluateOptions, on_progress: Progress) -> Outcome:
-    return _score(predictor, find_pairs(data), on_progress)[0]
+    outcome = Outcome()
+    pairs = list_labelled(data, options, predictor.config, outcome.warnings.append)
+    _score(predictor, pairs, options.channel or predictor.config.channel, outcome, on_progress)
+    return outcome
 
 
 def write_training_report(
-    predictor: FewshotPredictor, pairs: Sequence[Pair], path: Path, on_progress: Progress
+    predictor: FewshotPredictor, pairs: Sequence[Labelled], path: Path, on_progress: Progress
 ) -> None:
-    pictures: list[Pictures] = []
+    outcome, pictures = Outcome(), list[Pictures]()
     try:
-        outcome, table = _score(predictor, pairs, on_progress, pictures)
+        table = _score(predictor, pairs, predictor.config.channel, outcome, on_progress, pictures)
     except InputError as error:  # The images were moved or changed during the training.
         write_report(path, _TITLE, predictor.folder, Outcome(failures=[str(error)]), [])
         return
@@ -90,14 +95,23 @@ def write_training_report(
 
 
 def _score(
-    predictor: FewshotPredictor, pairs: Sequence[Pair], on_progress: Progress, pictures: list[Pictures] | None = None
-) -> tuple[Outcome, list[Row]]:
-    classes, outcome = predictor.plan.classes, Outcome()
+    predictor: FewshotPredictor,
+    pairs: Sequence[Labelled],
+    channels: Sequence[str],
+    outcome: Outcome,
+    on_progress: Progress,
+    pictures: list[Pictures] | None = None,
+) -> list[Row]:
+    classes = predictor.plan.classes
+
+    def classify(labelled: Labelled) -> tuple[Photo, Mask, Mask]:
+        source, pair = labelled
+        with within_memory(pair.image):
+            photo = predictor.channels.photo(read_plane(source, channels))
+            return photo, read_truth(pair, photo, classes, outcome.warnings.append), predictor.classify(photo)
+
     counts = ClassCounts.empty(len(classes))
-    for pair, (photo, truth) in outcome.each(
-        pairs, lambda pair: read_pair(pair, classes, outcome.warnings.append), on_progress
-    ):
-        mask = predictor.classify(photo)
+    for (_, pair), (photo, truth, mask) in outcome.each(pairs, classify, on_progress):
         counts += ClassCounts.between(
             mask, np.where(np.isin(truth, predictor.plan.indices), truth, IGNORE), len(classes)
         )
@@ -110,7 +124,7 @@ def _score(
     rows = *iou.items(), ("Mean (mIoU)", mean), ("Pixel accuracy", accuracy)
     table: list[Row] = [("Class", "IoU in %"), *((name, f"{value:.1f}") for name, value in rows)]
     outcome.text = f"Scored {counted(outcome.n_done, 'image')}.\n{text_table(table)}"
-    return outcome, table
+    return table
 
 
 def _pictures(predictor: FewshotPredictor, name: str, photo: Photo, masks: dict[str, Mask]) -> Pictures:

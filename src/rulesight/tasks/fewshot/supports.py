@@ -8,9 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from rulesight.errors import ConfigError, InputError
-from rulesight.io.photos import IGNORE, Classes, Mask, Pair, Photo, read_classes, read_photo
+from rulesight.io.photos import IGNORE, Classes, Mask, Pair, Photo, read_classes
+from rulesight.io.photos.channels import Channels
+from rulesight.io.photos.planes import read_plane
 from rulesight.tasks.batch import Outcome
 from rulesight.tasks.fewshot.config import FewshotConfig
+from rulesight.tasks.fewshot.inputs import Labelled
 
 OLD = 254  # among targets: some class that an earlier run learned
 
@@ -76,19 +79,30 @@ def make_plan(config: FewshotConfig, old: Sequence[str] = ()) -> Plan:
     return Plan(classes, tuple(classes.names[index] for index in kept + new if index is not None), len(old))
 
 
-def read_pair(pair: Pair, classes: Classes, warn: Callable[[str], None]) -> tuple[Photo, Mask]:
-    photo = read_photo(pair.image)
+def read_truth(pair: Pair, photo: Photo, classes: Classes, warn: Callable[[str], None]) -> Mask:
+    """Read a photo's mask. Where the photo has no data, whatever the mask says does not count."""
     for warning in photo.warnings:
         warn(warning)
-    return photo, pair.read_mask(photo.shape, classes, warn)
+    mask = pair.read_mask(photo.shape, classes, warn)
+    return mask if photo.nodata is None else np.where(photo.nodata, np.uint8(IGNORE), mask)
 
 
-def read_supports(pairs: Sequence[Pair], plan: Plan, outcome: Outcome) -> list[Support]:
-    """Read all pairs. With so few, one that is unusable is an error and not skipped."""
-    read = [read_pair(pair, plan.classes, outcome.warnings.append) for pair in pairs]
+def read_supports(
+    labelled: Sequence[Labelled], names: Sequence[str], channels: Channels | None, plan: Plan, outcome: Outcome
+) -> tuple[list[Support], Channels]:
+    """Read the channels with these `names`, and settle their levels unless `channels` gives them.
+
+    With so few images, one that is unusable is an error and not skipped.
+    """
+    planes = [read_plane(source, names) for source, _ in labelled]
+    channels = channels or Channels.of(planes)
+    photos = list(map(channels.photo, planes))
+    pairs = zip(labelled, photos, strict=True)
+    masks = [read_truth(pair, photo, plan.classes, outcome.warnings.append) for (_, pair), photo in pairs]
     # Whoever adds a class may mark nothing else, and then all the rest is known not to be that class.
-    marks_only_new = plan.n_old and not any(np.isin(mask, plan.indices[: plan.n_old]).any() for _, mask in read)
-    return [Support(photo, plan.targets(mask, OLD if marks_only_new else IGNORE)) for photo, mask in read]
+    marks_only_new = plan.n_old and not any(np.isin(mask, plan.indices[: plan.n_old]).any() for mask in masks)
+    targets = (plan.targets(mask, OLD if marks_only_new else IGNORE) for mask in masks)
+    return list(map(Support, photos, targets)), channels
 
 
 def check_all_shown(supports: Sequence[Support], plan: Plan, data: Path, classes: Path) -> None:

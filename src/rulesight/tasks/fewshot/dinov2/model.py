@@ -1,105 +1,113 @@
-"""The frozen features, and the prompts that read classes from them."""
+"""The frozen features, and the way from an image through the prompts to its classes."""
 
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rulesight.io.photos import Mask, Photo
 from rulesight.nn.pretrained import DINOV2_KINDS, load_pretrained, normalised, restored, stored
 from rulesight.nn.resizing import resized
-from rulesight.nn.standardise import Standardise
-from rulesight.runs.weights import below, prefixed
+from rulesight.runs.weights import as_tensor, below, from_tensor, prefixed
 from rulesight.tasks.fewshot.config import FewshotConfig, PromptSettings
-from rulesight.tasks.fewshot.dinov2.pixels import N_FEATURES, follow_edges, pixel_features
+from rulesight.tasks.fewshot.dinov2.agreement import Likeness
+from rulesight.tasks.fewshot.dinov2.pixels import count_looks, looks_of
+from rulesight.tasks.fewshot.dinov2.prompts import Prompts
 from rulesight.tiling import Scores, Tiling, Window
 
+DESIGN = "design"  # among the weights; the first release's lack it
 _DEPTHS = 0.5, 0.75, 1  # earlier blocks keep the texture and colour that the last one has abstracted away
-_TILE_PATCHES, _OVERLAP_PATCHES = 36, 3
-_HIDDEN = 16
-
-
-class Prompt(nn.Module):
-    """All that is learned about one class. It reads no other class, so classes can be added one by one.
-
-    Its vectors match patches. A tiny network then weighs those matches with the look of each single pixel.
-    """
-
-    def __init__(self, width: int, vectors: int) -> None:
-        super().__init__()
-        self.vectors = nn.Parameter(0.3 * torch.randn(vectors, width))
-        self.offsets = nn.Parameter(torch.zeros(vectors))
-        self.hidden = nn.Linear(vectors + N_FEATURES, _HIDDEN)
-        self.votes = nn.Parameter(torch.zeros(_HIDDEN))
-        nn.init.normal_(self.hidden.weight, std=0.25)
-
-    def match(self, patches: Tensor) -> Tensor:
-        return patches @ self.vectors.T * (2 * self.vectors.shape[1] ** -0.5) + self.offsets
-
-    def score(self, matches: Tensor, pixels: Tensor) -> Tensor:
-        return matches.logsumexp(-1) + self.hidden(torch.cat([matches.tanh(), pixels], -1)).relu() @ self.votes
-
-
-class Prompts(nn.Module):
-    """A prompt for each class, and the scales of the features, which the first run fixes."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.patch_scale, self.pixel_scale = Standardise(width), Standardise(N_FEATURES)
-        self.classes: Any = nn.ModuleList()
-
-    def add(self, count: int, vectors: int) -> None:
-        self.classes.extend(Prompt(len(self.patch_scale.mean), vectors) for _ in range(count))
-
-    def forward(self, patches: Tensor, pixels: Tensor) -> Tensor:
-        """Score the classes (N, C) at N pixels, from features that are already scaled."""
-        return torch.stack([prompt.score(prompt.match(patches), pixels) for prompt in self.classes], -1)
-
-    def dense(self, patches: Tensor, pixels: Tensor) -> Tensor:
-        """Do the same for maps (channels, Y, X) of raw features. Matches are enlarged, as they are far fewer."""
-        patches, looks = self.patch_scale(patches.permute(1, 2, 0)), self.pixel_scale(pixels.permute(1, 2, 0))
-        matches = (resized(each.match(patches).permute(2, 0, 1)[None], looks.shape[:2])[0] for each in self.classes)
-        pairs = zip(self.classes, matches, strict=True)
-        return torch.stack([prompt.score(match.permute(1, 2, 0), looks) for prompt, match in pairs])
+_TILES = Tiling(28, 2, snug=True)  # in patches. Attention takes the longer per patch, the larger a tile is.
+_BLOCK_PATCHES, _LONGEST_BLOCK = 84, 1400
+_HIDDEN = 32
 
 
 class PromptedDino(nn.Module):
-    def __init__(self, backbone: Any, settings: PromptSettings) -> None:
+    """Maps an image block by block. The backbone sees a block in tiles, and its pixels then agree among themselves.
+
+    Attributes:
+        n_further: The channels beyond the three that the backbone sees.
+        known: The number of classes after each training, of which `--init` adds one.
+        tiling: The pieces, in pixels, that the backbone sees at once.
+    """
+
+    def __init__(self, backbone: Any, settings: PromptSettings, n_further: int = 0) -> None:
         super().__init__()
         self.backbone, self.zoom, self.patch = backbone, settings.zoom or 1, int(backbone.config.patch_size)
-        self.prompts = Prompts(len(_DEPTHS) * backbone.config.hidden_size)
-        side, overlap = (round(count * self.patch / self.zoom) for count in (_TILE_PATCHES, _OVERLAP_PATCHES))
-        self.tiling = Tiling(side, overlap, snug=True)
+        self.n_further, self.known = n_further, list[int]()
+        self.prompts = Prompts(len(_DEPTHS) * backbone.config.hidden_size, count_looks(n_further), _HIDDEN)
+        self.tiling = Tiling(self.pixels_in(_TILES.side), self.pixels_in(_TILES.overlap), snug=True)
+        side = max(min(self.pixels_in(_BLOCK_PATCHES), _LONGEST_BLOCK), self.tiling.side)
+        self.blocks = Tiling(side, self.tiling.overlap, snug=True)
 
     @classmethod
-    def pretrained(cls, config: FewshotConfig) -> Self:
-        return cls(load_pretrained(config.backbone or "", "--backbone", *DINOV2_KINDS), config.dinov2)
+    def pretrained(cls, config: FewshotConfig, n_further: int = 0) -> Self:
+        return cls(load_pretrained(config.backbone or "", "--backbone", *DINOV2_KINDS), config.dinov2, n_further)
 
     @classmethod
     def from_weights(cls, weights: Mapping[str, Tensor], config: FewshotConfig) -> Self:
-        model, prompts = cls(restored(below("backbone", weights)), config.dinov2), below("prompts", weights)
+        design, prompts = from_tensor(weights[DESIGN]) if DESIGN in weights else {}, below("prompts", weights)
+        model = cls(restored(below("backbone", weights)), config.dinov2, design.get("n_further", 0))
         model.prompts.add(sum(name.endswith(".vectors") for name in prompts), config.dinov2.vectors)
         model.prompts.load_state_dict(prompts)
+        model.known = design.get("known", [])
         return model
 
     def weights(self) -> dict[str, Tensor]:
-        return prefixed("backbone", stored(self.backbone)) | prefixed("prompts", self.prompts.state_dict())
+        design = {DESIGN: as_tensor({"n_further": self.n_further, "known": self.known})}
+        return prefixed("backbone", stored(self.backbone)) | prefixed("prompts", self.prompts.state_dict()) | design
+
+    def add_classes(self, count: int, vectors: int) -> None:
+        self.prompts.add(count, vectors)
+        self.known.append(len(self.prompts.classes))
+
+    def pixels_in(self, patches: int) -> int:
+        return round(patches * self.patch / self.zoom)
+
+    def enlarged(self, image: Tensor, factor: float = 1) -> Tensor:
+        """Give the colours of (channels, Y, X) at the zoom times `factor`, in whole patches."""
+        grid = (max(1, round(side * self.zoom * factor / self.patch)) for side in image.shape[1:])
+        return resized(image[None, :3], [count * self.patch for count in grid])[0]
 
     @torch.no_grad()
-    def patch_features(self, image: Tensor) -> Tensor:
-        """Give a map (channels, rows, columns) that covers exactly the image (3, Y, X)."""
-        rows, columns = (max(1, round(side * self.zoom / self.patch)) for side in image.shape[1:])
-        enlarged = resized(image[None], (rows * self.patch, columns * self.patch))
-        _, *blocks = self.backbone(normalised(enlarged), output_hidden_states=True).hidden_states
+    def tokens(self, enlarged: Tensor) -> Tensor:
+        """Give a map (channels, rows, columns) of the patches, from one pass of the backbone."""
+        rows, columns = (side // self.patch for side in enlarged.shape[1:])
+        _, *blocks = self.backbone(normalised(enlarged[None]), output_hidden_states=True).hidden_states
         tokens = [blocks[max(round(depth * len(blocks)), 1) - 1][0, -rows * columns :] for depth in _DEPTHS]
         return torch.cat(list(map(self.backbone.layernorm, tokens)), 1).T.unflatten(1, (rows, columns))
+
+    def patch_features(self, image: Tensor) -> Tensor:
+        """Give a map of patches that covers exactly the image, from as many passes as it needs."""
+        enlarged = self.enlarged(image)
+
+        def tile(window: Window) -> Scores:
+            rows, columns = (slice(span.start * self.patch, span.stop * self.patch) for span in window)
+            return self.tokens(enlarged[:, rows, columns]).contiguous().cpu().numpy()
+
+        bands = _TILES.blend(tile, tuple(side // self.patch for side in enlarged.shape[1:]))
+        return torch.from_numpy(np.concatenate([band for _, band in bands], 1)).to(image.device)
+
+    def pixel_features(self, image: Tensor) -> Tensor:
+        """Give a map that covers exactly the image. Seven points along a patch are fine enough for the prompts."""
+        return looks_of(image, halved=self.zoom <= 1.5)
 
     @torch.no_grad()
     def classify(self, photo: Photo) -> Mask:
         def chances(window: Window) -> Scores:
-            image = torch.from_numpy(photo.rgb(window)).to(self.backbone.device)
-            scores = self.prompts.dense(self.patch_features(image), pixel_features(image))
-            return follow_edges(scores.softmax(0), image).cpu().numpy()
+            image = torch.from_numpy(photo.channels(window)).to(self.backbone.device)
+            patches = self.patch_features(image)
+            scores = self.prompts.dense(patches, self.pixel_features(image))
+            scaled = self.prompts.patch_scale(patches.permute(1, 2, 0))
+            likeness = Likeness(image[:3], scaled[..., -self.backbone.config.hidden_size :])
+            return torch.cat([likeness.agreed(scores[:count].softmax(0)) for count in self.known]).cpu().numpy()
 
-        return self.tiling.best_classes(chances, photo.shape)
+        # Each training's classes are decided as they were then, so that later ones can take pixels but move none.
+        labels = np.zeros(photo.shape, np.uint8)
+        for rows, blended in self.blocks.blend(chances, photo.shape):
+            for n_old, part in zip([0, *self.known], np.split(blended, np.cumsum(self.known)[:-1]), strict=False):
+                best = part.argmax(0)
+                labels[rows] = np.where(best >= n_old, best, labels[rows])
+        return labels

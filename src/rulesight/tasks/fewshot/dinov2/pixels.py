@@ -4,44 +4,50 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-N_FEATURES = 15
-_REACH = 7
-_NEIGHBOURS = [(y * step, x * step) for step in (1, 3, _REACH) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]
-_COLOUR_TOLERANCE = 0.1
-_ROUNDS = 4
+N_CONTRASTS = 15
 
 
-def _blurred(maps: Tensor, radius: int) -> Tensor:
-    """Average twice over a box, which is close to a Gaussian."""
-    for across in (True, False) * 2:
-        box, padding = ((1, 2 * radius + 1), (0, radius)) if across else ((2 * radius + 1, 1), (radius, 0))
-        padded = functional.pad(maps, (padding[1],) * 2 + (padding[0],) * 2, mode="replicate")
-        maps = functional.avg_pool2d(padded, box, 1)
+def blurred(maps: Tensor, radius: int, rounds: int = 2) -> Tensor:
+    """Average over a box. Twice is close to a Gaussian."""
+    for axis in (2, 1) * rounds:
+        padded = functional.pad(maps, (radius, radius, 0, 0) if axis == 2 else (0, 0, radius, radius), mode="replicate")
+        # Sums of shifted views are several times as fast as torch's pooling.
+        first, *others = (padded.narrow(axis, start, maps.shape[axis]) for start in range(2 * radius + 1))
+        maps = first.clone()
+        for each in others:
+            maps += each
+        maps /= 2 * radius + 1
     return maps
 
 
-def pixel_features(image: Tensor) -> Tensor:
-    """Describe each pixel of (3, Y, X) by its colour, its contrast at three scales and its roughness: (15, Y, X)."""
+def opponent_colours(image: Tensor) -> Tensor:
     red, green, blue = image
-    colour = torch.stack([image.mean(0), red - green, green - blue])
-    near, middle, far = (_blurred(colour, radius) for radius in (1, 3, 9))
+    return torch.stack([(red + green + blue) / 3, red - green, green - blue])
+
+
+def contrasts(image: Tensor, radii: tuple[int, int, int]) -> Tensor:
+    """Describe each pixel of (3, Y, X) by its colour, its contrast at three scales and its roughness: (15, Y, X)."""
+    colour = opponent_colours(image)
+    near, middle, far = (blurred(colour, radius) for radius in radii)
     fine, coarse = (colour - near)[:1].square(), (near - middle)[:1].square()
-    roughness = torch.cat([_blurred(fine, 1), _blurred(fine, 4), _blurred(coarse, 3)])
+    roughness = torch.cat([blurred(fine, 1), blurred(fine, 4), blurred(coarse, 3)])
     return torch.cat([colour - near, near, near - middle, middle - far, (roughness + 1e-5).log()])
 
 
-def follow_edges(chances: Tensor, image: Tensor) -> Tensor:
-    """Average class chances (C, Y, X) among neighbours of like colour, so that classes change where the image does."""
+def count_looks(n_further: int) -> int:
+    return N_CONTRASTS + 4 + 4 * n_further
 
-    def neighbours(maps: Tensor) -> list[Tensor]:
-        padded, (height, width) = functional.pad(maps, (_REACH,) * 4, mode="replicate"), maps.shape[1:]
-        return [padded.narrow(1, _REACH + y, height).narrow(2, _REACH + x, width) for y, x in _NEIGHBOURS]
 
-    guide = (image + _blurred(image, 1)) / 2
-    distances = torch.stack([(each - guide).square().sum(0) for each in neighbours(guide)])
-    weights = (-distances / (2 * _COLOUR_TOLERANCE**2)).softmax(0)
-    for _ in range(_ROUNDS):
-        around, chances = neighbours(chances), torch.zeros_like(chances)
-        for each, weight in zip(around, weights, strict=True):
-            chances.addcmul_(each, weight)
-    return chances
+def looks_of(image: Tensor, *, halved: bool) -> Tensor:
+    """Describe the pixels of (3 + further channels, Y, X), or with `halved` every two by two of them."""
+    brightness = image[:3].mean(0, keepdim=True)
+    grain = (brightness - blurred(brightness, 1, rounds=1)).square()  # which halving would average away
+    if halved:
+        shape = [(side + 1) // 2 for side in image.shape[1:]]
+        image, grain = (functional.interpolate(each[None], shape, mode="bilinear")[0] for each in (image, grain))
+    # Ratios of colours are the same in shade and in light.
+    ratios = opponent_colours((image[:3] + 0.03).log())
+    looks = [contrasts(image[:3], (1, 2, 6) if halved else (1, 3, 9)), ratios, (blurred(grain, 1) + 1e-5).log()]
+    if len(further := image[3:]):
+        looks += [further, *(blurred(further, radius) for radius in (1, 3, 9))]
+    return torch.cat(looks)

@@ -10,17 +10,19 @@ from torch.nn import functional
 
 from rulesight.io.photos import IGNORE
 from rulesight.tasks.fewshot.dinov2.model import PromptedDino
-from rulesight.tasks.fewshot.dinov2.pixels import pixel_features
 from rulesight.tasks.fewshot.supports import Support
+from rulesight.tiling import size_of
 from rulesight.training import Engine
 
-_PATCHES = 100_000  # while the images hold fewer, they are also seen turned and mirrored
+_PATCHES, _MOST_VIEWS = 120_000, 8  # while the labelled tiles hold fewer patches, they are seen in further views
 _CELL, _CELLS_PER_SPARE = 32, 12
+# Rare classes are favoured only a little: with equal shares, they would spill over their neighbours.
+_AREA_POWER = 0.75
 
 
 class Samples(NamedTuple):
     patches: Tensor  # (N, channels), in half precision
-    pixels: Tensor  # (N, 15)
+    pixels: Tensor  # (N, looks)
     targets: Tensor  # (N,)
     is_spare: Tensor  # (N,): in one of the scattered squares that may be held out
 
@@ -29,15 +31,18 @@ class Samples(NamedTuple):
 
 
 def draw_samples(
-    model: PromptedDino, supports: Sequence[Support], count: int, engine: Engine, *, turn: bool
+    model: PromptedDino, supports: Sequence[Support], count: int, engine: Engine, *, vary: bool
 ) -> Samples:
-    """Draw about `count` pixels. A class gets its share by the root of its area, so that rare ones are learned too."""
+    """Draw about `count` labelled pixels. Tiles without any cost nothing, so scribbles on a large image are cheap."""
     areas = sum(np.bincount(support.targets.ravel(), minlength=256) for support in supports) * (
         np.arange(256) != IGNORE
     )
-    n_views = int(np.clip(_PATCHES * (model.patch / model.zoom) ** 2 // max(areas.sum(), 1), 1, 4)) if turn else 1
-    chances = (areas > 0) * np.maximum(areas, 1) ** -0.5 * count / max(np.sqrt(areas).sum(), 1) / n_views
-    tiles = [(each, window) for each in supports for window in model.tiling.windows(each.targets.shape)]
+    windows = ((each, window) for each in supports for window in model.tiling.windows(each.targets.shape))
+    tiles = [(each, window) for each, window in windows if (each.targets[window] != IGNORE).any()]
+    n_patches = sum(size_of(window) for _, window in tiles) * (model.zoom / model.patch) ** 2
+    n_views = int(np.clip(_PATCHES // n_patches, 1, _MOST_VIEWS)) if vary else 1
+    shares = areas**_AREA_POWER / (areas**_AREA_POWER).sum()
+    chances = shares * count / np.maximum(areas, 1) / n_views
     jobs = engine.processes.share(list(enumerate((*tile, view) for tile in tiles for view in range(n_views))))
     parts = []
     with engine.bar("Computing features") as on_progress:
@@ -46,20 +51,37 @@ def draw_samples(
             targets, rng = support.targets[window], np.random.default_rng(engine.seed_for(f"tile/{number}"))
             y, x = np.nonzero(rng.random(targets.shape) < chances[targets])
             if len(y):
-                features = _features_at(
-                    model, torch.from_numpy(support.photo.rgb(window)).to(engine.device), view, y, x
-                )
+                image = torch.from_numpy(support.photo.channels(window)).to(engine.device)
+                features = (_at(maps, targets.shape, y, x) for maps in _features(model, image, view, rng))
                 cells = 5 * ((y + window[0].start) // _CELL) + (x + window[1].start) // _CELL
                 labels = torch.from_numpy(targets[y, x]).long(), torch.from_numpy(cells % _CELLS_PER_SPARE == 1)
-                parts.append((*features, *labels))
+                parts.append((next(features).half(), next(features), *labels))
     return Samples(*map(torch.cat, zip(*engine.processes.gather(parts), strict=True)))
 
 
-def _features_at(model: PromptedDino, image: Tensor, view: int, y: np.ndarray, x: np.ndarray) -> tuple[Tensor, Tensor]:
-    mirrored = [-1] * (view % 2)
-    patches = model.patch_features(image.flip(mirrored).rot90(view, (1, 2))).rot90(-view, (1, 2)).flip(mirrored)
-    places = torch.from_numpy(2 * (np.stack([x, y], 1) + 0.5) / image.shape[:0:-1] - 1).float()
-    between = functional.grid_sample(
-        patches[None].cpu(), places[None, None], padding_mode="border", align_corners=False
-    )
-    return between[0, :, 0].T.half().contiguous(), pixel_features(image).cpu()[:, y, x].T
+def _features(model: PromptedDino, image: Tensor, view: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """View 0 is the image itself. The others are turned, mirrored, a little larger or smaller, and in other light."""
+    image, factor = (_relit(image, rng), np.exp(rng.uniform(-0.2, 0.2))) if view else (image, 1)
+    mirrored = [-1] * ((view + view // 4) % 2)
+    patches = model.tokens(model.enlarged(image.flip(mirrored).rot90(view, (1, 2)), factor))
+    return patches.rot90(-view, (1, 2)).flip(mirrored), model.pixel_features(image)
+
+
+def _relit(image: Tensor, rng: np.random.Generator) -> Tensor:
+    def factors(shared: float, own: float = 0) -> Tensor:
+        logs = rng.uniform(-shared, shared) + rng.uniform(-own, own, (len(image), 1, 1))
+        return image.new_tensor(np.exp(logs))
+
+    is_grey = image[:3].amax(0) == image[:3].amin(0)
+    grey = torch.cat([image[:3].mean(0).expand(3, -1, -1), image[3:]])
+    relit = (torch.lerp(grey, image, factors(0.5)).clamp(0, 1) ** factors(0.25, 0.08) * factors(0.15, 0.04)).clamp(0, 1)
+    if is_grey.all():  # A tint would be a cue that no such image has.
+        relit[1:3] = relit[0]
+    return relit
+
+
+def _at(maps: Tensor, shape: tuple[int, ...], y: np.ndarray, x: np.ndarray) -> Tensor:
+    """Read maps that cover an image of this shape at N of its pixels: (N, channels)."""
+    places = torch.from_numpy(2 * (np.stack([x, y], 1) + 0.5) / shape[::-1] - 1).float()
+    between = functional.grid_sample(maps[None].cpu(), places[None, None], padding_mode="border", align_corners=False)
+    return between[0, :, 0].T.contiguous()

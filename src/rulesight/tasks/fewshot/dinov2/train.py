@@ -8,14 +8,15 @@ from torch import Tensor, nn
 
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.tasks.fewshot.config import PromptSettings
-from rulesight.tasks.fewshot.dinov2.model import PromptedDino, Prompts
+from rulesight.tasks.fewshot.dinov2.model import PromptedDino
+from rulesight.tasks.fewshot.dinov2.prompts import Prompts
 from rulesight.tasks.fewshot.dinov2.samples import Samples, draw_samples
 from rulesight.tasks.fewshot.supports import OLD, Plan, Support
 from rulesight.training import Engine, Runtime, Stage, Validation
 from rulesight.training.supervised import Supervised
 
 _SAMPLES, _BATCH = 60_000, 512
-_ZOOMED_SIDE = 2200
+_ZOOMED_SIDES = 512, 1100
 # A few images offer many chance cues. Hiding most features at each step makes a prompt rely on many at once.
 _KEPT_FEATURES, _PIXEL_NOISE = 0.35, 0.3
 
@@ -61,8 +62,9 @@ class PromptLearner(Supervised[Samples]):
 
 
 def usual_zoom(supports: Sequence[Support]) -> float:
-    """Enlarge small images, whose details are finer than a patch, and shrink large ones."""
-    return round(float(np.clip(_ZOOMED_SIDE / np.median([max(each.photo.shape) for each in supports]), 0.5, 2)), 2)
+    """Enlarge small images, which hold few patches, and shrink large ones."""
+    side = np.median([max(each.photo.shape) for each in supports])
+    return round(float(np.clip(np.clip(side, *_ZOOMED_SIDES) / side, 0.5, 2)), 2)
 
 
 def fit_prompts(
@@ -73,16 +75,16 @@ def fit_prompts(
     settings: PromptSettings,
     engine: Engine,
 ) -> None:
-    prompts, stage = model.prompts, Stage("prompts", settings.steps, validate_every=50)
-    prompts.add(len(plan.learned) - plan.n_old, settings.vectors)
+    prompts, stage = model.prompts, Stage("prompts", settings.steps, validate_every=max(50, settings.steps // 5))
+    model.add_classes(len(plan.learned) - plan.n_old, settings.vectors)
     prompts.to(engine.device)
     if (result := engine.finished(stage)) is None:
-        samples = draw_samples(model, supports, _SAMPLES, engine, turn=True)
+        samples = draw_samples(model, supports, _SAMPLES, engine, vary=True)
         if not plan.n_old:
             prompts.patch_scale.fit(samples.patches)
             prompts.pixel_scale.fit(samples.pixels)
         if any(support.held_classes for support in val):
-            held_out = draw_samples(model, val, _SAMPLES // 4, engine, turn=False)
+            held_out = draw_samples(model, val, _SAMPLES // 4, engine, vary=False)
         else:
             # A whole image is too much to spare out of a handful, and so is all there is of a class.
             spare = samples.is_spare & torch.isin(samples.targets, samples.targets[~samples.is_spare])

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rulesight.config import FileOnly, ResultOptions, Settings
+from rulesight.config import Axes, FileOnly, ResultOptions, Settings
 from rulesight.tasks.segment.config.questions import Questions
 
 Flag = Literal["border", "small", "large", "shape", "saturated"]
@@ -15,7 +15,7 @@ class Reading(Settings):
     """How to read the inputs."""
 
     channel: str | None = Field(default=None, description="The channel to segment, by name or by number from 1.")
-    axes: str | None = Field(
+    axes: Axes | None = Field(
         default=None, description="A letter for each stored axis, such as ZYX, in place of the files' own."
     )
     pixel_size: tuple[Annotated[float, Field(gt=0)], ...] | None = Field(
@@ -29,6 +29,9 @@ class Reading(Settings):
         default=None, description="A regular expression for paths, with groups named plate, well, site, channel or t."
     )
     region: Path | None = Field(default=None, description="A mask, or a folder of them, to search within.")
+    region_class: tuple[str, ...] | None = Field(
+        default=None, min_length=1, description="Search only this class of --region, by name or number. Repeatable."
+    )
     boundaries: Path | None = Field(default=None, description="A folder of your own boundary maps, one per image.")
     superpixels: Path | None = Field(default=None, description="A folder of your own superpixels, one file per image.")
 
@@ -42,16 +45,6 @@ class Reading(Settings):
     def _one_size_is_a_square(cls, value: Any) -> Any:
         sizes = [value] if isinstance(value, int | float) else value
         return sizes * 2 if isinstance(sizes, list | tuple) and len(sizes) == 1 else sizes
-
-    @field_validator("axes")
-    @classmethod
-    def _known_axes(cls, value: str | None) -> str | None:
-        if value is None:
-            return None
-        letters = value.upper()
-        if len(set(letters)) < len(letters) or not set("YX") <= set(letters) <= set("TZCYXS"):
-            raise ValueError(f"{value!r} must name Y, X and any of T, Z, C and S (colour), each once")
-        return letters
 
 
 class PredictOptions(Reading, Questions, ResultOptions):

@@ -16,6 +16,7 @@ from rulesight.io.listing.catalogue import Catalogue, catalogue
 from rulesight.io.listing.companions import Companion, companions
 from rulesight.io.listing.pairing import labels_among
 from rulesight.io.listing.patterns import UNMATCHED
+from rulesight.io.photos.regions import class_region
 from rulesight.parallel import Died
 from rulesight.tasks.segment.config import Questions, Reading
 from rulesight.tasks.segment.inputs.exposure import Exposure
@@ -120,6 +121,8 @@ def list_inputs(
     for name in "boundaries", "superpixels":
         if getattr(run, name) is not None and getattr(options, name) is None:
             raise ConfigError(f"The run was trained with your own {name}. Give them here too, with --{name}.")
+    if options.region_class and options.region is None:
+        raise ConfigError("--region-class names a class of the maps in --region. Give --region too.")
     found = catalogue(
         paths,
         axes=options.axes,
@@ -147,9 +150,13 @@ def list_inputs(
     channel = options.channel or run.channel
 
     def checked(source: LazyImage) -> ListedImage | Failure:
-        entry = ListedImage(
-            source, channel, {name: maps[source.id] for name, maps in paired.items() if source.id in maps}
-        )
+        own = {name: maps[source.id] for name, maps in paired.items() if source.id in maps}
+        if options.region_class:
+            try:
+                own["region"] = class_region(own["region"], source, options.region_class)
+            except InputError as error:
+                return failure_of(source, str(error))
+        entry = ListedImage(source, channel, own)
         try:
             with errors_naming(entry.name):
                 check_channel(source, channel)
