@@ -1,103 +1,140 @@
-"""Accuracy of `fewshot` on aerial tiles, beside nearest neighbours on the same backbone."""
+"""Accuracy and speed of `fewshot` on aerial tiles, beside logistic regression on the same features."""
 
+import copy
 import hashlib
 import shutil
 import time
 from functools import cache
-from pathlib import Path
+from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
 import torch
-from harness import DATA, WORK, cost_text, header, print_tables, row, spread, train_once
+from harness import DATA, WORK, header, print_tables, row
+from scipy import ndimage
+from skimage.morphology import skeletonize
 from torch.nn import functional
 
 import rulesight
-from rulesight.io.photos import IGNORE, read_classes
-from rulesight.io.photos.pairs import Pair, find_pairs
+from rulesight.io.photos import IGNORE, find_pairs, read_classes, read_photo, write_mask
 from rulesight.metrics.semantic import ClassCounts
-from rulesight.nn.pretrained import load_pretrained, normalised
 from rulesight.nn.resizing import resized
-from rulesight.tasks.fewshot.config import DINOV2
+from rulesight.tasks.fewshot.config import PredictOptions, PromptSettings
+from rulesight.tasks.fewshot.dinov2 import train as training
+from rulesight.tasks.fewshot.dinov2.agreement import Likeness
+from rulesight.tasks.fewshot.dinov2.first_release import FirstDino
 from rulesight.tasks.fewshot.dinov2.model import PromptedDino
-from rulesight.tasks.fewshot.supports import read_pair
+from rulesight.tasks.fewshot.dinov2.samples import Samples, draw_samples
+from rulesight.tasks.fewshot.predictor import FewshotPredictor
+from rulesight.tasks.fewshot.results import predict_files
 
 AERIAL = DATA / "aerial"
 CLASSES_FILE = AERIAL / "classes.txt"
 CLASSES = read_classes(CLASSES_FILE)
 TRAIN, VAL = ({pair.id: pair for pair in find_pairs(AERIAL / split)} for split in ("train", "val"))
 FIVE = ("t1_006", "t2_005", "t3_006", "t4_002", "t4_006")
-FEATURES: dict[bytes, torch.Tensor] = {}
+PENALTIES = 1e-3, 1e-2, 1e-1
+TOKENS: dict[bytes, torch.Tensor] = {}
+compute_tokens = PromptedDino.tokens
 
 
-def remembered_features(model, image, compute=PromptedDino.patch_features):
-    """All runs have the same frozen backbone and zoom, so each tile's features are computed once."""
-    key = hashlib.sha256(image.cpu().numpy().tobytes() + str(model.zoom).encode()).digest()
-    if key not in FEATURES:
-        FEATURES[key] = compute(model, image)
-    return FEATURES[key]
+class Learned(NamedTuple):
+    predictor: FewshotPredictor
+    samples: Samples
+    seconds: float
+
+
+def remembered_tokens(model, enlarged):
+    """All runs have the same frozen backbone, so each view's features are computed once."""
+    key = hashlib.sha256(enlarged.cpu().numpy().tobytes()).digest()
+    if key not in TOKENS:
+        TOKENS[key] = compute_tokens(model, enlarged)
+    return TOKENS[key]
 
 
 @cache
-def read(pair: Pair):
-    photo, mask = read_pair(pair, CLASSES, lambda _: None)
+def read(pair):
+    photo = read_photo(pair.image)
+    mask = pair.read_mask(photo.shape, CLASSES, lambda _: None)
     return photo, np.where(mask == CLASSES.find("unlabeled"), IGNORE, mask)
 
 
-def folder_of(tiles: tuple[str, ...]) -> Path:
-    folder = WORK / f"aerial-{'-'.join(tiles) if len(tiles) < len(TRAIN) else 'all'}"
-    for tile in tiles:
-        for part, path in ("images", TRAIN[tile].image), ("labels", TRAIN[tile].mask):
-            (folder / part).mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, folder / part / path.name)
-    return folder
+@cache
+def scribbles(tile: str) -> np.ndarray:
+    """Simulate up to five strokes for each class: pieces of its midline, three pixels wide, within squares of 60."""
+    mask, rng = read(TRAIN[tile])[1], np.random.default_rng(0)
+    drawn = np.full_like(mask, IGNORE)
+    for index in range(len(CLASSES)):
+        midline = skeletonize(ndimage.binary_erosion(mask == index, iterations=2))
+        strokes = np.zeros_like(midline)
+        for place in rng.permutation(np.argwhere(midline))[:5]:
+            square = tuple(slice(max(at - 30, 0), at + 30) for at in place)
+            strokes[square] = midline[square]
+        drawn[ndimage.binary_dilation(strokes)] = index
+    return drawn
 
 
-def val_counts(classify) -> ClassCounts:
-    each = (ClassCounts.between(classify(pair), read(pair)[1], len(CLASSES)) for pair in VAL.values())
-    return sum(each, ClassCounts.empty(len(CLASSES)))
-
-
-def run_counts(run: Path) -> ClassCounts:
-    predictor = rulesight.load(run)
-    return val_counts(lambda pair: predictor.classify(read(pair)[0]))
-
-
-def learn(name: str, tiles: tuple[str, ...], *ignored: str, **settings) -> Path:
+@cache
+def learn(name: str, tiles: tuple[str, ...], *ignored: str, scribbled: bool = False, **settings) -> Learned:
     """A class that the tiles lack cannot be learned. It is still scored, as 0."""
-    shown = {index for tile in tiles for index in np.unique(read(TRAIN[tile])[1])}
+    data, shown, drawn = WORK / f"aerial-{name}", set(), []
+    (data / "images").mkdir(parents=True, exist_ok=True)
+    for tile in tiles:
+        mask = scribbles(tile) if scribbled else read(TRAIN[tile])[1]
+        shutil.copyfile(TRAIN[tile].image, data / "images" / TRAIN[tile].image.name)
+        write_mask(data / "labels" / f"{tile}.png", mask, CLASSES)
+        shown |= set(np.unique(mask))
     absent = [name for index, name in enumerate(CLASSES.names) if index not in shown]
-    paths = {"data": folder_of(tiles), "classes": CLASSES_FILE, "out": WORK / f"fewshot-{name}"}
-    return rulesight.train(rulesight.FewshotConfig(**paths, ignore=(*absent, *ignored), resume=True, **settings)).path
+    paths = {"data": data, "classes": CLASSES_FILE, "out": WORK / f"fewshot-{name}"}
+    config = rulesight.FewshotConfig(**paths, ignore=(*absent, *ignored), overwrite=True, device="cpu", **settings)
+
+    def keep_samples(*given, **named):
+        drawn.append(draw_samples(*given, **named))
+        return drawn[-1]
+
+    began = time.process_time()
+    with patch.object(training, "draw_samples", keep_samples):
+        run = rulesight.train(config).path
+    return Learned(rulesight.load(run, "cpu"), drawn[0], time.process_time() - began)
 
 
-@cache
-def backbone():
-    return load_pretrained(DINOV2, "--backbone")
+def val_counts(predictor: FewshotPredictor, *, votes: bool = True) -> ClassCounts:
+    def alone(likeness, chances):
+        return resized(chances[None], likeness.bins.shape)[0]
+
+    with patch.object(Likeness, "agreed", Likeness.agreed if votes else alone):
+        maps = [(predictor.classify(photo), mask) for photo, mask in map(read, VAL.values())]
+    return sum((ClassCounts.between(*each, len(CLASSES)) for each in maps), ClassCounts.empty(len(CLASSES)))
 
 
-@cache
-def patches(pair: Pair) -> tuple[torch.Tensor, torch.Tensor]:
-    """Give a whole image's unit tokens and the classes' shares of each patch, both (rows, columns, channels)."""
-    photo, mask = read(pair)
-    grid = [round(side / 14) for side in photo.shape]
-    image = resized(torch.from_numpy(photo.rgb())[None], [14 * side for side in grid])
-    tokens = functional.normalize(backbone()(normalised(image)).last_hidden_state[0, 1:], dim=1)
-    classes = torch.from_numpy(mask) == torch.arange(len(CLASSES))[:, None, None]
-    return tokens.view(*grid, -1), functional.adaptive_avg_pool2d(classes.float(), grid).permute(1, 2, 0)
+def regression(learned: Learned, penalty: float, *, balanced: bool) -> FewshotPredictor:
+    """Put a logistic regression in the place of the prompts, fitted to every other one of their samples."""
+    prompts, samples = learned.predictor.model.prompts, learned.samples.pick(slice(None, None, 2))
+    features = torch.cat([prompts.patch_scale(samples.patches.float()), prompts.pixel_scale(samples.pixels)], 1)
+    # The few features of pixels would otherwise be held back as much as each of the many of patches.
+    gains = torch.where(torch.arange(features.shape[1]) < prompts.width, 1.0, 5.0)
+    features *= gains
+    layer = torch.nn.Linear(len(gains), len(prompts.classes))
+    torch.nn.init.zeros_(layer.weight), torch.nn.init.zeros_(layer.bias)
+    weights = 1 / torch.bincount(samples.targets).float() if balanced else None
+    optimiser = torch.optim.LBFGS(layer.parameters(), max_iter=60, history_size=20, line_search_fn="strong_wolfe")
 
+    def loss():
+        optimiser.zero_grad()
+        value = functional.cross_entropy(layer(features), samples.targets, weights) + penalty * (layer.weight**2).sum()
+        value.backward()
+        return value
 
-@cache
-def neighbour_counts(tiles: tuple[str, ...], k: int) -> ClassCounts:
-    keys, shares = (torch.cat([patches(TRAIN[tile])[part].flatten(0, 1) for tile in tiles]) for part in (0, 1))
-    keys, shares = keys[shares.any(1)], shares[shares.any(1)]
+    def dense(patches, pixels):
+        of_patches, of_pixels = (layer.weight * gains).split([prompts.width, prompts.n_looks], 1)
+        coarse = (prompts.patch_scale(patches.permute(1, 2, 0)) @ of_patches.T).permute(2, 0, 1)
+        fine = prompts.pixel_scale(pixels.permute(1, 2, 0)) @ of_pixels.T + layer.bias
+        return resized(coarse[None], pixels.shape[1:])[0] + fine.permute(2, 0, 1)
 
-    def classify(pair: Pair) -> np.ndarray:
-        likeness, nearest = (patches(pair)[0] @ keys.T).topk(k)
-        scores = ((likeness / 0.1).softmax(-1)[..., None] * shares[nearest]).sum(-2)
-        return resized(scores.permute(2, 0, 1)[None], read(pair)[1].shape)[0].numpy().argmax(0)
-
-    return val_counts(classify)
+    optimiser.step(loss)
+    predictor = copy.deepcopy(learned.predictor)
+    predictor.model.prompts.dense = dense
+    return predictor
 
 
 def class_row(name: str, counts: ClassCounts) -> None:
@@ -105,32 +142,59 @@ def class_row(name: str, counts: ClassCounts) -> None:
     row(name, f"{100 * counts.mean_iou:.1f}", *(f"{100 * ious[each]:.1f}" for each in CLASSES.names[1:]))
 
 
+def regression_row(name: str, learned: Learned, *, balanced: bool) -> FewshotPredictor:
+    """The baseline is favoured: it gets the penalty that is best on val."""
+    fitted = (regression(learned, penalty, balanced=balanced) for penalty in PENALTIES)
+    counts, best = max(((val_counts(each, votes=False), each) for each in fitted), key=lambda each: each[0].mean_iou)
+    class_row(name, counts)
+    return best
+
+
 def five() -> None:
-    run = WORK / "fewshot-five"
-    cost = train_once(run, "fewshot", "train", folder_of(FIVE), "--classes", CLASSES_FILE, "--ignore", "unlabeled")
+    learned = learn("five", FIVE)
     header("Five tiles", "mIoU", *CLASSES.names[1:])
-    began = time.perf_counter()
-    class_row("**Learned prompts**", run_counts(run))
-    seconds = time.perf_counter() - began
-    class_row("Nearest patch", neighbour_counts(FIVE, 1))
-    class_row("Ten soft neighbours", neighbour_counts(FIVE, 10))
-    base = learn("without-water", FIVE, "water")
-    class_row("Prompts without water", run_counts(base))
-    class_row("Then water, with `--init`", run_counts(learn("water-added", FIVE, init=base)))
-    print(f"\nTraining: {cost_text(cost)}. Mapping the {len(VAL)} tiles: {seconds:.0f} s.")
+    class_row("**Learned prompts**", val_counts(learned.predictor))
+    class_row("The same without the votes", val_counts(learned.predictor, votes=False))
+    regression_row("Logistic regression, class-balanced", learned, balanced=True)
+    best = regression_row("Logistic regression, unweighted", learned, balanced=False)
+    class_row("The same with the votes", val_counts(best))
+    base = learn("without-water", FIVE, "water").predictor.folder.path
+    class_row("Prompts, water added by `--init`", val_counts(learn("water-added", FIVE, init=base).predictor))
+    scribbled = learn("scribbles", FIVE, scribbled=True)
+    class_row("**Prompts from scribbles**", val_counts(scribbled.predictor))
+    regression_row("Logistic regression from scribbles, class-balanced", scribbled, balanced=True)
+    share = np.concatenate([scribbles(tile).ravel() != IGNORE for tile in FIVE]).mean()
+    print(f"\nTraining: {learned.seconds / 60:.1f} min of CPU time. The scribbles cover {share:.1%} of the pixels.")
+
+
+def speed() -> None:
+    """Time all of `predict` but loading. The designs take turns, so that a busy machine slows both alike."""
+    new = learn("five", FIVE).predictor
+    first = copy.copy(new)
+    first.model = FirstDino(new.model.backbone, PromptSettings(zoom=2))
+    first.model.add_classes(len(new.plan.learned), vectors=4)  # The time does not depend on what they learned.
+    pairs, seconds = list(VAL.values())[::3], {"First release": 0.0, "**Now**": 0.0}
+    with patch.object(PromptedDino, "tokens", compute_tokens):
+        for pair in pairs:
+            for name, predictor in zip(seconds, (first, new), strict=True):
+                options, began = PredictOptions(report=False, overwrite=True), time.process_time()
+                predict_files(predictor, [pair.image], WORK / "fewshot-maps", options, lambda *_: None)
+                seconds[name] += time.process_time() - began
+    megapixels = sum(read(pair)[1].size for pair in pairs) / 1e6
+    header("Design", "CPU seconds per megapixel", "Times as fast")
+    for name, each in seconds.items():
+        row(name, f"{each / megapixels:.1f}", f"{seconds['First release'] / each:.1f}")
 
 
 def draws() -> None:
-    header("Tiles", "Learned prompts", "Ten soft neighbours", "Nearest patch")
-    for count in 1, 5, len(TRAIN):
-        results = []
-        for seed in range(3):
-            tiles = tuple(sorted(np.random.default_rng(seed).permutation(list(TRAIN))[:count].tolist()))
-            learned = run_counts(learn(f"{count}-tiles-{seed}", tiles, seed=seed))
-            results.append([100 * each.mean_iou for each in (learned, *(neighbour_counts(tiles, k) for k in (10, 1)))])
-        row(count, *(spread(column, 1) for column in np.transpose(results)))
+    header("Tiles", "mIoU", *CLASSES.names[1:])
+    for count in 1, 5:
+        tiles = tuple(sorted(np.random.default_rng(0).permutation(list(TRAIN))[:count].tolist()))
+        learned = learn(f"{count}-tiles", tiles)
+        class_row(f"{count} at random: learned prompts", val_counts(learned.predictor))
+        regression_row(f"{count} at random: logistic regression, unweighted", learned, balanced=False)
 
 
 if __name__ == "__main__":
-    with patch.object(PromptedDino, "patch_features", remembered_features):
-        print_tables(__doc__, five, draws)
+    with patch.object(PromptedDino, "tokens", remembered_tokens):
+        print_tables(__doc__, five, speed, draws)

@@ -1,5 +1,7 @@
 import csv
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +12,8 @@ from PIL import Image
 import rulesight
 from rulesight.runs import RunFolder
 from rulesight.tasks.fewshot.demo import demo_config, draw_view
-from rulesight.tasks.fewshot.dinov2.pixels import follow_edges
+from rulesight.tasks.fewshot.dinov2.first_release import follow_edges
+from rulesight.tasks.fewshot.predictor import FewshotPredictor
 
 
 @pytest.fixture(scope="module")
@@ -61,11 +64,11 @@ def test_predict_writes_indices_colours_and_areas_that_agree(root, cli, tmp_path
     assert "pond" in (tmp_path / "report.html").read_text()
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (5, 300), (300, 521)])
+@pytest.mark.parametrize("shape", [(1, 1), (5, 300), (300, 621)])
 def test_images_of_any_size_are_mapped(root, shape):
     window = tuple(map(slice, shape))
     picture, mask = (
-        np.pad(each, [(0, 500)] * 2 + [(0, 0)] * (each.ndim - 2), "wrap")
+        np.pad(each, [(0, 600)] * 2 + [(0, 0)] * (each.ndim - 2), "wrap")
         for each in draw_view(np.random.default_rng(5), 64)
     )
     labels = rulesight.load(root / "run").predict(picture[window]).labels
@@ -105,9 +108,57 @@ def test_a_new_class_is_learned_and_the_old_prompts_do_not_change(root, data, tr
         file.write("other #FFFFFF\n")
     assert "Learning only: pond" in train("--init", data.parent / "base", "--ignore", "other")
     before, after = (RunFolder(data.parent / name).read_weights() for name in ("base", "run"))
-    assert all(torch.equal(before[name], after[name]) for name in before.keys() - {"plan"})
+    assert all(torch.equal(before[name], after[name]) for name in before.keys() - {"plan", "design"})
+    image = Image.open(root / "val/images/view0.png")
+    old, new = (rulesight.load(data.parent / name).predict(image).labels for name in ("base", "run"))
+    assert np.array_equal(new[new != 1], old[new != 1])
     assert min(cli("fewshot", "evaluate", data.parent / "run", root / "val", "--json")["iou"].values()) > 80
     assert "no class that" in train("--init", data.parent / "run", "--ignore", "other", out="again", code=2)
+
+
+def test_a_run_of_the_first_release_can_be_given_a_new_class(data, cli, tmp_path):
+    first = Path(__file__).parents[2] / "product/stored/format-1/fewshot/run"
+    for path in data.glob("images/*"):
+        rewrite(path, lambda picture: np.where(np.arange(64)[:, None, None] < 16, np.uint8(250), picture))
+        rewrite(
+            data / "labels" / path.name, lambda mask: np.where(np.arange(64)[:, None, None] < 16, np.uint8(255), mask)
+        )
+    with (tmp_path / "classes.txt").open("a") as file:
+        file.write("snow #FFFFFF\n")
+    flags = "--classes", tmp_path / "classes.txt", "--init", first, "--steps", 100
+    cli("fewshot", "train", data, *flags, "--out", tmp_path / "run")
+    before, after = (RunFolder(path).read_weights() for path in (first, tmp_path / "run"))
+    assert all(torch.equal(before[name], after[name]) for name in before.keys() - {"plan"})
+    assert cli("fewshot", "evaluate", tmp_path / "run", data, "--json")["iou"]["snow"] > 80
+
+
+def test_pixels_without_data_are_neither_learned_nor_scored(root, data, train, cli):
+    (data.parent / "classes.txt").write_text("field\npond\nroad\nsnow")
+    for path in list(data.glob("images/*")):
+        pixels, mask = np.array(Image.open(path)), np.array(Image.open(data / "labels" / path.name))
+        pixels[:24], mask[:24] = 0, 3
+        tifffile.imwrite(path.with_suffix(".tif"), pixels, extratags=[(42113, 2, 0, "0")])
+        Image.fromarray(mask).save(data / "labels" / path.name)
+        path.unlink()
+    assert "'snow', which no mask" in train(code=2)
+    scores = []
+    for index in range(2):
+        for path in data.glob("labels/*"):
+            Image.fromarray(np.where(np.arange(64)[:, None] < 24, np.uint8(index), Image.open(path))).save(path)
+        scores.append(cli("fewshot", "evaluate", root / "run", data, "--json"))
+    assert scores[0] == scores[1]
+    assert scores[0]["pixel_accuracy"] > 80
+
+
+def test_workers_give_the_same_files_and_name_a_bad_one(root, data, cli, tmp_path, monkeypatch):
+    (data / "images/view1.png").write_bytes((data / "images/view1.png").read_bytes()[:300])
+    predict = "fewshot", "predict", root / "run", data, "--no-report", "--device", "cpu", "--workers"
+    cli(*predict, 1, "--out", tmp_path / "1", code=1)
+    classify, parent = FewshotPredictor.classify, os.getpid()
+    monkeypatch.setattr(FewshotPredictor, "classify", lambda *given: os.getpid() != parent and classify(*given))
+    assert "view1.png" in cli(*predict, 2, "--out", tmp_path / "2", code=1)
+    for name in "areas.csv", "labels/view0.png", "labels/view2.png":
+        assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
 
 
 def spoil_size(data):

@@ -91,13 +91,14 @@ def pair_planes(sources: Sequence[Source], folder: Path) -> list[tuple[Source, P
     """Give each image of a data set its mask in labels/, if it has one."""
     labels, images = labels_folder(folder), [each for each in sources if isinstance(each, LazyImage)]
     files = [path for path in files_below(labels) if not is_drawing(path)]
-    masks = pair_by_name(images, files, labels, "mask")
+    uses = Counter(name for each in images for name in each.file_ids)
+    # One mask that is named after a file cannot be that of all its series.
+    named = [replace(each, file_ids=tuple(name for name in each.file_ids if uses[name] == 1)) for each in images]
+    masks = pair_by_name(named, files, labels, "mask")
     if files and images and not masks:
         raise InputError(
             f"{images[0].paths[0]} has no mask, nor has any other image. Name those in {labels} like them."
         )
-    uses = Counter(masks.values())  # One mask that is named after a file cannot be that of all its series.
-    masks = {name: path for name, path in masks.items() if uses[path] == 1}
     return [(each, Pair(each.id, each.paths[0], masks.get(each.id))) for each in sources]
 
 

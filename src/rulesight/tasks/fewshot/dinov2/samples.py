@@ -38,17 +38,17 @@ def draw_samples(
         np.arange(256) != IGNORE
     )
     windows = ((each, window) for each in supports for window in model.tiling.windows(each.targets.shape))
-    tiles = [(each, window) for each, window in windows if (each.targets[window] != IGNORE).any()]
-    n_patches = sum(size_of(window) for _, window in tiles) * (model.zoom / model.patch) ** 2
+    tiles = [(at, each, window) for at, (each, window) in enumerate(windows) if (each.targets[window] != IGNORE).any()]
+    n_patches = sum(size_of(window) for *_, window in tiles) * (model.zoom / model.patch) ** 2
     n_views = int(np.clip(_PATCHES // n_patches, 1, _MOST_VIEWS)) if vary else 1
     shares = areas**_AREA_POWER / (areas**_AREA_POWER).sum()
     chances = shares * count / np.maximum(areas, 1) / n_views
-    jobs = engine.processes.share(list(enumerate((*tile, view) for tile in tiles for view in range(n_views))))
+    jobs = engine.processes.share([(*tile, view) for tile in tiles for view in range(n_views)])
     parts = []
     with engine.bar("Computing features") as on_progress:
-        for done, (number, (support, window, view)) in enumerate(jobs):
+        for done, (number, support, window, view) in enumerate(jobs):
             on_progress(done, len(jobs))
-            targets, rng = support.targets[window], np.random.default_rng(engine.seed_for(f"tile/{number}"))
+            targets, rng = support.targets[window], np.random.default_rng(engine.seed_for(f"tile/{number}/{view}"))
             y, x = np.nonzero(rng.random(targets.shape) < chances[targets])
             if len(y):
                 image = torch.from_numpy(support.photo.channels(window)).to(engine.device)
@@ -72,10 +72,9 @@ def _relit(image: Tensor, rng: np.random.Generator) -> Tensor:
         logs = rng.uniform(-shared, shared) + rng.uniform(-own, own, (len(image), 1, 1))
         return image.new_tensor(np.exp(logs))
 
-    is_grey = image[:3].amax(0) == image[:3].amin(0)
     grey = torch.cat([image[:3].mean(0).expand(3, -1, -1), image[3:]])
     relit = (torch.lerp(grey, image, factors(0.5)).clamp(0, 1) ** factors(0.25, 0.08) * factors(0.15, 0.04)).clamp(0, 1)
-    if is_grey.all():  # A tint would be a cue that no such image has.
+    if torch.equal(image[:3].amax(0), image[:3].amin(0)):  # Grey images are never tinted.
         relit[1:3] = relit[0]
     return relit
 
