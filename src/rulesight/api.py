@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rulesight.config import TrainConfig
 from rulesight.errors import RunError
 from rulesight.runs.folder import INFO, REPORT, RunFolder
+from rulesight.runs.redesigns import across_redesigns
 from rulesight.runs.writer import check_out
 from rulesight.tasks import TASKS
 from rulesight.threads import using_threads, wait_passively
@@ -60,7 +61,8 @@ def train(config: TrainConfig) -> Run:
 
         work = task.resolve(task.ready.pretrain if pretraining and task.ready else task.train)
     with Engine(config) as engine:
-        work(config, engine)
+        if current := across_redesigns(config, engine.note):
+            work(current, engine)
     return Run(config.out, config.out / REPORT, engine.failures)
 
 

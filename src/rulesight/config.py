@@ -133,6 +133,10 @@ class TrainConfig(Settings):
             raise ValueError("resume and overwrite exclude each other; give one of them")
         return self
 
+    def _stages_date_from(self) -> int:
+        """Give the oldest format whose runs with these settings had today's stages, and so can be resumed."""
+        return 1
+
 
 class ResultOptions(Settings):
     """The flags of `predict` that every task has."""

@@ -96,6 +96,9 @@ class EnhanceConfig(TrainConfig):
         """`curve` was the default of the first release, so a program may tune it without naming it."""
         return {"enhancer": "curve"} | values if isinstance(values, dict) and "curve" in values else values
 
+    def _stages_date_from(self) -> int:
+        return 4
+
 
 class _Tiles(Settings):
     tile: int | None = Field(default=None, ge=32, description="Let the policy decide for each tile of this side.")

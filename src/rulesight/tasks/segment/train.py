@@ -11,13 +11,10 @@ from rulesight.tasks.segment.inputs.entries import ImageList, list_inputs
 from rulesight.tasks.segment.predictor import SegmentPredictor
 from rulesight.tasks.segment.results.batch import write_results
 from rulesight.tasks.segment.stages.sequence import learn
-from rulesight.tasks.segment.stages.starting import stays_as_it_is
 from rulesight.training import Engine
 
 
 def train(given: SegmentConfig, engine: Engine) -> None:
-    if stays_as_it_is(given, engine.note):
-        return
     for path in given.out.glob("labels/**/*.tif"):
         if not path.name.startswith(PARTIAL_PREFIX) and not is_written_labels(path):
             raise RunError(f"{path} was edited or is another program's, and is kept. Move it, or give another --out.")

@@ -1,4 +1,3 @@
-import shutil
 from pathlib import Path
 
 import PIL.Image
@@ -57,13 +56,3 @@ def test_own_settings_and_another_description_bring_back_the_stages_on_synthetic
     assert stages("other", init=tmp_path / "first", shape="convex") == {"evidence", "warm-start"}
     with pytest.raises(rulesight.ConfigError, match="Leave out --evidence"):
         stages("wrong", init=tmp_path / "first", evidence="network")
-
-
-def test_resuming_a_finished_run_of_format_2_changes_none_of_its_files(tmp_path, cli):
-    run = shutil.copytree(FIRST_RELEASE.parents[2] / "format-2/segment/run", tmp_path / "run")
-    before = {path: path.read_bytes() for path in run.iterdir()}
-    assert "stays as it is" in cli("segment", "train", "--config", run / "config.toml", "--out", run, "--resume")
-    assert {path: path.read_bytes() for path in run.iterdir()} == before
-    (run / "model.safetensors").unlink()
-    chosen, _ = choose_start(config(out=run, resume=True), print)
-    assert (chosen.resume, chosen.overwrite) == (False, True)

@@ -63,3 +63,6 @@ class PretrainConfig(TrainConfig):
     )
     network: ReadyNetworkSettings = ReadyNetworkSettings()
     policy: ReadyPolicySettings = ReadyPolicySettings()
+
+    def _stages_date_from(self) -> int:
+        return 3

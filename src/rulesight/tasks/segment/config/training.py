@@ -177,6 +177,9 @@ class SegmentConfig(Appearance, Reading, TrainConfig):
             values = values | {"learner": {key: value for key, value in learner.items() if tuning.get(key) != value}}
         return values
 
+    def _stages_date_from(self) -> int:
+        return 3 if self.evidence == "ready" else 1
+
     def completed(self) -> Self:
         """Spell out the defaults that depend on other settings, so that a stored run keeps them."""
         return self.replace(

@@ -12,13 +12,10 @@ from rulesight.tasks.segment.model.ready.network import ReadyNetwork
 from rulesight.tasks.segment.model.ready.weights import NETWORKS, read_ready
 from rulesight.tasks.segment.stages.ready_network import pretrain_network, settle
 from rulesight.tasks.segment.stages.ready_policy import pretrain_decisions
-from rulesight.tasks.segment.stages.starting import stays_as_it_is
 from rulesight.training import Engine
 
 
 def pretrain(config: PretrainConfig, engine: Engine) -> None:
-    if stays_as_it_is(config, engine.note):
-        return
     torch.manual_seed(engine.seed_for("model"))
     network, actor = ReadyNetwork(config.network.widths), Actor(PolicySettings().width, PolicySettings().depth)
     rater, object_policy = Rater(), ObjectPolicy()

@@ -2,25 +2,10 @@
 
 from collections.abc import Callable
 
-from rulesight.config import TrainConfig
 from rulesight.errors import ConfigError
-from rulesight.runs.folder import CONFIG, MODEL, RunFolder
+from rulesight.runs.folder import CONFIG, RunFolder
 from rulesight.tasks.segment.config import NetworkSettings, SegmentConfig
 from rulesight.tasks.segment.model.ready.weights import ReadyWeights, is_ready_model, read_ready
-
-
-def resumes_format_2(config: TrainConfig) -> bool:
-    """Tell whether this resumes a ready model, or a run from one, whose stages were others than today's."""
-    if not (config.resume and (config.out / CONFIG).exists()) or RunFolder(config.out).info.format_version != 2:
-        return False
-    return getattr(RunFolder(config.out).read_config(type(config)), "evidence", "ready") == "ready"
-
-
-def stays_as_it_is(config: TrainConfig, note: Callable[[str], None]) -> bool:
-    """Tell whether such a run is finished. Today's stages would then change the results that it gives."""
-    if is_finished := resumes_format_2(config) and (config.out / MODEL).exists():
-        note(f"{config.out} was finished by an earlier release, and stays as it is. To go on, give it to --init.")
-    return is_finished
 
 
 def choose_start(config: SegmentConfig, note: Callable[[str], None]) -> tuple[SegmentConfig, ReadyWeights | None]:
@@ -31,9 +16,6 @@ def choose_start(config: SegmentConfig, note: Callable[[str], None]) -> tuple[Se
         left_out = [name for name in ("objects", "walls", "colour") if getattr(config, name) is None]
         kept = {name: getattr(stored, name) for name in left_out if config.objects in (None, stored.objects)}
         config = config.replace(**kept, evidence=stored.evidence if config.evidence == "ready" else config.evidence)
-        if resumes_format_2(config):
-            note(f"{config.out} was begun by an earlier release, with other stages, so its training starts again.")
-            config = config.replace(resume=False, overwrite=True)
     has_own_widths = config.network.widths != NetworkSettings().widths
     if config.init is not None and not is_ready_model(config.init):
         stored = RunFolder(config.init).read_config(SegmentConfig)
