@@ -31,7 +31,7 @@ def folder(tmp_path: Path) -> RunFolder:
 
 
 def test_a_moved_run_reads_back(folder: RunFolder) -> None:
-    assert (folder.info.format_version, folder.info.task, folder.info.seed) == (3, "toy", 7)
+    assert (folder.info.format_version, folder.info.task, folder.info.seed) == (4, "toy", 7)
     assert folder.info.versions["rulesight"] == rulesight.__version__
     assert folder.read_config(ToyConfig).seed == 7
     torch.testing.assert_close(folder.read_weights(), WEIGHTS, rtol=0, atol=0)
@@ -47,7 +47,7 @@ def test_a_moved_run_reads_back(folder: RunFolder) -> None:
         ("run.json", None, r"is not a run: it has no run\.json"),
         ("run.json", lambda content: content[:9], r"run\.json is damaged"),
         ("run.json", lambda content: b"[]", r"run\.json is damaged"),
-        ("run.json", lambda content: b'{"format_version": 4}', r"run\.json has format 4.*Upgrade"),
+        ("run.json", lambda content: b'{"format_version": 5}', r"run\.json has format 5.*Upgrade"),
         ("run.json", lambda content: content.replace(b"toy", b"other"), r"run of 'other', not of 'toy'"),
         ("config.toml", None, r"Cannot read .*config\.toml"),
         ("config.toml", lambda content: content + b"sed = 1", r"'sed'.*config\.toml"),

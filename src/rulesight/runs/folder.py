@@ -13,8 +13,9 @@ from rulesight.runs.curves import Curves, read_curves
 if TYPE_CHECKING:
     from torch import Tensor
 
-# 2 adds ready models and the runs that start from them, and 3 their object policy and views. None needs a migration.
-FORMAT_VERSION = 3
+# 2 adds ready models and the runs that start from them, 3 their object policy and views, and 4 the present networks of
+# the other four tasks. None needs a migration: the weights tell which networks a run has.
+FORMAT_VERSION = 4
 
 INFO = "run.json"
 CONFIG = "config.toml"
