@@ -51,9 +51,14 @@ def predict_files(
                 beside = np.hstack([view, coloured(mask, classes, view.shape)])
                 write_photo(folder.file(f"beside/{source.id}.png"), beside)
                 pixels = np.array([np.count_nonzero(mask == index) for index in indices])
-                cells = {"index": indices, "class": names, "pixels": pixels, "share": pixels / (pixels.sum() or 1)}
-                cells["area_m2"] = place.ground.areas(mask)[indices] if place and place.ground else None
-                cells["area_um2"] = pixels * math.prod(source.pixel_size) if source.pixel_size and not place else None
+                cells = {
+                    "index": indices,
+                    "class": names,
+                    "pixels": pixels,
+                    "share": pixels / (pixels.sum() or 1),
+                    "area_m2": place.ground.areas(mask)[indices] if place and place.ground else None,
+                    "area_um2": pixels * math.prod(source.pixel_size) if source.pixel_size and not place else None,
+                }
                 table.add({"image": name_of(source), **cells}, len(indices))
                 totals += pixels
                 if options.report and source.id in shown:

@@ -117,7 +117,7 @@ def fit_adversarially(
     def draw(darks: Sequence[Sample], brights: Sequence[Sample], count: int, rng: np.random.Generator) -> Crops:
         gains = np.exp(rng.uniform(np.log(_LEAST_GAIN), np.log(_MOST_GAIN), (count, 1, 1, 1)))
         images = (_crops(darks, settings.crop, count, rng) * torch.from_numpy(gains).float()).clamp(max=1)
-        return Crops(images, _crops(brights, settings.crop, count, rng), darks[rng.integers(len(darks))])
+        return Crops(images, _crops(brights, settings.crop, count, rng), darks[int(rng.integers(len(darks)))])
 
     held_out = draw(dark.held_out, bright.held_out, 32, np.random.default_rng(0))
     result = engine.fit(

@@ -62,7 +62,7 @@ class Rasteriser:
         """Give the centres (N, history + 1, 2) of the agent's own boxes in its frame. Cut or missing ones are NaN."""
         boxes, places = rasters[:, self.history + 1 : -3][:, ::-1], np.arange(self.size)
         profiles = np.stack([boxes.sum(2, float), boxes.sum(3, float)], 2)
-        is_whole = profiles.any((2, 3)) & ~profiles[..., [0, -1]].any((2, 3))
+        is_whole = np.asarray(profiles.any((2, 3)) & ~profiles[..., [0, -1]].any((2, 3)))
         centres = profiles @ places / np.where(is_whole[..., None], profiles.sum(3), np.nan)
         past = (centres - (self.size / 4, self.size / 2)) * (self.pixel, -self.pixel)
         # The present box has the same bias from drawing as the others.

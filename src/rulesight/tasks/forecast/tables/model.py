@@ -100,7 +100,7 @@ class LeadingModel(TrackModel):
         # It starts near constant velocity, with modes just different enough to share the windows out.
         with torch.no_grad():
             for parameter in self.steps.parameters():
-                parameter *= 0.1
+                parameter.mul_(0.1)
 
     def departures(
         self, steps: Aligned, last: Tensor, neighbours: Aligned, precedents: Aligned, side: Tensor
