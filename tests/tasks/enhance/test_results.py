@@ -166,6 +166,13 @@ def test_settings_of_the_curves_choose_that_enhancer_unless_another_is_named(tra
     assert "no effect" in train("--curve.width", 4, "--enhancer", "exposure", "--overwrite")
 
 
+def test_a_run_goes_on_with_the_enhancer_of_its_init(train, tmp_path):
+    train("--enhancer", "curve")
+    earlier = (tmp_path / "run").rename(tmp_path / "earlier")
+    assert "starts anew" not in train("--init", earlier)
+    assert rulesight.load(tmp_path / "run").config.enhancer == "curve"
+
+
 def test_a_run_with_the_first_releases_unet_predicts_and_can_start_a_new_one(root, train, tmp_path):
     old = shutil.copytree(root / "run", tmp_path / "old")
     (old / "config.toml").write_text((old / "config.toml").read_text().replace('"fixed"', '"gan"'))

@@ -76,6 +76,7 @@ def accuracy(path, columns):
 
 def test_the_manual_counts_the_nuclei_in_the_tumour_from_scribbles(root):
     assert [int(row["n_objects"]) for row in rows_of(root / "nuclei/images.csv")] == [0, 5, 15]
+    assert [row["flags"] for row in rows_of(root / "nuclei/images.csv")] == [""] * 3  # no tumour is no cause for doubt
     areas = [float(row["area_um2"]) for row in rows_of(root / "maps/areas.csv") if row["class"] == "tumour"]
     assert areas == pytest.approx([0, 60 * 12, 60 * 36], abs=100)
 
@@ -104,17 +105,24 @@ def test_other_orders_types_arrays_and_channel_files_give_the_same_map(root, cli
     save(tmp_path / "in/float.ome.tif", pixels.astype(np.float32))
     save(tmp_path / "in/short.ome.tif", pixels[:3], NAMES[:3])
     save(tmp_path / "in/bright.ome.tif", pixels * 30)
+    save(tmp_path / "in/dim.ome.tif", pixels // 4)
+    save(tmp_path / "in/renamed.ome.tif", pixels[::-1], ["Keratin", "collagen", "actin", "Hoechst"])
     predict = "fewshot", "predict", root / "tissue", "--no-report"
     told = cli(*predict, tmp_path / "in", "--out", tmp_path / "out", code=1)
     assert "short.ome.tif has 3 channels, but the run learned from 4 (DAPI, actin" in told
-    assert re.findall(r"(\w+)\.ome\.tif: It is far darker or brighter", told) == ["bright"]
+    assert re.findall(r"(\w+)\.ome\.tif: It is far darker or brighter", told) == ["bright", "dim"]
+    assert re.findall(r"(\w+)\.ome\.tif: Its channels .* take (.*?)\.", told) == [("renamed", "Hoechst for DAPI")]
     (tmp_path / "site").mkdir()
     for number, plane in enumerate(pixels, 1):
         tifffile.imwrite(tmp_path / f"site/A01_w{number}.tif", plane)
     cli(*predict, tmp_path / "site", "--out", tmp_path / "joined", "--pattern", r"(?P<well>A\d+)_(?P<channel>w\d)")
-    for name in "out/labels/reversed", "out/labels/float", "joined/labels/A01":
+    for name in "out/labels/reversed", "out/labels/renamed", "out/labels/float", "joined/labels/A01":
         assert np.array_equal(Image.open(tmp_path / f"{name}.png"), expected)
     assert np.array_equal(rulesight.load(root / "tissue").predict(pixels.transpose(1, 2, 0)).labels, expected)
+
+
+def test_a_further_class_cannot_change_the_channels_of_the_old_ones(root, train):
+    assert "Leave out --channel" in train(root / "scribbled", "--init", root / "tissue", "--channel", 2, code=2)
 
 
 def test_a_region_class_that_cannot_be_had_gets_its_remedy(root, cli, tmp_path):

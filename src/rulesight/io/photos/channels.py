@@ -15,7 +15,7 @@ from rulesight.io.photos.planes import Plane
 _QUANTILES = 0.001, 0.998
 _TOP = 2**16 - 1
 _COLOURS = {1: [0], 2: [0, 1, 0]}  # two stains are shown in magenta and green
-_DIM, _CLIPPED = 0.05, 0.5  # the highest value of a dim image, and the share of white in a bright one
+_DIM, _CLIPPED = 1 / 3, 0.5  # the white of a dim image, and the share of white in a bright one
 
 
 @dataclass(frozen=True)
@@ -86,15 +86,27 @@ class Channels:
             values = (plane.pixels[..., own].astype(np.float32) * gain - low) / (high - low)
             scaled[..., index] = np.rint(_TOP * values.clip(0, 1))
         sample = _sample(replace(plane, pixels=scaled)) / _TOP
-        is_off = sample.max() < _DIM or (sample == 1).mean() > _CLIPPED
-        warning = "It is far darker or brighter than the training images. Image it as they were, or label one like it."
+        warnings = self._renamings(plane)
+        if np.quantile(sample, _QUANTILES[1], axis=0).max() < _DIM or (sample == 1).mean() > _CLIPPED:
+            warnings += (
+                "It is far darker or brighter than the training images. Image it as they were, or label one like it.",
+            )
         further = scaled[..., 3:] if self.n_further else None
-        return Photo(scaled[..., _COLOURS.get(needed, slice(3))], _TOP, (warning,) * bool(is_off), further=further)
+        return Photo(scaled[..., _COLOURS.get(needed, slice(3))], _TOP, warnings, further=further)
 
     def _order(self, plane: Plane) -> list[int]:
-        if self.names and sorted(plane.channel_names) == sorted(self.names):
-            return list(map(plane.channel_names.index, self.names))
-        return list(range(plane.pixels.shape[-1]))
+        """Place the channels whose names the run knows, and fill the gaps with the others in their order."""
+        own, known = ([name.casefold() for name in names] for names in (plane.channel_names, self.names))
+        if not len(set(own)) == len(set(known)) == plane.pixels.shape[-1]:
+            return list(range(plane.pixels.shape[-1]))
+        others = (index for index, name in enumerate(own) if name not in known)
+        return [own.index(name) if name in own else next(others) for name in known]
+
+    def _renamings(self, plane: Plane) -> tuple[str, ...]:
+        own = plane.channel_names and [plane.channel_names[index] for index in self._order(plane)]
+        pairs = [f"{a} for {b}" for a, b in zip(own, self.names, strict=False) if a.casefold() != b.casefold()]
+        warning = f"Its channels have other names, so we take {', '.join(pairs)}. If that is wrong, give --channel."
+        return (warning,) * bool(pairs)
 
     def _gain(self, plane: Plane) -> float:
         if plane.pixels.dtype.name == self.dtype:

@@ -75,7 +75,7 @@ class EnhanceConfig(TrainConfig):
         default=None, description="Your own transformers model, by name or folder, in place of training one."
     )
     enhancer: Literal["exposure", "fixed", "curve", "gan"] = Field(
-        default="exposure", description="What one pass is. Left out, exposure, or curve if that has settings."
+        default="exposure", description="What one pass is. Left out, that of --init, or curve if that has settings."
     )
     policy: Literal["stop", "recurrent", "count"] = Field(
         default="stop", description="Stop or continue after each pass, with or without a memory, or choose a count."

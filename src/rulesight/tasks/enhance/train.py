@@ -29,6 +29,8 @@ from rulesight.training import Engine, Stage
 
 
 def train(config: EnhanceConfig, engine: Engine) -> None:
+    if config.init and "enhancer" not in config.model_fields_set:
+        config = config.replace(enhancer=RunFolder(config.init).read_config(EnhanceConfig).enhancer)
     classes, niqe = read_classes(config.classes), config.niqe_model and NiqeModel.read(config.niqe_model)
     ignored = ignored_classes(classes, config)
     folders = {"dark": config.dark, "bright": config.bright} | ({"val": config.val} if config.val else {})

@@ -80,6 +80,9 @@ def _settled(config: FewshotConfig, earlier: FewshotPredictor | None) -> Fewshot
     for name in "model", "backbone":
         if getattr(config, name) not in (None, getattr(old, name)):
             raise ConfigError(f"{config.init} has the {name} {getattr(old, name)}, which stays. Leave out --{name}.")
+    if config.channel and [each.casefold() for each in config.channel] != [each.casefold() for each in old.channel]:
+        channels = ", ".join(old.channel) or "all"
+        raise ConfigError(f"{config.init} learned from other channels ({channels}), which stay. Leave out --channel.")
     prompts = config.dinov2.replace(zoom=old.dinov2.zoom, vectors=old.dinov2.vectors)
     reading = {name: getattr(config, name) or getattr(old, name) for name in Reading.model_fields}
     return config.replace(model=old.model, backbone=old.backbone, dinov2=prompts, **reading)

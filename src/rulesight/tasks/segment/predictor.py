@@ -37,7 +37,7 @@ class Segmentation:
         shape_fit: (N,), the same for the rules on shape alone.
         blank: Whether the image held nothing but noise.
         confidence: (N,), from 0 to 1: how well the model expects each outline to match a true object.
-        trust: From 0 to 1: the F1 that the model expects for the whole image. It is NaN for a blank one.
+        trust: From 0 to 1: the F1 that the model expects for the whole image. It is NaN if there is nothing to search.
     """
 
     labels: NDArray[np.int32]
@@ -200,4 +200,5 @@ class SegmentPredictor:
         labels = labels if present.all() else renumbered(labels, present)
         shape_rules = [rule for rule in self.config.rules if rule.judges_shape]
         rule_fit, shape_fit = (combine(rules, objects)[present] for rules in (self.config.rules, shape_rules))
-        return Segmentation(labels, rule_fit, shape_fit, confidence=choice.ratings[present], trust=choice.trust)
+        trust = choice.trust if loaded.region is None or loaded.region.any() else math.nan
+        return Segmentation(labels, rule_fit, shape_fit, confidence=choice.ratings[present], trust=trust)
