@@ -14,7 +14,7 @@ from rulesight.tasks.segment.config.options import Reading
 from rulesight.tasks.segment.config.ready import FindSettings
 from rulesight.tasks.segment.find import predictor_for_files
 from rulesight.tasks.segment.inputs.entries import ListedImage, LoadedImage, list_inputs
-from rulesight.tasks.segment.predictor import SegmentPredictor
+from rulesight.tasks.segment.model.outliner import Outliner
 
 SCORED = os.environ.get("RULESIGHT_SPLIT", "val")  # "train", while tuning
 STACK = Reading(axes="ZYX", pixel_size=(0.284, 0.127, 0.127))
@@ -49,11 +49,11 @@ def scores(found: Iterable[np.ndarray], sources: list[LoadedImage]) -> InstanceS
     return total
 
 
-def scores_of(predictor: SegmentPredictor, sources: list[LoadedImage]) -> InstanceScores:
+def scores_of(predictor: Outliner, sources: list[LoadedImage]) -> InstanceScores:
     return scores((predictor.segment(each).labels for each in sources), sources)
 
 
-def finder(kind: str, **changes: object) -> SegmentPredictor:
+def finder(kind: str, **changes: object) -> Outliner:
     """Give what `find` uses for a kind's description, with some changes."""
     settings = FindSettings(**KINDS[kind] | changes)
     return predictor_for_files(settings, [DATA / kind / SCORED / "images"], "cpu", lambda _: None)

@@ -14,7 +14,7 @@ import rulesight
 from rulesight.metrics.instances import InstanceScores
 from rulesight.rules import Count, Length, Rule, Spacing
 from rulesight.tasks.segment.arrays.numbering import renumbered
-from rulesight.tasks.segment.predictor import Segmentation
+from rulesight.tasks.segment.model.outliner import Outlines
 
 LONG = 26  # pixels; about the median
 COUNT, WINDOW, WINDOWS_OF_AN_IMAGE = 8, 72, 10
@@ -62,11 +62,11 @@ def wells(pixels: np.ndarray, labels: np.ndarray) -> Iterator[Field]:
     yield plate, truth
 
 
-def _most_confident(found: Segmentation) -> np.ndarray:
+def _most_confident(found: Outlines) -> np.ndarray:
     return np.argsort(np.argsort(-found.confidence)) < COUNT
 
 
-def _best_of_each_well(found: Segmentation) -> np.ndarray:
+def _best_of_each_well(found: Outlines) -> np.ndarray:
     well = _column(found.labels, "centroid") // PITCH @ (WELLS_IN_A_ROW, 1)
     merit = found.confidence * _column(found.labels, "area")[:, 0]
     return merit >= np.where(well[:, None] == well, merit, 0).max(1)
@@ -77,7 +77,7 @@ class Task:
     kind: str
     cut: Callable[[np.ndarray, np.ndarray], Iterator[Field]]
     rule: Rule
-    filtered: Callable[[Segmentation], np.ndarray]  # the rows of the table that a script would keep
+    filtered: Callable[[Outlines], np.ndarray]  # the rows of the table that a script would keep
 
     def fields(self, split: str) -> list[Field]:
         sources = labelled(self.kind, split)

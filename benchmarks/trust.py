@@ -11,16 +11,14 @@ from scipy.stats import spearmanr
 
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.working import to_working
+from rulesight.tasks.segment.model.outliner import Outliner, Outlines
 from rulesight.tasks.segment.model.trust import LOWEST_TRUST, signs
-from rulesight.tasks.segment.predictor import Segmentation, SegmentPredictor
 
 WRONG_FACTORS = 1 / 3, 1 / 2, 2, 3
 MOST_IMAGES = 12  # of a kind, so that none outweighs the others
 
 
-def _trials(
-    factors: Iterable[float], split: str
-) -> Iterator[tuple[SegmentPredictor, LoadedImage, Segmentation, float]]:
+def _trials(factors: Iterable[float], split: str) -> Iterator[tuple[Outliner, LoadedImage, Outlines, float]]:
     """Segment images with their kind's diameters times each factor, and give the F1 too."""
     for factor, (kind, said) in itertools.product(factors, KINDS.items()):
         predictor = finder(kind, diameter=tuple(max(factor * each, 3) for each in said["diameter"]))

@@ -37,6 +37,22 @@ def public():
     return find
 
 
+@pytest.fixture(scope="session")
+def discs():
+    """Give an image and its labels, with up to 16 discs that are 19 pixels across."""
+    import numpy as np
+    from scipy import ndimage
+
+    def draw(count, seed=0):
+        y, x = np.indices((128, 128))
+        labels = (1 + y // 32 * 4 + x // 32) * (np.hypot(y % 32 - 16, x % 32 - 16) < 9.5)
+        labels[labels > count] = 0
+        light = ndimage.gaussian_filter(100.0 + 900 * (labels > 0), 1)
+        return np.random.default_rng(seed).poisson(light).astype(np.uint16), labels
+
+    return draw
+
+
 @pytest.fixture
 def cli(capsys):
     """Run a command, check its exit code, and give its standard error, or with --json what it printed."""

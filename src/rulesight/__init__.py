@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rulesight.tasks.forecast.config import ForecastConfig
     from rulesight.tasks.locate.config import LocateConfig
     from rulesight.tasks.segment.config import SegmentConfig
+    from rulesight.training.progress import watch
 
 __version__ = "0.1.0"
 
@@ -33,9 +34,10 @@ __all__ = [
     "measure",
     "rules",
     "train",
+    "watch",
 ]
 
-_MODULES = {"Run": "api", "find": "api", "load": "api", "measure": "api", "train": "api"}
+_MODULES = {"Run": "api", "find": "api", "load": "api", "measure": "api", "train": "api", "watch": "training.progress"}
 _MODULES |= {name: f"tasks.{name.removesuffix('Config').lower()}.config" for name in __all__ if name.endswith("Config")}
 
 

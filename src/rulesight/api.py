@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from rulesight.config import TrainConfig
-from rulesight.errors import RunError
+from rulesight.errors import ConfigError, RunError
 from rulesight.runs.folder import INFO, REPORT, RunFolder
 from rulesight.runs.redesigns import across_redesigns
 from rulesight.runs.writer import check_out
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
     from rulesight.tasks.segment.measure import Measurement
-    from rulesight.tasks.segment.predictor import Segmentation
+    from rulesight.tasks.segment.predictor import Segmentation, SegmentPredictor
     from rulesight.tasks.segment.rules import Rule
 
 
@@ -37,8 +37,21 @@ class Run:
     failures: list[str]
 
 
-def train(config: TrainConfig) -> Run:
-    """Train the task that `config` belongs to, and write its run folder. Progress goes to standard error.
+@overload
+def train(config: TrainConfig) -> Run: ...
+@overload
+def train(config: "ArrayLike | Path | Sequence[ArrayLike | Path]", **settings: Any) -> "SegmentPredictor": ...
+def train(config: Any, **settings: Any) -> Any:
+    """Train a model. Progress goes to standard error, or to the notebook.
+
+    Args:
+        config: The settings of any task, whose run folder is then written. Or the images for `segment`: an array or
+            a path, or a list of them.
+        settings: With images, any settings of `SegmentConfig`, of which only `diameter` is needed. `labels` may be
+            arrays too, with None for an image that has none, and `init` may be a model.
+
+    Returns:
+        For a config, the `Run`. For images, the model, which has the methods `predict` and `save`.
 
     Raises:
         RulesightError: The settings, the inputs or the run folder cannot be used.
@@ -47,11 +60,18 @@ def train(config: TrainConfig) -> Run:
         `steps=1` makes this a quick trial. Leave it out in real use.
 
         >>> import rulesight, skimage
-        >>> skimage.io.imsave("coins.png", coins := skimage.data.coins())
-        >>> run = rulesight.train(rulesight.SegmentConfig(images="coins.png", diameter=(35, 70), out="run", steps=1))
-        >>> rulesight.load(run.path).predict(coins).count
+        >>> model = rulesight.train(coins := skimage.data.coins(), diameter=(35, 70), steps=1)
+        >>> model.save("coins.model")
+        >>> rulesight.load("coins.model").predict(coins).count
         24
     """
+    if not isinstance(config, TrainConfig):
+        wait_passively()
+        with Display().status("Loading torch", announce=False):
+            from rulesight.tasks.segment.train import train_on_images
+        return train_on_images(config, settings)
+    if settings:
+        raise ConfigError(f"Give {min(settings)} within the config, or give images in the config's place.")
     check_out(config)  # Before the imports below, which take seconds.
     wait_passively()
     name, _, pretraining = config.task.partition(" ")
@@ -67,7 +87,7 @@ def train(config: TrainConfig) -> Run:
 
 
 def load(path: str | Path, device: str = "auto") -> Any:
-    """Load the predictor of a finished run onto `device`: auto, cpu, cuda or mps. No code in the folder is run.
+    """Load a run folder or a saved model onto `device`: auto, cpu, cuda or mps. No code in it is run.
 
     Returns:
         The predictor of the run's task. Its method `predict` takes arrays, as in the example of `train`.
@@ -86,7 +106,7 @@ def load(path: str | Path, device: str = "auto") -> Any:
 
 
 def find(
-    image: "ArrayLike",
+    image: "ArrayLike | Path",
     diameter: tuple[float, float] | tuple[str, str] | None = None,
     *,
     shape: str = "round",
@@ -94,7 +114,7 @@ def find(
     walls: str | None = None,
     rules: "Sequence[Rule]" = (),
     axes: str | None = None,
-    channel: int | None = None,
+    channel: int | str | None = None,
     pixel_size: float | Sequence[float] | None = None,
     boundaries: "NDArray[Any] | None" = None,
     superpixels: "NDArray[Any] | None" = None,
@@ -102,18 +122,19 @@ def find(
     threads: int | None = None,
     views: int | None = None,
 ) -> "Segmentation":
-    """Outline the objects of one image or stack with the ready model. What it infers is said on standard error.
+    """Outline the objects of one image, stack or time-lapse with the ready model. It says what it infers.
 
     Args:
-        image: (Y, X) or (Z, Y, X) of any number type. A last axis of length 3 or 4 holds colours.
+        image: A file, or an array of NumPy, Dask or Zarr: (Y, X) or (Z, Y, X), of any number type. A last axis of
+            length 3 or 4 holds colours.
         diameter: Of the smallest and the largest object, as of a circle or ball of equal size: in pixels along x,
             or as text with a unit, such as ("8um", "20um"). Left out, it is estimated.
         shape: "round", "rod", "convex" or "any".
         objects: "bright", "dark", "tiled" (parted by walls, with no background) or "any". Left out, it is inferred.
         walls: "bright" or "dark", for tiled objects. Left out, it is inferred.
         rules: Rules from `rulesight.rules` that add to or replace the defaults.
-        axes: A letter for each axis, for any other layout: Z, Y, X, C for channels, S for colours.
-        channel: The channel to segment, counted from 1.
+        axes: A letter for each axis, for any other layout: T, Z, Y, X, C for channels, S for colours.
+        channel: The channel to segment, counted from 1, or its name in a file.
         pixel_size: Micrometres along both y and x, or (y, x) or (z, y, x).
         boundaries: Your own boundary map, of the image's spatial shape.
         superpixels: Your own superpixels, of the image's spatial shape.
@@ -122,7 +143,8 @@ def find(
         views: The turned and mirrored views to read the image in, from 1 to 8. More are slower and better.
 
     Returns:
-        The objects: `labels` of the image's spatial shape, their `count` and `confidence`, and the image's `trust`.
+        The objects: `labels` of the image's spatial shape, their `count`, `confidence` and `table`, the image's
+        `trust`, and a picture from `overlay()`.
 
     Raises:
         RulesightError: The image or the description cannot be used.
@@ -135,7 +157,7 @@ def find(
     import numpy as np
 
     from rulesight.tasks.segment.config.ready import FindSettings
-    from rulesight.tasks.segment.find import find_in_array
+    from rulesight.tasks.segment.find import find_in_image
 
     sizes = None if pixel_size is None else np.ravel(pixel_size).tolist()
     described: dict[str, Any] = {
@@ -148,9 +170,7 @@ def find(
     }
     read: dict[str, Any] = {"axes": axes, "channel": channel, "pixel_size": sizes, "model": model}
     with using_threads(threads):
-        return find_in_array(
-            np.asarray(image), FindSettings(**described, **read), Display().note, boundaries, superpixels
-        )
+        return find_in_image(image, FindSettings(**described, **read), Display().note, boundaries, superpixels)
 
 
 def measure(

@@ -168,15 +168,19 @@ def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Read a TOML file of bounded size, or raise a ConfigError that names it."""
-    too_deep = f"{path} is nested deeper than {MAX_DEPTH} levels, the limit for a config file."
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise ConfigError(f"{path} is larger than 1 MiB, the limit for a config file.")
-        values = tomllib.loads(content.decode("utf-8-sig"))
+            return parse_toml(file.read(MAX_BYTES + 1), path)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def parse_toml(content: bytes, path: Path) -> dict[str, Any]:
+    too_deep = f"{path} is nested deeper than {MAX_DEPTH} levels, the limit for a config file."
+    if len(content) > MAX_BYTES:
+        raise ConfigError(f"{path} is larger than 1 MiB, the limit for a config file.")
+    try:
+        values = tomllib.loads(content.decode("utf-8-sig"))
     except ValueError as error:
         raise ConfigError(f"{path} is not valid TOML in UTF-8: {error}.") from None
     except RecursionError:

@@ -87,7 +87,7 @@ def _add_task(parser: Parser, task: Task) -> None:
     predict = _add_command(commands, "predict", "Apply a trained run to new inputs.")
     evaluate = _add_command(commands, "evaluate", "Score a trained run against labelled data.")
     for command in (predict, evaluate):
-        command.add_argument("run", type=Path, metavar="RUN", help="The run folder that `train` wrote.")
+        command.add_argument("run", type=Path, metavar="RUN", help="The run folder of `train`, or a saved model.")
         _add_computing(command)
     _add_inputs(predict)
     add_flags(predict, task.load("predict_options"))

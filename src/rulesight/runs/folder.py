@@ -1,4 +1,4 @@
-"""Reading a run folder. Nothing in the folder is executed, and nothing here changes it."""
+"""Reading a run, from its folder or its model file. Nothing in it is executed, and nothing here changes it."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from rulesight.config import Settings
+from rulesight.config import Settings, parse_toml
 from rulesight.errors import ConfigError, RunError
 from rulesight.runs.curves import Curves, read_curves
 
@@ -49,18 +49,43 @@ class RunInfo(BaseModel, frozen=True):
     results: tuple[str, ...] = ()
 
 
+def _packed_in(path: Path) -> dict[str, str]:
+    from rulesight.runs.checksums import opened  # `--help` would wait for NumPy
+
+    try:
+        with opened(path, "np") as file:
+            return file.metadata() or {}
+    except RunError:
+        return {}
+
+
+def is_model_file(path: Path) -> bool:
+    return path.is_file() and INFO in _packed_in(path)
+
+
 class RunFolder:
-    """The folder that one training run wrote. Every failure to read it is a RunError that names the file."""
+    """The folder of one training run, or the file saved from it. A failure to read is a RunError that names it."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
+
+    def content(self, name: str) -> bytes:
+        """Give run.json or config.toml as it is stored."""
+        if not self.path.is_file():
+            return (self.path / name).read_bytes()
+        if (text := _packed_in(self.path).get(name)) is None:
+            raise RunError(
+                f"{self.path} is not a run: it is no saved model, or a damaged one. "
+                "Give the --out folder of a training, or a file that `save` wrote."
+            )
+        return text.encode()
 
     @property
     def info(self) -> RunInfo:
         """The content of run.json, once it is known to be of a format that this release reads."""
         path = self.path / INFO
         try:
-            content = json.loads(path.read_bytes())
+            content = json.loads(self.content(INFO))
             if content["format_version"] > FORMAT_VERSION:
                 raise RunError(
                     f"{path} has format {content['format_version']}, but this rulesight reads up to format "
@@ -82,6 +107,8 @@ class RunFolder:
         if task != wanted:
             raise RunError(f"{self.path / INFO} describes a run of {task!r}, not of {wanted!r}.")
         try:
+            if self.path.is_file():
+                return config_class(**parse_toml(self.content(CONFIG), self.path))
             return config_class.from_toml(self.path / CONFIG)
         except ConfigError as error:
             raise RunError(str(error)) from None
@@ -94,11 +121,11 @@ class RunFolder:
 
     def finished_model(self) -> Path:
         """Give the path of the weights, which only a finished run has."""
-        task, path = self.info.task, self.path / MODEL
+        task, path = self.info.task, self.path if self.path.is_file() else self.path / MODEL
         if not path.exists():
             raise RunError(f"{path} is missing. If the run of `{task}` is unfinished, repeat it with --resume.")
         return path
 
     def read_curves(self) -> Curves:
         """Read `curves[stage][name]`, a list of (step, value). Names of validation scalars begin with `val/`."""
-        return read_curves(self.path / METRICS)
+        return {} if self.path.is_file() else read_curves(self.path / METRICS)

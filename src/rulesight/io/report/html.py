@@ -30,7 +30,7 @@ def write_html(path: Path, template: Path, **context: Any) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "picture": _picture_uri,
+        "picture": picture_uri,
         "photo": _photo_uri,
         "figure": _figure_uri,
         "thousands": "{:,}".format,
@@ -39,9 +39,11 @@ def write_html(path: Path, template: Path, **context: Any) -> None:
     write_atomically(path, text.encode(errors="backslashreplace"))
 
 
-def _picture_uri(picture: NDArray[np.uint8]) -> str:
-    content = io.BytesIO()
-    PIL.Image.fromarray(picture).save(content, "png", compress_level=3)
+def picture_uri(picture: NDArray[np.uint8], longest: int | None = None) -> str:
+    content, image = io.BytesIO(), PIL.Image.fromarray(picture)
+    if longest:
+        image.thumbnail((longest, longest))
+    image.save(content, "png", compress_level=3)
     return _data_uri("image/png", content)
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rulesight.errors import InputError
-from rulesight.io.images.image import Image, errors_naming, image_from_array
+from rulesight.io.images.image import Image, errors_naming
 from rulesight.io.images.lazy import pick_channel
 from rulesight.tasks.segment.config import Appearance, SegmentConfig, working_pixel
 from rulesight.tasks.segment.config.ready import FindSettings
@@ -18,9 +17,11 @@ from rulesight.tasks.segment.inputs.dataset import some_images, with_geometry
 from rulesight.tasks.segment.inputs.entries import list_inputs
 from rulesight.tasks.segment.inputs.survey import inferences
 from rulesight.tasks.segment.inputs.working import spacing_of
+from rulesight.tasks.segment.model.outliner import Outliner
 from rulesight.tasks.segment.model.ready.inference import MOST_IMAGES, infer_diameters, with_look
 from rulesight.tasks.segment.model.ready.weights import read_ready
-from rulesight.tasks.segment.predictor import Segmentation, SegmentPredictor
+from rulesight.tasks.segment.notebook.frames import frames_of
+from rulesight.tasks.segment.notebook.segmentation import Segmentation, segment_frames
 
 _STAND_IN = (16.0, 32.0)  # for diameters that are still to be estimated, or that nothing shows
 _MOST_PIXELS = 2**27  # of an array on the working grid, which is segmented whole
@@ -56,10 +57,10 @@ def _completed(
     return config.completed()
 
 
-def predictor_for_files(settings: FindSettings, paths: Sequence[Path], device: str, note: Note) -> SegmentPredictor:
+def predictor_for_files(settings: FindSettings, paths: Sequence[Path], device: str, note: Note) -> Outliner:
     inputs, config = list_inputs(paths, settings), _described(settings)
     if not inputs.entries:  # The batch names the failures.
-        return SegmentPredictor.ready(config.completed(), settings.model, device)
+        return Outliner.ready(config.completed(), settings.model, device)
     measured = with_geometry(config, inputs, check_diameter=settings.diameter is not None)
     # Diameters in pixels are each image's own, so that no result depends on the rest of the batch.
     config = config.replace(ndim=measured.ndim, pixel_um=measured.pixel_um if config.in_micrometres else None)
@@ -67,46 +68,40 @@ def predictor_for_files(settings: FindSettings, paths: Sequence[Path], device: s
     def images() -> list[Image]:
         return list(itertools.islice(some_images(inputs, config), MOST_IMAGES))
 
-    return SegmentPredictor.ready(_completed(config, settings, images, note), settings.model, device)
+    return Outliner.ready(_completed(config, settings, images, note), settings.model, device)
 
 
-def find_in_array(
-    image: NDArray[Any],
-    settings: FindSettings,
-    note: Note,
-    boundaries: NDArray[Any] | None = None,
-    superpixels: NDArray[np.integer] | None = None,
-) -> Segmentation:
-    is_colour = image.ndim > 2 and image.shape[-1] in (1, 3, 4)
-    may_be_channels = image.ndim > 2 and image.shape[-1] <= 8 and not is_colour
-    if settings.axes is None and (may_be_channels or image.ndim - is_colour not in (2, 3)):
-        raise InputError(
-            f"The array has shape {image.shape}, which does not tell its axes. Give `axes`, such as 'YXC'."
-        )
-    axes = settings.axes or "ZYX"[is_colour - image.ndim :] + "S" * is_colour
-    arranged, config = image_from_array(image, axes, settings.pixel_size), _described(settings)
+def find_in_image(image: Any, settings: FindSettings, note: Note, boundaries: Any, superpixels: Any) -> Segmentation:
+    """Take a path or an array."""
+    frames, config = frames_of(image, settings), _described(settings)
+    arranged = frames.read(0)
     if config.in_micrometres and arranged.pixel_size is None:
         raise InputError("Diameters in micrometres need `pixel_size`.")
     pixel_um = arranged.pixel_size[-1] if arranged.pixel_size and config.in_micrometres else None
     config = config.replace(ndim=arranged.pixels.ndim - 1, pixel_um=pixel_um)
-    with errors_naming("The array"):
-        picked = pick_channel(arranged, settings.channel)
-    predictor = _predictor(_completed(config, settings, lambda: [picked], note), settings.model)
-    sides = spacing_of(picked, predictor.config) * picked.pixels.shape[:-1]
+
+    def images() -> list[Image]:
+        times = np.linspace(0, len(frames) - 1, min(len(frames), MOST_IMAGES)).astype(int).tolist()
+        read = [frames.read(t) if t else arranged for t in times]
+        with errors_naming(frames.subject):
+            return [pick_channel(each, settings.channel) for each in read]
+
+    predictor = _predictor(_completed(config, settings, images, note), settings.model)
+    sides = spacing_of(arranged, predictor.config) * arranged.pixels.shape[:-1]
     if settings.diameter and predictor.config.diameter_px[0] > sides.max() > _STAND_IN[0]:
         raise InputError(f"The smallest diameter exceeds the longest side, {sides.max():,.0f} pixels. Check its unit.")
     if np.prod(sides / working_pixel(predictor.config)) > _MOST_PIXELS:
         raise InputError(
-            "The array has over 2^27 pixels once resampled. Save it, and `segment find` will work in tiles."
+            f"{frames.subject} has over 2^27 pixels once resampled. The command `segment find` works on files in tiles."
         )
-    return predictor.segment_array(picked, boundaries, superpixels)
+    return segment_frames(predictor, frames, settings.channel, boundaries, superpixels)
 
 
-def _predictor(config: SegmentConfig, model: Path | None) -> SegmentPredictor:
+def _predictor(config: SegmentConfig, model: Path | None) -> Outliner:
     """Keep the shipped model ready for a loop over images. Another model's file may change between calls."""
-    return SegmentPredictor.ready(config, model) if model else _shipped_predictor(config)
+    return Outliner.ready(config, model) if model else _shipped_predictor(config)
 
 
 @lru_cache(maxsize=1)
-def _shipped_predictor(config: SegmentConfig) -> SegmentPredictor:
-    return SegmentPredictor.ready(config)
+def _shipped_predictor(config: SegmentConfig) -> Outliner:
+    return Outliner.ready(config)

@@ -1,13 +1,23 @@
 """`segment train`: learn a model, and then write its results on the training images into the run folder."""
 
 import shutil
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any
 
 from rulesight.atomic import PARTIAL_PREFIX
-from rulesight.errors import InputError, RunError
+from rulesight.errors import ConfigError, InputError, RunError
 from rulesight.io.images.labels import is_written_labels
+from rulesight.runs.folder import RunFolder
+from rulesight.runs.model_file import write_model_file
 from rulesight.runs.results import PARTS
-from rulesight.tasks.segment.config import SegmentConfig
+from rulesight.runs.writer import check_out
+from rulesight.tasks.segment.config import Reading, SegmentConfig
 from rulesight.tasks.segment.inputs.entries import ImageList, list_inputs
+from rulesight.tasks.segment.model.outliner import Outliner
+from rulesight.tasks.segment.notebook.examples import several, write_examples
+from rulesight.tasks.segment.notebook.frames import is_path
 from rulesight.tasks.segment.predictor import SegmentPredictor
 from rulesight.tasks.segment.results.batch import write_results
 from rulesight.tasks.segment.stages.sequence import learn
@@ -25,7 +35,7 @@ def train(given: SegmentConfig, engine: Engine) -> None:
         return
     with engine.status("Segmenting the training images"):
         # A pool of processes is no option here: it would run the script that called `train` again.
-        results = write_results(SegmentPredictor(model, engine.folder), _still_there(config), config.out)
+        results = write_results(Outliner(model, engine.folder), _still_there(config), config.out)
         shutil.rmtree(config.out / PARTS, ignore_errors=True)
     for failure in results.failures:
         if not failure.startswith(tuple(engine.failures)):
@@ -33,6 +43,43 @@ def train(given: SegmentConfig, engine: Engine) -> None:
     for warning in results.warnings:
         if warning != warned:
             engine.note(f"Warning: {warning}")
+
+
+def train_on_images(images: Any, settings: dict[str, Any]) -> SegmentPredictor:
+    """Take arrays or paths. Without `out`, only the model is kept, for as long as its predictor lives."""
+    with tempfile.TemporaryDirectory(prefix="rulesight-") as scratch:
+        config = _with_files(several(images), settings, Path(scratch))
+        check_out(config)
+        with Engine(config) as engine:
+            if settings.get("out") is None:
+                engine.save_model(learn(config, engine)[0].stored())
+            else:
+                train(config, engine)
+        if settings.get("out") is not None:
+            return SegmentPredictor.load(engine.folder, config.device)
+        home = tempfile.TemporaryDirectory(prefix="rulesight-")
+        write_model_file(engine.folder, path := Path(home.name, "model"))
+    predictor = SegmentPredictor.load(RunFolder(path), config.device)
+    weakref.finalize(predictor, home.cleanup)
+    return predictor
+
+
+def _with_files(images: list[Any], settings: dict[str, Any], scratch: Path) -> SegmentConfig:
+    labels, init = settings.get("labels"), settings.get("init")
+    if isinstance(init, SegmentPredictor) and init.folder:
+        init = init.folder.path
+    settings = {"tensorboard": settings.get("out") is not None} | settings
+    settings |= {"out": settings.get("out") or scratch / "run", "init": init}
+    if "images" in settings:
+        raise ConfigError("The images are the first argument of `train`. Give them only there.")
+    if all(map(is_path, images)) and (labels is None or is_path(labels)):
+        return SegmentConfig(images=tuple(images), **settings)
+    sizes = settings.get("pixel_size")
+    reading = Reading(axes=settings.get("axes"), channel=settings.get("channel"), pixel_size=sizes)
+    written = {"labels": None if labels is None else scratch / "labels", "axes": None, "pixel_size": None}
+    config = SegmentConfig(images=(scratch / "images",), **settings | written)
+    write_examples(images, None if labels is None else several(labels), reading, scratch)
+    return config
 
 
 def _still_there(config: SegmentConfig) -> ImageList:

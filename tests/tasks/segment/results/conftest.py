@@ -11,7 +11,7 @@ from scipy import ndimage
 from rulesight import SegmentConfig
 from rulesight.errors import InputError
 from rulesight.io.images.lazy import pick_channel
-from rulesight.tasks.segment.predictor import Segmentation
+from rulesight.tasks.segment.model.outliner import Outlines
 
 
 class Threshold:
@@ -43,7 +43,7 @@ class Threshold:
         fit = np.minimum(ndimage.mean(grey, labels, np.arange(1, count + 1)) / 200, 1)
         blank = not grey.any() if source.exposure is None else source.exposure.levels is None
         trust = np.nan if blank else np.minimum(fit + 0.25, 1).sum() / max(count, 1)
-        return Segmentation(labels, fit, fit - 0.1, blank, fit, trust)
+        return Outlines(labels, fit, fit - 0.1, blank, fit, trust)
 
 
 @pytest.fixture

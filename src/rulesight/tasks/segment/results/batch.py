@@ -43,7 +43,7 @@ from rulesight.tasks.segment.results.summary import Summary, failed_row, image_c
 from rulesight.tasks.segment.results.tally import Tally
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.predictor import SegmentPredictor
+    from rulesight.tasks.segment.model.outliner import Outliner
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class _Batch:
 
 
 def predict_files(
-    predictor: "SegmentPredictor",
+    predictor: "Outliner",
     inputs: Sequence[Path],
     out: Path,
     options: PredictOptions | None = None,
@@ -158,7 +158,7 @@ def _replace(batch: _Batch, results: Iterator[list[Summary] | Failure], earlier:
     return replace(result, report=result.report and batch.out / REPORT)
 
 
-def write_results(predictor: "SegmentPredictor", inputs: ImageList, out: Path) -> BatchResult:
+def write_results(predictor: "Outliner", inputs: ImageList, out: Path) -> BatchResult:
     """Do the work of `predict_files` in this process, for images that are already listed, whatever `out` holds."""
     batch = _Batch.of(FromModel(PredictOptions(), predictor), inputs, out)
     return _write(batch, outcomes(batch.labeller, batch.jobs, Workers(), None), set())

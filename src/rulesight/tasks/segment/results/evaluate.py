@@ -23,7 +23,7 @@ from rulesight.tasks.segment.results.compare import Comparison, overlaps_of_ever
 from rulesight.tasks.segment.results.pieces import segment_tile
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.predictor import SegmentPredictor
+    from rulesight.tasks.segment.model.outliner import Outliner
 
 THRESHOLDS_IN_TEXT = (0.1, 0.3, 0.5, 0.6, 0.7, 0.75, 0.8, 0.9)
 
@@ -91,7 +91,7 @@ class Evaluation:
 
 
 def evaluate(
-    predictor: "SegmentPredictor",
+    predictor: "Outliner",
     data: Path,
     options: EvaluateOptions | None = None,
     on_progress: Callable[[int, int], None] | None = None,
@@ -133,7 +133,7 @@ def evaluate(
     return evaluation
 
 
-def _segment_time_point(predictor: "SegmentPredictor", entry: ListedImage, t: int) -> NDArray[np.int32]:
+def _segment_time_point(predictor: "Outliner", entry: ListedImage, t: int) -> NDArray[np.int32]:
     """Give the labels that `predict` would write."""
     with naming(entry):
         check_fits(entry.source, predictor.config)

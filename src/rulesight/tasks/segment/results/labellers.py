@@ -29,7 +29,7 @@ from rulesight.tasks.segment.results.rows import Measured
 from rulesight.tiling import Tile, tiles_with_margins
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.predictor import SegmentPredictor
+    from rulesight.tasks.segment.model.outliner import Outliner
 
 _CORE = {2: 3072, 3: 256}  # pixels along x
 
@@ -89,7 +89,7 @@ class Labeller(ABC):
 
 @dataclass(frozen=True)
 class FromModel(Labeller):
-    predictor: "SegmentPredictor"
+    predictor: "Outliner"
 
     @property
     def config(self) -> SegmentConfig:

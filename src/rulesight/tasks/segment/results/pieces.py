@@ -16,7 +16,7 @@ from rulesight.tasks.segment.inputs.working import spacing_of
 from rulesight.tiling import Tile, Window
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.predictor import SegmentPredictor
+    from rulesight.tasks.segment.model.outliner import Outliner
 
 
 _WIDENINGS = 2
@@ -82,7 +82,7 @@ def _cut_by_window(tile: Tile, labels: NDArray[np.int32]) -> NDArray[np.bool_]:
     return cut[1:]
 
 
-def _segment_window(predictor: "SegmentPredictor", entry: ListedImage, loaded: LoadedImage, window: Window) -> Piece:
+def _segment_window(predictor: "Outliner", entry: ListedImage, loaded: LoadedImage, window: Window) -> Piece:
     with naming(entry):
         found = predictor.segment(loaded)
         typical = math.nan if found.blank else typical_diameter(loaded, predictor.config)
@@ -92,7 +92,7 @@ def _segment_window(predictor: "SegmentPredictor", entry: ListedImage, loaded: L
 
 
 def segment_tile(
-    predictor: "SegmentPredictor", entry: ListedImage, t: int, tile: Tile, exposure: Exposure | None
+    predictor: "Outliner", entry: ListedImage, t: int, tile: Tile, exposure: Exposure | None
 ) -> tuple[Piece, LoadedImage]:
     """Give the objects whose centres lie in the core. If one does not fit in the margin, the margin grows."""
     if tile.is_whole:

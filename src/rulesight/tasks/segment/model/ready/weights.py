@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from rulesight.errors import RunError
 from rulesight.runs.checksums import read_arrays
-from rulesight.runs.folder import MODEL, RunFolder
+from rulesight.runs.folder import MODEL, RunFolder, is_model_file
 from rulesight.tasks.segment.config import Description
 from rulesight.tasks.segment.config.ready import SHIPPED, PretrainConfig
 
@@ -61,7 +61,8 @@ class ReadyWeights:
 
 def is_ready_model(path: Path) -> bool:
     """Tell whether a path names a ready model, and not a run of `train`."""
-    return path.suffix == ".safetensors" or RunFolder(path).info.task == PretrainConfig.task
+    is_bare = path.suffix == ".safetensors" and not is_model_file(path)
+    return is_bare or RunFolder(path).info.task == PretrainConfig.task
 
 
 def read_ready(path: Path | None = None) -> ReadyWeights:
