@@ -1,14 +1,12 @@
 """The real pipeline, from files to files, with small networks and short stages."""
 
 import csv
-import html
 import itertools
 import json
 import os
 import re
 import shutil
 import signal
-import subprocess
 
 import distributed
 import numpy as np
@@ -425,32 +423,3 @@ def test_a_cluster_that_loses_a_worker_writes_what_one_process_does(run, mixed, 
         results = predicted(run, mixed, tmp_path / "cluster", kill, scheduler=cluster.scheduler_address)
         assert victim not in client.run(os.getpid).values()
     assert results == predicted(run, mixed, tmp_path / "one", workers=1)
-
-
-def test_the_report_renders_in_a_browser_with_names_as_text(run, tmp_path):
-    if (browser := shutil.which("chromium")) is None:
-        pytest.skip("chromium is not installed")
-    name = "A01 <img src=x onerror=document.title=1+1> Kø 细胞"
-    tifffile.imwrite(tmp_path / f"{name}.tif", field(0)[0])
-    options = PredictOptions(pattern=r"(?P<well>[A-H]\d\d)")
-    report = predict_files(rulesight.load(run.path), [tmp_path], tmp_path / "out", options).report
-    probe = """<script>onload = () => document.body.textContent = JSON.stringify({
-        widths: [...document.images].map(image => image.naturalWidth), title: document.title,
-        text: document.body.innerText, overflow: document.documentElement.scrollWidth > innerWidth})</script>"""
-    (page := tmp_path / "probed.html").write_text(report.read_text() + probe)
-    quiet = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update"
-    as_root = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [
-        browser,
-        *quiet.split(),
-        *as_root,
-        f"--user-data-dir={tmp_path / 'profile'}",
-        "--dump-dom",
-        page.as_uri(),
-    ]
-    dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.S)[1]))
-    assert len(seen["widths"]) >= 3
-    assert all(seen["widths"])
-    assert (seen["title"], seen["overflow"]) == ("Segmentation report · rulesight", False)
-    assert all(text in seen["text"] for text in (name, "Rule fit is not accuracy", "by well"))

@@ -35,7 +35,7 @@ def draw_outlines(
     Returns:
         A new picture (zoom * Y, zoom * X, 3).
     """
-    colours = _choose_colours(labels, flagged)
+    colours = choose_colours(labels, flagged)
     picture = picture.repeat(zoom, axis=0).repeat(zoom, axis=1)
     labels = labels.repeat(zoom, axis=0).repeat(zoom, axis=1)
     outline = _rims(labels)
@@ -49,19 +49,7 @@ def _rims(labels: NDArray[np.integer]) -> NDArray[np.bool_]:
     return (labels > 0) & np.any([labels != neighbour for neighbour in neighbours], axis=0)
 
 
-def draw_rims(picture: NDArray[np.uint8], labels: NDArray[np.integer]) -> None:
-    """Draw a white line just inside each label."""
-    picture[_rims(labels)] = 255
-
-
-def draw_circles(picture: NDArray[np.uint8], places: NDArray[np.floating], radius: float) -> None:
-    """Draw a white circle round each (y, x)."""
-    angles = np.linspace(0, 2 * np.pi, int(7 * radius))
-    points = np.floor(places[:, None] + radius * np.c_[np.sin(angles), np.cos(angles)]).reshape(-1, 2).astype(int)
-    picture[*points[((points >= 0) & (points < picture.shape[:2])).all(1)].T] = 255
-
-
-def _choose_colours(labels: NDArray[np.integer], flagged: NDArray[np.bool_] | None) -> NDArray[np.uint8]:
+def choose_colours(labels: NDArray[np.integer], flagged: NDArray[np.bool_] | None) -> NDArray[np.uint8]:
     """Give each object in turn the first colour of its palette that the fewest of its neighbours have."""
     touching: dict[int, set[int]] = {label: set() for label in np.unique(labels[labels > 0]).tolist()}
     for first, second in ((labels[:-1], labels[1:]), (labels[:, :-1], labels[:, 1:])):

@@ -19,7 +19,7 @@ from rulesight.io.report.overlay import FLAGGED_COLOURS, PLAIN_COLOURS
 from rulesight.tasks.segment.config.options import PredictOptions
 from rulesight.tasks.segment.results.batch import predict_files
 from rulesight.tasks.segment.results.evaluate import evaluate
-from rulesight.tasks.segment.results.gallery import N_RANDOM, N_WORST
+from rulesight.tasks.segment.results.gallery import LONGEST_SIDE, N_RANDOM, N_WORST
 
 
 def square(value=200):
@@ -85,7 +85,7 @@ def test_a_stack_has_volumes_and_shows_its_middle_slice(tmp_path, predictor, row
     ]
     assert read_labels(tmp_path / "out/labels/x.tif").shape == stack.shape
     assert "slice 2 of 3" in report.read_text()
-    assert (pictures(report)[0] == PLAIN_COLOURS[0]).all(axis=-1).any()
+    assert f'h10v10h-10z" stroke="#{bytes(PLAIN_COLOURS[0]).hex()}"' in report.read_text()
 
 
 def test_outliers_are_flagged_and_kept(tmp_path, predictor, rows):
@@ -102,7 +102,7 @@ def test_outliers_are_flagged_and_kept(tmp_path, predictor, rows):
         "saturated",
     ]
     assert rows(tmp_path / "out/images.csv")[0]["flags"].endswith("saturated")
-    assert (pictures(result.report)[0] == FLAGGED_COLOURS[0]).all(axis=-1).any()
+    assert result.report.read_text().count(f'stroke="#{bytes(FLAGGED_COLOURS[0]).hex()}"') == 5
 
 
 def test_a_range_that_most_objects_miss_gives_a_warning(tmp_path, predictor):
@@ -136,10 +136,9 @@ def test_a_mixed_batch_finishes_and_accounts_for_every_file(tmp_path, predictor,
         "broken.tif",
         "tiny.png is too small",
         "looks blank",
-        "Rule fit is not accuracy",
         "Kø 细胞, &lt;b&gt;",
     ]
-    order += ["Histogram", "Stage 1: evidence", "notes.txt", "torch 2.0"]
+    order += ["Histogram", "Rule fit is not accuracy", "Stage 1: evidence", "notes.txt", "torch 2.0"]
     assert sorted(order, key=html.index) == order
     assert "<b>" not in html
     assert not re.search(r'(src|href)="(?!data:)', html)
@@ -169,13 +168,13 @@ def test_a_long_batch_shows_its_worst_fields_and_keeps_no_others(tmp_path, predi
     shown = pictures(report)
     assert N_RANDOM <= len(shown) <= N_RANDOM + N_WORST
     assert all(f"field{index}" in report.read_text() for index in range(40 - N_WORST, 40))
-    assert held[-1] - held[0] < shown[0].nbytes
+    assert held[-1] - held[0] < 3 * shown[0].size  # one picture in colour
 
 
 def test_a_large_image_is_shown_in_part(tmp_path, predictor):
-    save(tmp_path / "x.png", np.tile(square(), (1, 50)))
+    save(tmp_path / "x.png", np.tile(square(), (1, 70)))
     report = predict_files(predictor, [tmp_path / "x.png"], tmp_path / "out").report
-    assert pictures(report)[0].shape == (40, 1400, 3)
+    assert pictures(report)[0].shape == (40, LONGEST_SIDE)
     assert "a part, from x =" in report.read_text()
 
 

@@ -16,7 +16,8 @@ _MOST_POINTS, _MOST_COUNTS = 40, 300
 
 def tracks_chart(lineage: Lineage) -> Figure:
     """Draw the longest tracks from above. A family shares a colour, and daughters start at their mother's end."""
-    places, parents = lineage.table[["x_px", "y_px"]].to_numpy(), lineage.parents
+    steps, unit = (lineage.source.pixel_size or (1, 1))[::-1][:2], "µm" if lineage.source.pixel_size else "pixels"
+    places, parents = lineage.table[["x_px", "y_px"]].to_numpy() * steps, lineage.parents
     lengths = np.bincount(lineage.tracks)
     rows = np.split(np.argsort(lineage.tracks, kind="stable"), np.cumsum(lengths)[:-1])
     founders = np.arange(len(parents))
@@ -33,10 +34,10 @@ def tracks_chart(lineage: Lineage) -> Figure:
     panel.scatter(x, y, s=5, c=colours, linewidths=0)
     forks = places[[rows[mother][-1] for mother in np.unique(parents[shown]) if mother >= 0]]
     panel.plot(*forks.T, "o", color="black", markerfacecolor="none", markersize=4, markeredgewidth=0.7)
-    height, width = lineage.source.shape[-2:]
+    width, height = np.multiply(lineage.source.shape[::-1][:2], steps)
     panel.set(xlim=(0, width), ylim=(height, 0), aspect="equal")
-    panel.set_xlabel("x, pixels", color=MUTED, fontsize=9)
-    panel.set_ylabel("y, pixels", color=MUTED, fontsize=9)
+    panel.set_xlabel(f"x, {unit}", color=MUTED, fontsize=9)
+    panel.set_ylabel(f"y, {unit}", color=MUTED, fontsize=9)
     return figure
 
 

@@ -2,10 +2,11 @@
 
 import csv
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,8 @@ from rulesight.io.exchange.tables import TEXT_OPTIONS
 from rulesight.io.images.image import Image
 from rulesight.io.images.lazy import pick_channel
 from rulesight.io.listing.companions import companions
-from rulesight.io.report.overlay import draw_circles, draw_outlines, draw_rims, to_display
+from rulesight.io.report.overlay import choose_colours, to_display
+from rulesight.io.report.paths import circles_path, outline_paths
 from rulesight.tasks.segment.analysis.measure import Request
 from rulesight.tasks.segment.arrays.numbering import renumbered
 from rulesight.tasks.segment.inputs.entries import ListedImage
@@ -25,18 +27,23 @@ from rulesight.tasks.segment.results.summary import Summary
 from rulesight.tiling import Window
 
 N_RANDOM, N_WORST = 6, 4
-ENLARGED_SIDE, LONGEST_SIDE = 800, 1400
-SMALLEST_SHOWN_DIAMETER = 6
-MOST_STRIDE = 4
+LONGEST_SIDE = 2560  # takes the frame of a usual camera whole
+_MOST_OBJECTS, _MOST_SPOTS, _MOST_EDGES = 2500, 10_000, 500_000  # in one picture, to bound the page
 
 
 @dataclass(frozen=True)
-class Thumbnail:
+class Picture:
+    """A field or a part of one, at full resolution, with SVG paths to lay over it."""
+
     id: str
-    picture: NDArray[np.uint8]
+    pixels: NDArray[np.uint8]
     n_objects: int
     trust: float | None
+    pixel_um: float | None
     notes: list[str]  # how the picture differs from the image
+    outlines: list[tuple[str, str]]  # each object's path and colour
+    marks: str  # the path of all cells and spots
+    table: list[list[str]]  # a header, and the row of each outline
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +72,10 @@ class Gallery:
                 if len(kept) > capacity:
                     del kept[max(kept, key=kept.__getitem__)]
 
-    def random(self) -> list[Thumbnail]:
+    def random(self) -> list[Picture]:
         return [self._draw(field) for field in self._random]
 
-    def worst(self) -> list[Thumbnail]:
+    def worst(self) -> list[Picture]:
         """Draw the least trusted fields, worst first, less those that the random sample shows."""
         return [
             self._draw(field) for field in sorted(self._worst, key=self._worst.__getitem__) if field not in self._random
@@ -82,48 +89,61 @@ class Gallery:
         except (InputError, OSError):
             return None
 
-    def _draw(self, field: _Field) -> Thumbnail:
-        """Outline the objects. A large image shrinks as far as its objects stay visible, and is then cropped."""
+    def _draw(self, field: _Field) -> Picture:
+        """Of a large or crowded field, draw the part round its middle object."""
         source, row, notes = field.entry.source, field.summary.row, []
-        flagged, middle = _read_rows(field)
-        side, smallest = (
-            max(source.shape[-2:]),
-            np.quantile(field.summary.whole_diameters or [math.inf], 0.1, method="lower"),
-        )
-        stride = max(1, int(min(math.ceil(side / LONGEST_SIDE), smallest / SMALLEST_SHOWN_DIAMETER, MOST_STRIDE)))
-        window = window_round(middle or [length / 2 for length in source.shape], source.shape, stride * LONGEST_SIDE)
-        zoom, shown = max(1, ENLARGED_SIDE // side), (0,) * (len(window) - 2) + (slice(None, None, stride),) * 2
-
-        def read(kind: str) -> NDArray[np.integer]:
-            file = companions([source], field.outputs.file(kind), "labels")[source.id]
-            return file.labels(row["t"], window, split=False)[shown]
-
-        labels, request = read("labels"), self._labeller.request(source)
+        request, middle = self._labeller.request(source), _middle_object(field) or np.divide(source.shape, 2).tolist()
+        files = [
+            companions([source], field.outputs.file(kind), "labels")[source.id]
+            for kind in ["labels"] + ["cells"] * (request.cells is not None)
+        ]
+        side = min(LONGEST_SIDE, max(source.shape[-2:]))
+        while True:
+            window = window_round(middle, source.shape, side)
+            labels, *cells = planes = [_plane(file.labels(row["t"], window, split=False)) for file in files]
+            spots = np.zeros((0, 2)) if request.spots is None else _read_spots(field, window)
+            n_edges = sum(np.count_nonzero(np.diff(each, axis=axis)) for each in planes for axis in (0, 1))
+            excess = max(len(np.unique(labels)) / _MOST_OBJECTS, len(spots) / _MOST_SPOTS, n_edges / _MOST_EDGES)
+            if excess <= 1:
+                break
+            side = int(0.9 * side / math.sqrt(excess))
         if len(window) == 3:
             notes.append(f"slice {window[0].stop} of {source.shape[0]}")
-        if side > stride * LONGEST_SIDE:
+        if side < max(source.shape[-2:]):
             notes.append(f"a part, from x = {window[-1].start}, y = {window[-2].start}")
-        if stride > 1 or zoom > 1:
-            notes.append(f"reduced {stride} times" if stride > 1 else f"enlarged {zoom} times")
         if (image := self._read_again(field, window)) is None:
-            picture = np.zeros((*labels.shape, 3), np.uint8)
+            pixels = np.zeros((*labels.shape, 3), np.uint8)
             notes.append("outlines only, because its files have been moved or changed")
         else:
-            picture = _backdrop(image, field.entry.channel, request, shown)
-        picture = draw_outlines(picture, renumbered(labels), np.isin(np.unique(labels[labels > 0]), flagged), zoom=zoom)
-        if request.cells is not None:
-            draw_rims(picture, read("cells").repeat(zoom, 0).repeat(zoom, 1))
-        if request.spots is not None:
-            places = (_read_spots(field, window) - [part.start for part in window[-2:]]) * zoom / stride
-            draw_circles(picture, places, max(request.spot_diameter * zoom / stride, 4))
-        return Thumbnail(field.name, picture, row["n_objects"], row["trust"], notes)
+            pixels = _backdrop(image, field.entry.channel, request)
+        marks = circles_path(spots, max(request.spot_diameter, 2))
+        marks += "".join(path for each in cells for path in outline_paths(each).values())
+        outlines, table = _outlines_with_rows(field, labels)
+        facts = row["n_objects"], row["trust"], row.get("pixel_x_um")
+        return Picture(field.name, pixels, *facts, notes, outlines, marks, table)
 
 
-def _backdrop(image: Image, channel: str | None, request: Request, shown: tuple[Any, ...]) -> NDArray[np.uint8]:
+def _plane(labels: NDArray[np.integer]) -> NDArray[np.integer]:
+    return labels.reshape(labels.shape[-2:])
+
+
+def _outlines_with_rows(field: _Field, labels: NDArray[np.integer]) -> tuple[list[tuple[str, str]], list[list[str]]]:
+    paths = outline_paths(labels)
+    found = {int(row["label"]): row for row in _rows_in(field.outputs.rows, field) if int(row["label"]) in paths}
+    rows = [found.get(label, {}) for label in paths]
+    colours = choose_colours(renumbered(labels), np.array([bool(row.get("flags")) for row in rows]))[1:]
+    names = [name for name in next(iter(found.values()), {}) if any(row.get(name) for row in rows)]
+    # The caption names the image, and a length is told once, in micrometres if it can be.
+    in_pixels = {re.sub(r"_um[23]?$", unit, name) for name in names if "_um" in name for unit in ("_px", "_vox")}
+    names = [name for name in names if name not in {"image", "plate", "well", "site", "t"} | in_pixels]
+    outlines = [(path, f"#{bytes(colour).hex()}") for path, colour in zip(paths.values(), colours, strict=True)]
+    return outlines, [names, *([row.get(name, "") for name in names] for row in rows)]
+
+
+def _backdrop(image: Image, channel: str | None, request: Request) -> NDArray[np.uint8]:
     """Show the objects' channel in grey, with that of any cells in green and that of any spots in magenta."""
+    shown = (0,) * (image.pixels.ndim - 3)
     picture = to_display((image if channel is None else pick_channel(image, channel)).pixels[shown])
-    if request.cells is None and request.spots is None:
-        return picture
     for index, tint in (request.cells, (0, 0.7, 0)), (request.spots, (1, 0, 1)):
         if index is not None:
             plane = image.pixels[shown][..., min(index, image.pixels.shape[-1] - 1)]
@@ -143,18 +163,16 @@ def _rows_in(path: Path, field: _Field) -> Iterator[dict[str, str]]:
         yield from (row for row in csv.DictReader(file) if int(row["t"]) == field.summary.row["t"])
 
 
-def _read_rows(field: _Field) -> tuple[list[int], list[float] | None]:
-    """Give the labels of the flagged objects, and where the middle object lies, since slides are mostly empty."""
-    flagged, middle = [], None
-    for number, row in enumerate(_rows_in(field.outputs.rows, field)):
-        flagged += [int(row["label"])] * bool(row["flags"])
-        if number == field.summary.row["n_objects"] // 2:
-            middle = [float(row[name]) for name in ("z_px", "y_px", "x_px") if row[name]]
-    return flagged, middle
+def _middle_object(field: _Field) -> list[float] | None:
+    """Tell where the middle one of the objects lies, since slides are mostly empty."""
+    row = next(islice(_rows_in(field.outputs.rows, field), field.summary.row["n_objects"] // 2, None), None)
+    return [float(row[name]) for name in ("z_px", "y_px", "x_px") if row[name]] if row else None
 
 
 def _read_spots(field: _Field, window: Window) -> NDArray[np.float64]:
-    """Give (y, x) of the spots, in a stack of those that lie in the slice or next to it."""
+    """Give (y, x) of the spots within the window, in a stack of those that lie in its slice or next to it."""
     rows = _rows_in(field.outputs.spots, field)
     near = (row for row in rows if not row["z_px"] or abs(float(row["z_px"]) - 0.5 - window[0].start) < 1.5)
-    return np.array([(float(row["y_px"]), float(row["x_px"])) for row in near]).reshape(-1, 2)
+    places = np.array([(float(row["y_px"]), float(row["x_px"])) for row in near]).reshape(-1, 2)
+    starts, stops = np.transpose([(part.start, part.stop) for part in window[-2:]])
+    return places[((places >= starts) & (places < stops)).all(1)] - starts

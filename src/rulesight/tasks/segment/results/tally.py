@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rulesight.io.images.lazy import Failure
 from rulesight.metrics.instances import Matches
@@ -31,7 +32,9 @@ class Tally:
         self.notes: list[str] = []  # warnings about the batch as a whole
         self.matches: dict[float, Matches] = {}
         self.samples: list[Sample] = []
-        self.whole_diameters, self.cut_diameters = [np.zeros(0)], [np.zeros(0)]  # in the run's pixels
+        self.whole_diameters: list[NDArray[np.float64]] = []  # of each image, in the run's pixels
+        self.cut_diameters: list[NDArray[np.float64]] = []
+        self.pixels_um: list[float | None] = []  # the side of such a pixel in each image
         self.doubts = Doubts(config) if config else None
         self.n_spots = self.n_positive = self.n_classed = 0
         self._estimates: list[float] = []
@@ -58,6 +61,7 @@ class Tally:
         self.samples.append(Sample(row["image"], row["t"], np.array(summary.whole_diameters), row.get("pixel_x_um")))
         self.whole_diameters.append(np.multiply(summary.whole_diameters, summary.scale))
         self.cut_diameters.append(np.multiply(summary.cut_diameters, summary.scale))
+        self.pixels_um.append(row.get("pixel_x_um") and row["pixel_x_um"] / summary.scale)
         for threshold, counts in zip(TRUTH_THRESHOLDS, summary.matches, strict=False):
             self.matches[threshold] = self.matches.get(threshold, Matches()) + Matches(*counts)
         if summary.typical_diameter is not None:
@@ -70,7 +74,7 @@ class Tally:
             self._images_by_warning.setdefault(warning, []).append(name)
 
     def _range_warning(self, config: SegmentConfig) -> str | None:
-        (low, high), whole = config.diameter_px, np.concatenate(self.whole_diameters)
+        (low, high), whole = config.diameter_px, np.concatenate([[], *self.whole_diameters])
         if wrong_range := range_warning(self._estimates, config):
             return wrong_range
         if len(whole) < FEWEST_OBJECTS_TO_JUDGE_RANGE or np.mean((whole < low) | (whole > high)) <= 0.5:
