@@ -98,6 +98,7 @@ TASKS = {
             pretrain_config="config.ready:PretrainConfig",
             pretrain="stages.pretrain:pretrain",
         ),
+        tools={"export": ("config.options:ExportOptions", "results.model_zoo:export")},
     ),
     "fewshot": Task(
         name="fewshot",

@@ -6,7 +6,13 @@
 """
 
 from rulesight.tasks.segment.config.description import LENGTH, SHAPES, USUAL_DIAMETER, Description
-from rulesight.tasks.segment.config.options import EvaluateOptions, MeasureSettings, PredictOptions, Reading
+from rulesight.tasks.segment.config.options import (
+    EvaluateOptions,
+    ExportOptions,
+    MeasureSettings,
+    PredictOptions,
+    Reading,
+)
 from rulesight.tasks.segment.config.questions import Criterion, Measuring, Questions
 from rulesight.tasks.segment.config.recipe import Recipe
 from rulesight.tasks.segment.config.training import (

@@ -1,11 +1,11 @@
-"""The options of `predict` and `evaluate`, some of which training shares."""
+"""The options of `predict`, `evaluate` and `export`, some of which training shares."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rulesight.config import Axes, FileOnly, ResultOptions, Settings
+from rulesight.config import Axes, FileOnly, Positional, ResultOptions, Settings
 from rulesight.tasks.segment.config.questions import Questions
 
 Flag = Literal["border", "small", "large", "shape", "saturated"]
@@ -90,3 +90,12 @@ class EvaluateOptions(Reading):
     """What `evaluate` reads and scores."""
 
     compare: bool = Field(default=False, description="Also score the superpixel ceiling and four baselines.")
+
+
+class ExportOptions(Settings):
+    """Write a run's network for ilastik and deepImageJ, in the format of the BioImage Model Zoo."""
+
+    run: Positional[Path] = Field(description="The run folder of `train`, or a saved model.")
+    out: Path = Field(description="The file to write, such as model.zip.")
+    rgb: bool = Field(default=False, description="Take colour images, and not grey ones.")
+    overwrite: bool = Field(default=False, description="Replace the file if it exists.")
