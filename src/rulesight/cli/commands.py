@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +14,7 @@ from rulesight.atomic import write_atomically
 from rulesight.cli.flags import PREFIX, config_from_flags, given_flags, settings_from_flags
 from rulesight.cli.output import show
 from rulesight.errors import ConfigError, InputError, RunError
+from rulesight.extras import require
 from rulesight.io.exchange.tables import TEXT_OPTIONS
 from rulesight.runs.folder import REPORT, RunFolder
 from rulesight.tasks import TASKS, Task
@@ -57,6 +59,16 @@ def _count_and_fit(results: Path) -> str:
     with (results / "images.csv").open(**TEXT_OPTIONS) as table:
         (row,) = csv.DictReader(table)
     return f"{row['n_objects']} objects, with a rule fit of {float(row['rule_fit'] or 0):.3f}"
+
+
+def view(arguments: Namespace) -> int:
+    require("`rulesight view`", "napari", "napari", "qtpy")
+    if sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"}:
+        raise ConfigError("napari needs a screen, and this terminal has none. `rulesight segment find` needs none.")
+    from rulesight.viewer import window
+
+    window.view(arguments.paths)
+    return 0
 
 
 def pretrain(arguments: Namespace) -> int:

@@ -53,6 +53,10 @@ def build_parser() -> Parser:
     demo.add_argument("--threads", type=int, metavar="N", help=THREADS_HELP)
     demo.add_argument("--seed", default=SUPPRESS, metavar="N", help="The seed of all random draws.")
 
+    view = _add_command(commands, "view", "Open images or results in napari, to find and correct objects there.")
+    view.set_defaults(command="view")
+    view.add_argument("paths", type=Path, nargs="*", metavar="PATH", help="Images, a folder of them, or of results.")
+
     for task in TASKS.values():
         _add_task(_add_command(commands, task.name, task.summary), task)
     return parser

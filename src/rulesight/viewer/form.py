@@ -1,0 +1,136 @@
+"""The fields in which the user picks an image and describes its objects."""
+
+from typing import Any
+
+import napari
+from napari.layers import Image
+from napari.utils.notifications import show_error
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QComboBox, QDoubleSpinBox, QFormLayout, QLineEdit, QPushButton, QSpinBox, QWidget
+
+from rulesight.viewer.controls import side_by_side
+from rulesight.viewer.layers import FROM_FILE, drawn_diameters, pixel_size_of, usual_axes
+
+_LOOKS = {
+    "let rulesight judge": None,
+    "brighter than the ground": "bright",
+    "darker than the ground": "dark",
+    "tiled, parted by walls": "tiled",
+    "of any brightness": "any",
+}
+_SPREAD_OF_ONE = 1.4
+
+
+class Form(QWidget):
+    changed = Signal()
+    described = Signal()  # what is said of the objects themselves has changed
+
+    def __init__(self, viewer: napari.Viewer) -> None:
+        super().__init__()
+        self.viewer = viewer
+        self.layer, self.axes, self.channel = QComboBox(), QLineEdit(), QSpinBox()
+        self.smallest, self.largest, self.draw = QDoubleSpinBox(), QDoubleSpinBox(), QPushButton("Draw the sizes")
+        self.shape, self.look = QComboBox(), QComboBox()
+        self.layer.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.axes.setToolTip("A letter for each axis of the layer: T, Z, Y, X, C for channels, S for colours.")
+        self.channel.setSpecialValueText("all")
+        self.channel.setToolTip("The channel that shows the objects, counted from 1.")
+        self.draw.setToolTip("Drag an ellipse over a small object, and another over a large one.")
+        for box, value in (self.smallest, 15), (self.largest, 45):
+            box.setRange(1, 9999)
+            box.setDecimals(1)
+            box.setValue(value)
+        self.shape.addItems(["round", "rod", "convex", "any"])
+        self.look.addItems(list(_LOOKS))
+        layout = QFormLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addRow("Image", self.layer)
+        layout.addRow("Axes, channel", side_by_side(self.axes, self.channel))
+        layout.addRow("Diameters, px", side_by_side(self.smallest, self.largest))
+        layout.addRow("", self.draw)
+        layout.addRow("Shape", self.shape)
+        layout.addRow("Look", self.look)
+
+        for signal in self.smallest.valueChanged, self.largest.valueChanged:
+            signal.connect(self.described)
+        for signal in self.shape.currentIndexChanged, self.look.currentIndexChanged:
+            signal.connect(self.described)
+        for signal in self.described, self.axes.textChanged, self.channel.valueChanged:
+            signal.connect(self.changed)
+        self.layer.currentIndexChanged.connect(self._take_axes)
+        self.layer.activated.connect(self._show_image)
+        self.channel.valueChanged.connect(self._show_channel)
+        self.draw.clicked.connect(self._begin_drawing)
+        for event in viewer.layers.events.inserted, viewer.layers.events.removed, viewer.layers.events.renamed:
+            event.connect(self._list_images)
+        self._images: list[Image] = []
+        self._list_images()
+
+    @property
+    def image(self) -> Image | None:
+        return self._images[self.layer.currentIndex()] if self._images else None
+
+    def description(self) -> dict[str, Any]:
+        diameter = tuple(sorted([self.smallest.value(), self.largest.value()]))
+        return {"diameter": diameter, "shape": self.shape.currentText(), "objects": _LOOKS[self.look.currentText()]}
+
+    def reading(self) -> dict[str, Any]:
+        """A layer without a channel axis may have been split off a file, whose channel the number then names."""
+        assert self.image is not None
+        axes = self.axes.text().strip().upper()
+        channel = self.channel.value() if {"C", "S"} & set(axes) else 0
+        return {"axes": axes, "channel": channel or None, "pixel_size": pixel_size_of(self.image, axes)}
+
+    def flags(self, *, with_description: bool) -> list[str]:
+        """Spell the settings for the command line, less those that the files state."""
+        settings = self.description() if with_description else {}
+        if (image := self.image) is not None:
+            reading, is_ours = self.reading(), FROM_FILE in image.metadata
+            settings |= {"channel": self.channel.value()} | ({} if is_ours else {"pixel-size": reading["pixel_size"]})
+            settings |= {"axes": reading["axes"]} if image.ndim > 2 and not is_ours else {}
+        words = []
+        for name, value in settings.items():
+            values = [f"{each:g}" for each in value] if isinstance(value, tuple | list) else [str(value)]
+            words += [f"--{name}", *values] * bool(value)
+        return words
+
+    def _list_images(self) -> None:
+        before, self._images = self.image, [each for each in self.viewer.layers[::-1] if isinstance(each, Image)]
+        self.layer.blockSignals(True)
+        self.layer.clear()
+        self.layer.addItems([each.name for each in self._images])
+        self.layer.setCurrentIndex(self._images.index(before) if before in self._images else 0)
+        self.layer.blockSignals(False)
+        if self.image is not before:
+            self._take_axes()
+
+    def _take_axes(self) -> None:
+        self.axes.setText(axes := "" if self.image is None else usual_axes(self.image))
+        self.channel.setValue(self.channel.value() or int("C" in axes))
+        self.changed.emit()
+
+    def _show_image(self) -> None:
+        """Hide the images that would cover the chosen one."""
+        for each in self._images[: self.layer.currentIndex() + 1]:
+            each.visible = each is self.image
+
+    def _show_channel(self) -> None:
+        axes = self.axes.text().upper()
+        if self.image is not None and "C" in axes and self.channel.value():
+            axis = axes.index("C") - self.image.ndim + self.viewer.dims.ndim
+            self.viewer.dims.set_current_step(axis, self.channel.value() - 1)
+
+    def _begin_drawing(self) -> None:
+        if (image := self.image) is None:
+            show_error("Open an image first.")
+            return
+        place = {name: getattr(image, name)[-2:] for name in ("scale", "translate", "units")}
+        shapes = self.viewer.add_shapes(name="sizes", face_color="transparent", edge_color="yellow", **place)
+        shapes.mode = "add_ellipse"
+        shapes.events.data.connect(self._take_sizes)
+
+    def _take_sizes(self, event: Any) -> None:
+        if sizes := drawn_diameters(event.source):
+            spread = 1 if max(sizes) > _SPREAD_OF_ONE * min(sizes) else _SPREAD_OF_ONE
+            self.smallest.setValue(min(sizes) / spread)
+            self.largest.setValue(max(sizes) * spread)

@@ -1,0 +1,101 @@
+"""From napari's layers to the arguments of the public API, and from results to layers."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from napari.layers import Image, Labels, Shapes
+from napari.utils.colormaps import DirectLabelColormap
+from numpy.typing import NDArray
+from shapely import Polygon
+
+FROM_FILE = "rulesight file"  # in the metadata of an image whose axes and pixel size its file states
+_MOST_CHANNELS = 5
+
+LayerData = tuple[Any, dict[str, Any], str]
+
+
+def pixels_of(layer: Image) -> Any:
+    return layer.data[0] if layer.multiscale else layer.data
+
+
+def usual_axes(layer: Image) -> str:
+    """Take the layer's own names, or else guess by the lengths."""
+    named, shape = "".join(layer.axis_labels).upper(), pixels_of(layer).shape[: layer.ndim]
+    if not (len(set(named)) == len(named) == layer.ndim and set(named) <= set("TCZYX")):
+        channels = [axis for axis, length in enumerate(shape) if length <= _MOST_CHANNELS and layer.ndim > 2][-1:]
+        channels = [] if layer.rgb else channels
+        named = "TZYX"[len(channels) - layer.ndim :]
+        named = f"{named[: channels[0]]}C{named[channels[0] :]}" if channels else named
+    return named + "S" * layer.rgb
+
+
+def pixel_size_of(layer: Image, axes: str) -> list[float] | None:
+    """Give micrometres. A scale without a unit is taken for them, as is usual in napari."""
+    spatial = [axes.index(axis) for axis in "ZYX" if axis in axes[: layer.ndim]]
+    are_lengths = all(layer.units[axis].is_compatible_with("um") for axis in spatial)
+    if not spatial or (not are_lengths and (layer.scale[spatial] == 1).all()):
+        return None
+    return [float(layer.scale[axis] * ((1 * layer.units[axis]).m_as("um") if are_lengths else 1)) for axis in spatial]
+
+
+def drawn_diameters(shapes: Shapes) -> list[float]:
+    """Give the length of each line, and for other shapes the diameter of a circle of their area."""
+    diameters = []
+    for points, kind in zip((each[:, -2:] for each in shapes.data), shapes.shape_type, strict=True):
+        if kind in ("line", "path") or len(points) < 3:
+            diameters.append(float(np.linalg.norm(np.diff(points, axis=0), axis=1).sum()))
+        else:  # An ellipse is stored as its box.
+            diameters.append(float(np.sqrt(Polygon(points).area * (1 if kind == "ellipse" else 4 / np.pi))))
+    return [each for each in diameters if each > 0]
+
+
+def labels_data(labels: Any, table: pd.DataFrame, axes: str, **options: Any) -> LayerData:
+    """napari finds an object's features by its number, so in a time-lapse each gets one that no other frame has."""
+    features = table.dropna(axis="columns", how="all") if len(table) else table
+    labels, offsets = np.array(labels, np.int32), np.zeros(1, int)
+    if "T" in axes:
+        frames = np.moveaxis(labels, axes.index("T"), 0)
+        offsets = np.cumsum([0, *(frame.max() for frame in frames)])
+        for frame, offset in zip(frames, offsets, strict=False):
+            frame[frame > 0] += offset
+    features = features.assign(index=table["label"] + offsets[table["t"].to_numpy(int)]).reset_index(drop=True)
+    return labels, {"features": features, "axis_labels": list(axes), "opacity": 0.5, **options}, "labels"
+
+
+def labels_over(image: Image, axes: str, channel: int, labels: NDArray[Any], table: pd.DataFrame) -> LayerData:
+    """Lay results over their image, whatever the order of its axes. They lack its channels if those come first."""
+    first = int(axes[0] in "CS")
+    kept, shape = axes[first : image.ndim], pixels_of(image).shape[first : image.ndim]
+    lengths = {axis: 1 if axis in "CS" else length for axis, length in zip(kept, shape, strict=True)}
+    order = [axis for axis in "TZYXCS" if axis in kept]
+    arranged = labels.reshape([lengths[axis] for axis in order]).transpose([order.index(axis) for axis in kept])
+    scale, shift = image.scale[first:], np.array([(channel - 1) * (axis in "CS") for axis in kept]).clip(0)
+    place = {"scale": scale, "translate": image.translate[first:] + scale * shift, "units": image.units[first:]}
+    return labels_data(arranged, table, kept, **place)
+
+
+def as_result(layer: Labels, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Undo the arrangement of `labels_over`, for a result of this shape."""
+    axes = "".join(layer.axis_labels)
+    return np.array(layer.data).transpose([axes.index(axis) for axis in "TZYXCS" if axis in axes]).reshape(shape)
+
+
+def measured_columns(layer: Labels) -> list[str]:
+    return [name for name in layer.features.select_dtypes("number") if name not in ("index", "label")]
+
+
+def colours_by(layer: Labels, column: str) -> tuple[DirectLabelColormap, float, float]:
+    """Give a colour map from dark blue to yellow, and the values at its ends. Objects without a value are grey."""
+    values = layer.features.set_index("index")[column].dropna()
+    low, high = values.quantile([0.02, 0.98])
+    colours = colormaps["viridis"](((values - low) / (high - low or 1)).to_numpy(float).clip(0, 1))
+    known = dict(zip(values.index.tolist(), colours, strict=True))
+    return DirectLabelColormap(color_dict={None: "grey", 0: "transparent", **known}), low, high
+
+
+def place_of(layer: Labels, row: pd.Series) -> NDArray[np.float64]:
+    """Give the centre of an object in the viewer's coordinates."""
+    indices = {axis: row.get(f"{axis.lower()}_px", 0.5) - 0.5 for axis in "ZYX"} | {"T": row["t"]}
+    return np.array(layer.data_to_world([indices.get(axis, 0) for axis in layer.axis_labels]))

@@ -1,0 +1,131 @@
+"""Opens a results folder, or images in any format that `segment` reads, as napari's layers."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import dask.array
+import numpy as np
+import pandas as pd
+from napari.utils.notifications import show_warning
+from numpy.typing import NDArray
+
+from rulesight.errors import InputError
+from rulesight.io.images.image import errors_naming, read_stored
+from rulesight.io.images.lazy import LazyImage
+from rulesight.io.listing.catalogue import catalogue
+from rulesight.tasks.segment.results.outputs import IMAGES, OBJECTS, holds_results
+from rulesight.viewer.layers import FROM_FILE, LayerData, labels_data
+
+MOST_IMAGES = 12  # each is a layer or two
+_ROWS_AT_ONCE = 100_000
+
+
+def reader_for(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
+    """Of folders, claim only our own."""
+    paths = [Path(each) for each in ([path] if isinstance(path, str) else path)]
+    return (lambda _: read_layers(paths)) if all(each.is_file() or is_results(each) for each in paths) else None
+
+
+def is_results(path: Path) -> bool:
+    return (path / IMAGES).is_file() and (path / OBJECTS).is_file() and holds_results(path)
+
+
+def read_layers(paths: Sequence[Path]) -> list[LayerData]:
+    """Give the first image last, so that it lies on top. Only that one is visible."""
+    groups = [group for path in paths if is_results(path) for group in _results(path)]
+    if files := [path for path in paths if not is_results(path)]:
+        groups += [[_image_data(source)] for source in _first(_readable(files))]
+    return [
+        (data, options | {"visible": group is groups[0]}, kind)
+        for group in groups[::-1]
+        for data, options, kind in group
+    ]
+
+
+def _first(images: list[Any]) -> list[Any]:
+    if len(images) > MOST_IMAGES:
+        show_warning(f"The first {MOST_IMAGES} of {len(images):,} images are opened.")
+    return images[:MOST_IMAGES]
+
+
+def _readable(paths: Sequence[Path], axes: str | None = None) -> list[LazyImage]:
+    entries = catalogue(paths, fallback_axes=axes).entries
+    sources = [each for each in entries if isinstance(each, LazyImage)]
+    failures = [each.message for each in entries if not isinstance(each, LazyImage)]
+    if failures and not sources:
+        raise InputError(failures[0])
+    if failures:
+        show_warning(f"{len(failures):,} of the images cannot be opened. {failures[0]}")
+    return sources
+
+
+def _pixels(source: LazyImage) -> tuple[Any, str]:
+    """Channels come first, so that one layer of labels lies over all. Time points are read when they are shown."""
+    first = source.read()
+    n_channels, axes = first.pixels.shape[-1], "ZYX"[-len(source.shape) :]
+    pixels: Any = first.pixels
+    if source.n_time_points > 1:
+
+        def frame(block_id: tuple[int, ...]) -> NDArray[Any]:
+            return source.read(block_id[0]).pixels[None]
+
+        chunks = ((1,) * source.n_time_points, *((side,) for side in pixels.shape))
+        pixels, axes = (
+            dask.array.map_blocks(frame, chunks=chunks, meta=pixels[None][:0], dtype=pixels.dtype),
+            f"T{axes}",
+        )
+    if first.rgb:
+        return pixels, f"{axes}S"
+    return (np.moveaxis(pixels, -1, 0), f"C{axes}") if n_channels > 1 else (pixels[..., 0], axes)
+
+
+def _geometry(axes: str, pixel_size: Sequence[float] | None) -> dict[str, Any]:
+    steps = dict(zip("XYZ", reversed(pixel_size or ()), strict=False))
+    return {
+        "scale": [steps.get(axis, 1) for axis in axes],
+        "units": ["um" if axis in steps else "pixel" for axis in axes],
+    }
+
+
+def _image_data(source: LazyImage, pixel_size: Sequence[float] | None = None) -> LayerData:
+    pixels, axes = _pixels(source)
+    shown = axes.removesuffix("S")
+    options = {"name": source.id, "rgb": axes != shown, "axis_labels": list(shown)}
+    options |= {"metadata": {FROM_FILE: source.paths[0]}}
+    return pixels, options | _geometry(shown, pixel_size or source.pixel_size), "image"
+
+
+def _results(folder: Path) -> list[list[LayerData]]:
+    text: dict[str, Any] = {"dtype": {"image": str}, "keep_default_na": False, "na_values": [""]}
+    images = pd.read_csv(folder / IMAGES, **text).query("status != 'failed'")
+    names = _first(list(dict.fromkeys(images["image"])))
+    with pd.read_csv(folder / OBJECTS, chunksize=_ROWS_AT_ONCE, **text) as chunks:
+        objects = pd.concat([chunk[chunk["image"].isin(names)] for chunk in chunks])
+    return [_result(folder, images[images["image"] == name], objects[objects["image"] == name]) for name in names]
+
+
+def _result(folder: Path, rows: pd.DataFrame, objects: pd.DataFrame) -> list[LayerData]:
+    row = rows.iloc[0]
+    name, steps = row["image"], row[["pixel_z_um", "pixel_y_um", "pixel_x_um"]].dropna().tolist()
+    labels, axes = _read_labels(folder, name)
+    layers = [labels_data(labels, objects, axes, name=f"{name} objects", **_geometry(axes, steps))]
+    paths = [Path(row["path"])] if Path(row["path"]).exists() else list(map(Path, row["path"].split(";")))
+    if rows["path"].nunique() > 1 or not all(map(Path.exists, paths)):
+        show_warning(f"{name} is shown without its image, which was moved, or has a file for each time point.")
+        return layers
+    sources = _readable(paths, row["axes"])
+    own = sources if len(sources) == len(paths) else [each for each in sources if f"/{name}".endswith(f"/{each.id}")]
+    images = [_image_data(source, steps) for source in own]
+    return [(data, options | {"blending": "additive"}, kind) for data, options, kind in images] + layers
+
+
+def _read_labels(folder: Path, name: str) -> tuple[NDArray[Any], str]:
+    path = folder / "labels" / f"{name}.tif"
+    # The tables put an apostrophe before a name that a spreadsheet would take for a formula.
+    path = path if path.exists() or not name.startswith("'") else folder / "labels" / f"{name[1:]}.tif"
+    with errors_naming(path):
+        stored = read_stored(path)
+    pairs = zip(stored.axes, stored.shape, strict=True)
+    kept = {axis: length for axis, length in pairs if length > 1 or axis in "YX"}
+    return stored.array.reshape(list(kept.values())), "".join(kept)
