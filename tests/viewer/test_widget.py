@@ -74,6 +74,15 @@ def test_find_adds_labels_with_their_measurements_and_replaces_untouched_ones(vi
     assert (len(viewer.layers), layer.visible) == (3, False)
 
 
+def test_the_image_that_is_added_or_selected_is_the_one_to_search(viewer, widget, discs):
+    first, second = (viewer.add_image(each) for each in (discs(5)[0], np.zeros((9, 2, 64, 64))))
+    assert (widget.form.image, widget.form.axes.text()) == (second, "ZCYX")
+    viewer.layers.selection.active = first
+    assert (widget.form.image, widget.form.axes.text()) == (first, "YX")
+    viewer.layers.clear()
+    assert widget.form.image is None
+
+
 def test_drawing_over_two_objects_sets_the_diameters(viewer, widget, discs):
     viewer.add_image(discs(5)[0], scale=(0.5, 0.5))
     widget.form.draw.click()

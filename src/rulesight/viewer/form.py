@@ -44,6 +44,7 @@ class Form(QWidget):
         self.look.addItems(list(_LOOKS))
         layout = QFormLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
+        layout.setVerticalSpacing(4)
         layout.addRow("Image", self.layer)
         layout.addRow("Axes, channel", side_by_side(self.axes, self.channel))
         layout.addRow("Diameters, px", side_by_side(self.smallest, self.largest))
@@ -63,6 +64,7 @@ class Form(QWidget):
         self.draw.clicked.connect(self._begin_drawing)
         for event in viewer.layers.events.inserted, viewer.layers.events.removed, viewer.layers.events.renamed:
             event.connect(self._list_images)
+        viewer.layers.selection.events.active.connect(self._follow_selection)
         self._images: list[Image] = []
         self._list_images()
 
@@ -103,6 +105,11 @@ class Form(QWidget):
         self.layer.blockSignals(False)
         if self.image is not before:
             self._take_axes()
+
+    def _follow_selection(self) -> None:
+        self._list_images()  # A new layer is selected before we hear of it.
+        if (active := self.viewer.layers.selection.active) in self._images:
+            self.layer.setCurrentIndex(self._images.index(active))
 
     def _take_axes(self) -> None:
         self.axes.setText(axes := "" if self.image is None else usual_axes(self.image))

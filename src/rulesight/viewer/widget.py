@@ -18,14 +18,13 @@ from qtpy.QtWidgets import (
     QLineEdit,
     QPlainTextEdit,
     QPushButton,
-    QScrollArea,
     QVBoxLayout,
     QWidget,
 )
 
 import rulesight
 from rulesight.viewer.checking import Checking
-from rulesight.viewer.controls import side_by_side
+from rulesight.viewer.controls import UprightScroller, side_by_side
 from rulesight.viewer.form import Form
 from rulesight.viewer.jobs import Jobs
 from rulesight.viewer.layers import FROM_FILE, as_result, labels_over, pixels_of
@@ -56,7 +55,7 @@ class FindObjects(QWidget):
         self.use_model.setEnabled(False)
         self.folder.setPlaceholderText("A folder of images")
         self.command.setReadOnly(True)
-        self.command.setFixedHeight(64)
+        self.command.setFixedHeight(56)
         self._lay_out()
         self.find_button.clicked.connect(self._find)
         self.learn_button.clicked.connect(self._learn)
@@ -78,15 +77,15 @@ class FindObjects(QWidget):
             "3. Correct some with the brush": [self.all_right, side_by_side(self.learn_button, self.use_model)],
             "4. Do all images": [side_by_side(self.folder, self.browse), self.command, self.run_button],
         }
-        column, scroller = QVBoxLayout(page := QWidget()), QScrollArea()
+        column, scroller = QVBoxLayout(page := QWidget()), UprightScroller()
         column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(4)
         for title, widgets in steps.items():
             for widget in QLabel(f"<b>{title}</b>"), *widgets:
                 column.addWidget(widget)
         column.addStretch()
         scroller.setWidgetResizable(True)
         scroller.setWidget(page)
-        scroller.setMinimumWidth(page.minimumSizeHint().width() + 20)
         layout = QVBoxLayout(self)
         layout.addWidget(scroller, 20)
         layout.addWidget(self.jobs, 1)
@@ -107,17 +106,16 @@ class FindObjects(QWidget):
 
     def _show(self, found: _Found, title: str) -> None:
         """Earlier results of the image are replaced, or hidden if they hold corrections or are the `before`."""
-        for layer, earlier in self._results():
-            is_untouched = (as_result(layer, earlier.result.labels.shape) > 0) == (earlier.result.labels > 0)
-            is_untouched = is_untouched.all() and not _corrections(layer, earlier).any()
-            if earlier.image is found.image and is_untouched and title == "objects":
+        before = self._results()
+        result, axes, channel = found.result, found.reading["axes"], found.reading["channel"] or 1
+        data, options, kind = labels_over(found.image, axes, channel, result.labels, result.table)
+        added = self.viewer.add_layer(Layer.create(data, options | {"metadata": {_FOUND: found}}, kind))
+        for layer, earlier in before:
+            if earlier.image is found.image and title == "objects" and _is_untouched(layer, earlier):
                 self.viewer.layers.remove(layer)
             else:
                 layer.visible = False
-        result, axes, channel = found.result, found.reading["axes"], found.reading["channel"] or 1
-        data, options, kind = labels_over(found.image, axes, channel, result.labels, result.table)
-        options |= {"name": f"{found.image.name} {title}", "metadata": {_FOUND: found}}
-        self.viewer.add_layer(Layer.create(data, options, kind))
+        added.name = f"{found.image.name} {title}"
         trust = "The image looks blank." if result.blank else f"Trust is {result.trust:.2f}; below 0.6 is doubtful."
         self.jobs.log.appendPlainText(f"Objects found: {result.count:,}. {trust}")
 
@@ -191,3 +189,8 @@ def _measured(image: Image, reading: dict[str, Any], result: Any) -> _Found:
 
 def _corrections(layer: Labels, found: _Found) -> Any:
     return found.result.corrections(as_result(layer, found.result.labels.shape))
+
+
+def _is_untouched(layer: Labels, found: _Found) -> bool:
+    is_same_ground = (as_result(layer, found.result.labels.shape) > 0) == (found.result.labels > 0)
+    return bool(is_same_ground.all() and not _corrections(layer, found).any())
