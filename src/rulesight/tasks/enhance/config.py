@@ -11,7 +11,7 @@ from rulesight.config import Positional, ResultOptions, Settings, TrainConfig
 class HeadSettings(Settings):
     """The segmenter that is trained on the bright images: a small head on the frozen backbone."""
 
-    steps: int = Field(default=900, ge=1, description="Training steps.")
+    steps: int = Field(default=2400, ge=1, description="Training steps.")
     rate: float = Field(default=4e-3, gt=0, description="The highest learning rate.")
     width: int = Field(default=64, ge=8, le=1024, multiple_of=8, description="Channels.")
 
