@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test lint manual benchmark
 
 install: $(INSTALLED)
 
@@ -24,6 +24,9 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+manual: install
+	$(BIN)/mkdocs build
 
 benchmark: install
 	for name in find disturbances segment knowledge trust speed measure fewshot enhance locate forecast; do $(BIN)/python benchmarks/$$name.py || exit; done

@@ -4,7 +4,9 @@ import shlex
 import shutil
 from pathlib import Path
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 from rulesight import api
 from rulesight.cli.parser import build_parser
@@ -70,7 +72,9 @@ def hurried(monkeypatch, tmp_path, tiny):
     train = api.train
     hub = {"facebook/dinov2-small": tiny("dinov2"), "microsoft/resnet-18": tiny("resnet")}
 
-    def briefly(config):
+    def briefly(config, **settings):
+        if settings:
+            return train(config, **settings, steps=2)
         changes = {"steps": 2}
         if config.task == "segment":
             changes |= {name: getattr(config, name).replace(scenes=8) for name in ("network", "policy")}
@@ -105,7 +109,8 @@ def test_a_tasks_page_can_be_followed_from_top_to_bottom(task, hurried, cli):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/find.md", "docs/segment.md", "docs/learners.md", "docs/training.md", "docs/exports.md"]
+    "page",
+    ["README.md", *(f"docs/{name}.md" for name in ("tutorial", "find", "segment", "learners", "training", "exports"))],
 )
 def test_the_examples_of_segment_run(page, hurried, cli):
     stored = Path(__file__).with_name("stored") / "format-1/segment"
@@ -115,4 +120,24 @@ def test_the_examples_of_segment_run(page, hurried, cli):
     shutil.copy(stored / "input/0.png", "field.png")
     if page == "docs/exports.md":
         shutil.copytree(stored / "run", "RUN")
-    follow(page, cli, ("sh", "toml") + ("python",) * (page in ("README.md", "docs/find.md")))
+    follow(page, cli, ("sh", "toml") + ("python",) * (page in ("README.md", "docs/tutorial.md")))
+    assert Path("sizes.png").exists() == (page == "docs/tutorial.md")
+
+
+def test_the_page_on_python_can_be_followed(hurried, capsys):
+    exec("".join(text for _, text in blocks("docs/python.md", "python")), {})
+    assert "Time points 1 2" in capsys.readouterr().out
+
+
+def test_the_notebook_shows_pictures_and_progress_and_learns_wider_outlines(tmp_path):
+    notebook = nbformat.read(ROOT / "docs/example.ipynb", 4)
+    client, shown = NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}), []
+    process = client.process_message
+    client.process_message = lambda message, *rest: shown.append(str(message["content"])) or process(message, *rest)
+    client.execute()
+    text = "".join(shown)
+    assert all(each in text for each in ("24 objects; trust", "data:image/png", "</progress> labels"))
+    before, after = map(
+        float, re.search(r"before and after: ([\d.]+) ([\d.]+)", str(notebook.cells[-1].outputs)).groups()
+    )
+    assert after > before + 1

@@ -78,6 +78,9 @@ def surface():
     for places in PREDICTORS.items():
         predictor, result = (resolve_name(f"rulesight.tasks.{place}") for place in places)
         lines.update(describe(f"{predictor.__name__}.predict", predictor.predict), describe(result.__name__, result))
+    lines.update(
+        describe("SegmentPredictor.save", resolve_name("rulesight.tasks.segment.predictor:SegmentPredictor").save)
+    )
     lines.update(describe("Measurement", resolve_name("rulesight.tasks.segment.measure:Measurement")))
     manual = (Path(__file__).parents[2] / "docs/rules.md").read_text(encoding="utf-8")
     # Of `Objects`, only what the manual describes is public.

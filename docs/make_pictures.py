@@ -1,0 +1,131 @@
+"""Draw the manual's pictures with the product itself. It needs a screen and Chromium.
+
+The images are synthetic or come with scikit-image, so that no data set's licence binds the manual.
+"""
+
+import contextlib
+import re
+import runpy
+import shlex
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from PIL import Image
+from playwright.sync_api import sync_playwright
+from qtpy.QtWidgets import QApplication
+from skimage import data
+
+from rulesight.cli.main import main
+from rulesight.io.report.overlay import draw_outlines, to_display
+from rulesight.tasks.segment.config import Recipe
+from rulesight.tasks.segment.synthetic.layouts import draw_layout
+from rulesight.tasks.segment.synthetic.looks import LOOKS
+from rulesight.tasks.segment.synthetic.painter import paint
+from rulesight.viewer.window import open_window
+
+DOCS = Path(__file__).absolute().parent
+PICTURES = DOCS / "pictures"
+NUCLEI, RODS = Recipe(2, (16, 32)), Recipe(2, (16, 26), "rod", "dark")
+FAULTS = {
+    "too-small": ("cells", "--diameter 4 9 --shape any", "--diameter 24 48 --shape any"),
+    "too-large": ("nuclei", "--diameter 50 100", "--diameter 16 32"),
+    "not-rods": ("fibres", "--diameter 16 26 --objects any", "--diameter 16 26 --objects any --shape rod"),
+    "wrong-look": ("needles", *(f"--diameter 16 26 --shape rod --objects {each}" for each in ("bright", "dark"))),
+    "doubtful": ("section", "--diameter 8 20 --shape convex --objects dark"),
+}
+
+
+def painted(look: str, placement: str, recipe: Recipe, seed: int) -> np.ndarray:
+    rng, style = np.random.default_rng(seed), next(each for each in LOOKS if each.paint.__name__ == look)
+    (painting,) = paint(rng, style, [draw_layout(rng, placement, recipe, 276)], recipe.objects)
+    return (255 * painting.colours.float().numpy().mean(0).clip(0, 1)).astype(np.uint8)
+
+
+def write_images() -> None:
+    images = {
+        "nuclei": painted("fluorescence", "scattered", NUCLEI, 2),
+        "rods": painted("transmitted", "scattered", RODS, 0),
+        "needles": painted("transmitted", "scattered", RODS, 5),
+        "fibres": painted("transmitted", "scattered", RODS, 7),
+        "tissue": painted("walled", "tiled", Recipe(2, (18, 40), "convex", "tiled"), 2),
+        "cells": painted("transmitted", "spreading", Recipe(2, (24, 48), "any", "any"), 6),
+        "gravel": data.gravel()[:256, :256],
+        "coins": data.coins()[20:296, 8:284],
+        "section": data.immunohistochemistry()[256:, 256:],
+    }
+    for name, pixels in images.items():
+        Path(name).mkdir()
+        Image.fromarray(pixels).save(f"{name}/{name}.png")
+    Path("images").mkdir()
+    for number, seed in enumerate((2, 4, 5, 6), 1):
+        Image.fromarray(painted("fluorescence", "scattered", NUCLEI, seed)).save(f"images/field{number}.png")
+
+
+def find(folder: str, flags: str) -> None:
+    assert main(["segment", "find", folder, *shlex.split(flags), "--out", "found", "--overwrite"]) == 0
+
+
+def outlined(name: str, flags: str) -> np.ndarray:
+    find(name, flags)
+    pixels = to_display(np.array(Image.open(f"{name}/{name}.png")))
+    return draw_outlines(pixels, tifffile.imread(f"found/labels/{name}.tif"))
+
+
+def save(name: str, picture: np.ndarray | Image.Image) -> None:
+    Image.fromarray(np.asarray(picture)[..., :3]).save(PICTURES / f"{name}.jpg", quality=85, subsampling=0)
+
+
+def outlines() -> None:
+    """The gallery is drawn by the very commands that the README shows."""
+    for name, flags in re.findall(
+        r"`rulesight segment find (\w+) (.*?) --out", (DOCS.parent / "README.md").read_text()
+    ):
+        save(name, outlined(name, flags)[:256, :256])
+    for fault, (name, *settings) in FAULTS.items():
+        pair = [np.pad(outlined(name, each), [(0, 0), (0, 8), (0, 0)], constant_values=255) for each in settings]
+        save(fault, np.hstack(pair))
+
+
+def tutorial() -> None:
+    find("images", "--diameter 15 45 --pixel-size 0.65")
+    Path("plot.py").write_text(re.search("```python\n(.*?)```", (DOCS / "tutorial.md").read_text(), re.DOTALL)[1])
+    runpy.run_path("plot.py")
+    shutil.copy("sizes.png", PICTURES)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.set_viewport_size({"width": 560, "height": 900})
+        page.goto(Path("found/report.html").absolute().as_uri())
+        (field := page.locator(".field").first).locator("g path").nth(20).click()
+        field.screenshot(path=PICTURES / "report.jpg", quality=85)
+
+
+def viewer() -> None:
+    window = open_window([Path("images")])
+    window.window.resize(1280, 780)
+    (widget,) = window.window.dock_widgets.values()
+
+    def settle() -> None:
+        until = time.monotonic() + 1
+        while time.monotonic() < until or not widget.find_button.isEnabled():
+            QApplication.processEvents()
+
+    widget.folder.setText("/data/images")
+    widget.find_button.click()
+    settle()
+    widget.checking.column.setCurrentText("area_px")
+    widget.checking.column.textActivated.emit("area_px")
+    window.reset_view()
+    settle()
+    save("napari", window.screenshot(canvas_only=False, flash=False))
+    window.close()
+
+
+if __name__ == "__main__":
+    PICTURES.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        for step in write_images, outlines, tutorial, viewer:
+            step()

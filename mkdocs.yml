@@ -1,0 +1,20 @@
+site_name: rulesight
+strict: true
+theme:
+  name: mkdocs
+  highlightjs: false  # It would come from the network.
+use_directory_urls: false  # The built site then opens from a folder too.
+exclude_docs: |
+  *.py
+  __pycache__
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - Home: index.md
+  - Getting started: [installing.md, tutorial.md, napari.md, python.md, questions.md, troubleshooting.md, glossary.md]
+  - How to: [find.md, segment.md, measuring.md, experiments.md, tracks.md, rules.md, batches.md, exports.md]
+  - Method: [method.md, learners.md, embeddings.md, benchmarks.md, architecture.md]
+  - Reference: [inputs.md, results.md, training.md, reference.md]
+  - Other tasks: [fewshot.md, enhance.md, locate.md, forecast.md, photos.md]
