@@ -28,7 +28,7 @@ _NEAR = 5  # working pixels round an outline, in which it also tells what is not
 _GUESS = 0.1  # the weight of the model's own labels beside the user's outlines
 _OTHER_SIZE = 1.4  # a ratio of areas that is no chance, but another idea of where an object ends
 _TIE, _SEEN_TILES = 1e-4, 4
-_IOUS = (0.5, 0.6, 0.7, 0.8)
+_IOUS, _CLOSEST = (0.5, 0.6, 0.7, 0.8), 0.9
 
 Labels = NDArray[np.int32]
 Mask = NDArray[np.bool_]
@@ -176,15 +176,25 @@ class Course:
         return sum(len(np.unique(exam.labels[exam.labels > 0])) for exam in self.exams)
 
     def score(self, model: Model) -> float:
-        """Score the exams. A correction may concern nothing that was held out, so the other labels break a tie."""
-        return _mean_f1(model, self.exams) + (_TIE * _mean_f1(model, self.seen) if self.seen else 0)
+        """Score the exams.
+
+        A correction may be slight, or concern nothing that was held out. So the closest fits and the other labels
+        break a tie.
+        """
+        held_out = _matched(model, self.exams)
+        ties = held_out.f1(_CLOSEST) + _mean_f1(_matched(model, self.seen)) if self.seen else 0
+        return _mean_f1(held_out) + _TIE * ties
 
 
-def _mean_f1(model: Model, exams: Sequence[Exam]) -> float:
-    """Give the mean F1 over several IoU thresholds, of the objects that lie a good part in the exams' zones."""
+def _mean_f1(scores: InstanceScores) -> float:
+    return float(np.mean([scores.f1(iou) for iou in _IOUS]))
+
+
+def _matched(model: Model, exams: Sequence[Exam]) -> InstanceScores:
+    """Match the objects that lie a good part in the exams' zones."""
     scores = InstanceScores()
     for exam in exams:
         found = found_labels(model, exam.tile)
         inside, sizes = (np.bincount(found.ravel(), weights) for weights in (exam.zone.ravel(), None))
         scores.add(found * (inside > 0.4 * sizes)[found], exam.labels)
-    return float(np.mean([scores.f1(iou) for iou in _IOUS]))
+    return scores
