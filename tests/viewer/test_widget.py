@@ -17,10 +17,11 @@ if sys.platform == "linux" and "DISPLAY" not in os.environ:
     pytest.skip("there is no screen; run these tests under xvfb-run", allow_module_level=True)
 pytest_plugins = ["pytestqt.plugin", "napari.utils._testsupport"]
 
+from napari.layers import Layer
 from napari.utils.notifications import notification_manager
 
-from rulesight.viewer import window
-from rulesight.viewer.reader import reader_for
+from rulesight.viewer import fields, window
+from rulesight.viewer.reader import read_layers, reader_for
 from rulesight.viewer.widget import FindObjects
 
 
@@ -209,6 +210,62 @@ def test_a_results_folder_opens_as_layers_also_without_its_images(viewer, discs,
     assert (labels.scale.tolist(), labels.features["t"].tolist()) == ([1, 0.5, 0.5], [0] * 3 + [1] * 5)
     assert np.array_equal(np.asarray(image.data[1, 1]), discs(5)[0])
     assert np.unique(labels.data[1]).tolist() == [0, 4, 5, 6, 7, 8]
+
+
+def open_in(viewer, *paths):
+    for data in read_layers(paths):
+        viewer.add_layer(Layer.create(*data))
+
+
+def test_only_the_chosen_image_and_its_own_labels_are_visible(viewer, widget, press, discs, tmp_path):
+    for count in 3, 5:
+        tifffile.imwrite(tmp_path / f"{count}.tif", discs(count)[0])
+    open_in(viewer, tmp_path)
+    press(widget.find_button)
+    viewer.layers.selection.active = viewer.layers["5"]
+    press(widget.find_button)
+    assert [each.name for each in viewer.layers if each.visible] == ["5", "5 objects"]
+    widget.form.layer.setCurrentText("3")
+    assert [each.name for each in viewer.layers if each.visible] == ["3", "3 objects"]
+
+
+@pytest.mark.parametrize("stated", [{}, {"imagej": True, "metadata": {"axes": "ZYX"}}])
+def test_axes_that_are_typed_reach_the_command(viewer, widget, discs, tmp_path, stated):
+    tifffile.imwrite(tmp_path / "a.tif", np.stack([discs(3)[0]] * 6), **stated)
+    open_in(viewer, tmp_path)
+    assert ("--axes ZYX" in widget.command.toPlainText()) == (not stated)
+    widget.form.axes.setText("tyx")
+    assert "--axes TYX" in widget.command.toPlainText()
+    widget.form.axes.setText("ZYXC")
+    widget.form.channel.setValue(2)
+    viewer.add_image(np.zeros((9, 9, 3), np.uint8), rgb=True)
+    assert (widget.form.channel.value(), widget.folder.text()) == (0, "")
+
+
+def test_opened_results_bring_their_settings_and_can_be_corrected(viewer, widget, press, discs, cli, tmp_path):
+    stack = np.stack([[discs(3)[0], discs(9)[0]]] * 2)
+    tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": "TCYX"})
+    flags = "--diameter 15 25 --shape convex --objects any --project max --channel 2 --pixel-size 0.65 0.65 --axes ZCYX"
+    cli("segment", "find", tmp_path / "a.tif", *flags.split(), "--no-report", "--out", tmp_path / "out")
+    open_in(viewer, tmp_path / "out")
+    assert flags in widget.command.toPlainText()
+    image, opened = viewer.layers
+    opened.data[100:110, 100:110] = opened.data[100:110, 20:30] = 50
+    opened.data[100:110, 20:30] = 51
+    press(widget.find_button)
+    assert viewer.layers[-1].features["area_um2"].tolist() == pytest.approx(opened.features["area_um2"].tolist())
+    viewer.layers[-1].data[105:115, 100:110] = 40
+    expected = np.zeros((128, 128), bool)
+    expected[105:115, 100:110] = expected[100:110, 20:30] = True
+    assert np.array_equal(fields.corrections_in(fields.labels_of(viewer, image)) > 0, expected)
+
+
+def test_the_tick_that_all_is_right_holds_for_one_layer_only(viewer, widget, press, discs):
+    viewer.add_image(discs(3)[0])
+    press(widget.find_button)
+    widget.all_right.setChecked(True)
+    press(widget.find_button)
+    assert not widget.all_right.isChecked()
 
 
 def test_view_opens_a_folder_with_the_widget(make_napari_viewer, discs, cli, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """The panel that colours the selected objects by a column, and steps through the least trusted ones."""
 
 import napari
+import numpy as np
 from napari.layers import Labels
 from napari.utils.colormaps import label_colormap
 from qtpy.QtWidgets import QComboBox, QFormLayout, QLabel, QPushButton, QWidget
@@ -52,7 +53,9 @@ class Checking(QWidget):
     def _step(self, step: int) -> None:
         assert self.layer is not None
         ranked, camera = self.layer.features.sort_values("confidence", kind="stable"), self.viewer.scene.camera
-        self._rank = min(max(self._rank + step, 0), len(ranked) - 1)
+        left = np.flatnonzero(np.isin(ranked["index"], np.unique(self.layer.data)))  # Some may have been erased.
+        ahead = left[(left - self._rank) * step > 0][::step]
+        self._rank = int(ahead[0]) if len(ahead) else max(self._rank, 0)
         row = ranked.iloc[self._rank]
         place, dims = place_of(self.layer, row), self.viewer.dims
         dims.set_point(range(dims.ndim - len(place), dims.ndim), place)

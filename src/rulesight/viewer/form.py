@@ -9,7 +9,8 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QDoubleSpinBox, QFormLayout, QLineEdit, QPushButton, QSpinBox, QWidget
 
 from rulesight.viewer.controls import side_by_side
-from rulesight.viewer.layers import FROM_FILE, drawn_diameters, pixel_size_of, usual_axes
+from rulesight.viewer.fields import field_of, key_of, reading_flags, show_only
+from rulesight.viewer.layers import drawn_diameters
 
 _LOOKS = {
     "let rulesight judge": None,
@@ -18,7 +19,7 @@ _LOOKS = {
     "tiled, parted by walls": "tiled",
     "of any brightness": "any",
 }
-_SPREAD_OF_ONE = 1.4
+_LEAST_SPREAD = 1.4  # of a drawn range, each way from its middle
 
 
 class Form(QWidget):
@@ -56,11 +57,10 @@ class Form(QWidget):
             signal.connect(self.described)
         for signal in self.shape.currentIndexChanged, self.look.currentIndexChanged:
             signal.connect(self.described)
-        for signal in self.described, self.axes.textChanged, self.channel.valueChanged:
-            signal.connect(self.changed)
-        self.layer.currentIndexChanged.connect(self._take_axes)
-        self.layer.activated.connect(self._show_image)
-        self.channel.valueChanged.connect(self._show_channel)
+        self.described.connect(self.changed)
+        for signal in self.axes.textChanged, self.channel.valueChanged:
+            signal.connect(self._remember)
+        self.layer.currentIndexChanged.connect(self._take_image)
         self.draw.clicked.connect(self._begin_drawing)
         for event in viewer.layers.events.inserted, viewer.layers.events.removed, viewer.layers.events.renamed:
             event.connect(self._list_images)
@@ -76,20 +76,10 @@ class Form(QWidget):
         diameter = tuple(sorted([self.smallest.value(), self.largest.value()]))
         return {"diameter": diameter, "shape": self.shape.currentText(), "objects": _LOOKS[self.look.currentText()]}
 
-    def reading(self) -> dict[str, Any]:
-        """A layer without a channel axis may have been split off a file, whose channel the number then names."""
-        assert self.image is not None
-        axes = self.axes.text().strip().upper()
-        channel = self.channel.value() if {"C", "S"} & set(axes) else 0
-        return {"axes": axes, "channel": channel or None, "pixel_size": pixel_size_of(self.image, axes)}
-
     def flags(self, *, with_description: bool) -> list[str]:
         """Spell the settings for the command line, less those that the files state."""
         settings = self.description() if with_description else {}
-        if (image := self.image) is not None:
-            reading, is_ours = self.reading(), FROM_FILE in image.metadata
-            settings |= {"channel": self.channel.value()} | ({} if is_ours else {"pixel-size": reading["pixel_size"]})
-            settings |= {"axes": reading["axes"]} if image.ndim > 2 and not is_ours else {}
+        settings |= {} if self.image is None else reading_flags(self.image)
         words = []
         for name, value in settings.items():
             values = [f"{each:g}" for each in value] if isinstance(value, tuple | list) else [str(value)]
@@ -104,28 +94,41 @@ class Form(QWidget):
         self.layer.setCurrentIndex(self._images.index(before) if before in self._images else 0)
         self.layer.blockSignals(False)
         if self.image is not before:
-            self._take_axes()
+            self._take_image()
 
     def _follow_selection(self) -> None:
         self._list_images()  # A new layer is selected before we hear of it.
-        if (active := self.viewer.layers.selection.active) in self._images:
-            self.layer.setCurrentIndex(self._images.index(active))
+        active = self.viewer.layers.selection.active
+        owners = (
+            [active] if active in self._images else [each for each in self._images if key_of(each) == key_of(active)]
+        )
+        if owners and (active in owners or key_of(active)):
+            self.layer.setCurrentIndex(self._images.index(owners[0]))
 
-    def _take_axes(self) -> None:
-        self.axes.setText(axes := "" if self.image is None else usual_axes(self.image))
-        self.channel.setValue(self.channel.value() or int("C" in axes))
+    def _take_image(self) -> None:
+        if (image := self.image) is not None:
+            own = field_of(image)
+            usual = self.channel.value() if own.axes == self.axes.text() else int("C" in own.axes)
+            axes, channel, said, own.description = own.axes, own.channel, own.description, None
+            self.axes.setText(axes)
+            self.channel.setValue(usual if channel is None else channel)
+            self._remember()
+            if said:
+                self.smallest.setValue(said["diameter"][0])
+                self.largest.setValue(said["diameter"][1])
+                self.shape.setCurrentText(said["shape"])
+                self.look.setCurrentIndex(list(_LOOKS.values()).index(said["objects"]))
+            show_only(self.viewer, image)
         self.changed.emit()
 
-    def _show_image(self) -> None:
-        """Hide the images that would cover the chosen one."""
-        for each in self._images[: self.layer.currentIndex() + 1]:
-            each.visible = each is self.image
-
-    def _show_channel(self) -> None:
-        axes = self.axes.text().upper()
-        if self.image is not None and "C" in axes and self.channel.value():
-            axis = axes.index("C") - self.image.ndim + self.viewer.dims.ndim
-            self.viewer.dims.set_current_step(axis, self.channel.value() - 1)
+    def _remember(self) -> None:
+        if (image := self.image) is not None:
+            own = field_of(image)
+            own.axes, own.channel = self.axes.text().strip().upper(), self.channel.value()
+            if own.channel and "C" in own.axes[: image.ndim - 2]:
+                axis = own.axes.index("C") - image.ndim + self.viewer.dims.ndim
+                self.viewer.dims.set_current_step(axis, own.channel - 1)
+        self.changed.emit()
 
     def _begin_drawing(self) -> None:
         if (image := self.image) is None:
@@ -138,6 +141,6 @@ class Form(QWidget):
 
     def _take_sizes(self, event: Any) -> None:
         if sizes := drawn_diameters(event.source):
-            spread = 1 if max(sizes) > _SPREAD_OF_ONE * min(sizes) else _SPREAD_OF_ONE
-            self.smallest.setValue(min(sizes) / spread)
-            self.largest.setValue(max(sizes) * spread)
+            middle = (min(sizes) * max(sizes)) ** 0.5
+            self.smallest.setValue(min(*sizes, middle / _LEAST_SPREAD))
+            self.largest.setValue(max(*sizes, middle * _LEAST_SPREAD))

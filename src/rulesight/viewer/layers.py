@@ -10,7 +10,6 @@ from napari.utils.colormaps import DirectLabelColormap
 from numpy.typing import NDArray
 from shapely import Polygon
 
-FROM_FILE = "rulesight file"  # in the metadata of an image whose axes and pixel size its file states
 _MOST_CHANNELS = 5
 
 LayerData = tuple[Any, dict[str, Any], str]
@@ -73,13 +72,14 @@ def labels_over(image: Image, axes: str, channel: int, labels: NDArray[Any], tab
     arranged = labels.reshape([lengths[axis] for axis in order]).transpose([order.index(axis) for axis in kept])
     scale, shift = image.scale[first:], np.array([(channel - 1) * (axis in "CS") for axis in kept]).clip(0)
     place = {"scale": scale, "translate": image.translate[first:] + scale * shift, "units": image.units[first:]}
-    return labels_data(arranged, table, kept, **place)
+    return labels_data(arranged, table, kept, rotate=image.rotate[first:, first:], **place)
 
 
-def as_result(layer: Labels, shape: tuple[int, ...]) -> NDArray[Any]:
-    """Undo the arrangement of `labels_over`, for a result of this shape."""
+def as_result(layer: Labels, labels: NDArray[Any]) -> NDArray[Any]:
+    """Undo the arrangement of `labels_over`, for an array of this layer's shape."""
     axes = "".join(layer.axis_labels)
-    return np.array(layer.data).transpose([axes.index(axis) for axis in "TZYXCS" if axis in axes]).reshape(shape)
+    ordered = np.array(labels).transpose([axes.index(axis) for axis in "CSTZYX" if axis in axes])
+    return ordered.reshape([length for length in ordered.shape[:-2] if length > 1] + list(ordered.shape[-2:]))
 
 
 def measured_columns(layer: Labels) -> list[str]:

@@ -1,6 +1,9 @@
 """Opens a results folder, or images in any format that `segment` reads, as napari's layers."""
 
+import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +15,14 @@ from numpy.typing import NDArray
 
 from rulesight.errors import InputError
 from rulesight.io.images.image import errors_naming, read_stored
-from rulesight.io.images.lazy import LazyImage
+from rulesight.io.images.lazy import Failure, LazyImage, channel_index
 from rulesight.io.listing.catalogue import catalogue
-from rulesight.tasks.segment.results.outputs import IMAGES, OBJECTS, holds_results
-from rulesight.viewer.layers import FROM_FILE, LayerData, labels_data
+from rulesight.tasks.segment.results.outputs import IMAGES, OBJECTS, SETTINGS, holds_results
+from rulesight.viewer.fields import FIELD, FOUND, Field, Found, ImageFile
+from rulesight.viewer.layers import LayerData, labels_data
 
 MOST_IMAGES = 12  # each is a layer or two
+_GUESSES = "ZYX", "TZYX", "TZCYX"
 _ROWS_AT_ONCE = 100_000
 
 
@@ -49,8 +54,17 @@ def _first(images: list[Any]) -> list[Any]:
     return images[:MOST_IMAGES]
 
 
-def _readable(paths: Sequence[Path], axes: str | None = None) -> list[LazyImage]:
-    entries = catalogue(paths, fallback_axes=axes).entries
+def _readable(paths: Sequence[Path], axes: str | None = None, project: str | None = None) -> list[LazyImage]:
+    """Where a file does not name its axes, guess them. The form shows the guess."""
+
+    def guessed(failure: Failure) -> LazyImage | Failure:
+        tries = (
+            catalogue(failure.paths, fallback_axes=each).entries for each in _GUESSES if failure.paths[0].is_file()
+        )
+        return next((each[0] for each in tries if len(each) == 1 and isinstance(each[0], LazyImage)), failure)
+
+    listed = catalogue(paths, axes=axes, project=project).entries
+    entries = [each if isinstance(each, LazyImage) else guessed(each) for each in listed]
     sources = [each for each in entries if isinstance(each, LazyImage)]
     failures = [each.message for each in entries if not isinstance(each, LazyImage)]
     if failures and not sources:
@@ -88,11 +102,13 @@ def _geometry(axes: str, pixel_size: Sequence[float] | None) -> dict[str, Any]:
     }
 
 
-def _image_data(source: LazyImage, pixel_size: Sequence[float] | None = None) -> LayerData:
+def _image_data(source: LazyImage, pixel_size: Sequence[float] | None = None, **flags: str | None) -> LayerData:
     pixels, axes = _pixels(source)
-    shown = axes.removesuffix("S")
+    shown, own = axes.removesuffix("S"), catalogue(source.paths).entries
+    states_axes = any(isinstance(each, LazyImage) and each.axes == source.axes for each in own)
+    file = ImageFile(source.paths[0], source.axes, axes, states_axes, source.pixel_size, flags)
     options = {"name": source.id, "rgb": axes != shown, "axis_labels": list(shown)}
-    options |= {"metadata": {FROM_FILE: source.paths[0]}}
+    options |= {"metadata": {FIELD: Field(axes, file=file)}}
     return pixels, options | _geometry(shown, pixel_size or source.pixel_size), "image"
 
 
@@ -109,15 +125,34 @@ def _result(folder: Path, rows: pd.DataFrame, objects: pd.DataFrame) -> list[Lay
     row = rows.iloc[0]
     name, steps = row["image"], row[["pixel_z_um", "pixel_y_um", "pixel_x_um"]].dropna().tolist()
     labels, axes = _read_labels(folder, name)
-    layers = [labels_data(labels, objects, axes, name=f"{name} objects", **_geometry(axes, steps))]
+    layer = labels_data(labels, objects, axes, name=f"{name} objects", **_geometry(axes, steps))
     paths = [Path(row["path"])] if Path(row["path"]).exists() else list(map(Path, row["path"].split(";")))
     if rows["path"].nunique() > 1 or not all(map(Path.exists, paths)):
         show_warning(f"{name} is shown without its image, which was moved, or has a file for each time point.")
-        return layers
-    sources = _readable(paths, row["axes"])
+        return [layer]
+    settings = _settings_of(folder)
+    flags = {name: settings.get(name) for name in ("project", "pattern")}
+    sources = _readable(paths, row["axes"], flags["project"])
     own = sources if len(sources) == len(paths) else [each for each in sources if f"/{name}".endswith(f"/{each.id}")]
-    images = [_image_data(source, steps) for source in own]
-    return [(data, options | {"blending": "additive"}, kind) for data, options, kind in images] + layers
+    channel, images = 0, [_image_data(source, steps, **flags) for source in own]
+    if images and settings.get("channel"):
+        names = tuple(str(row["channel_names"]).split(";")) if pd.notna(row["channel_names"]) else ()
+        with suppress(InputError):
+            channel = 1 + channel_index(names, sum(each.n_channels for each in own), settings["channel"])
+    key = Field("").key
+    for _, options, _ in images:  # There are several if each channel has a file.
+        told = replace(options["metadata"][FIELD], key=key, channel=channel, description=settings.get("description"))
+        options |= {"metadata": {FIELD: told}, "blending": "additive"}
+    layer[1]["metadata"] = {FOUND: Found(key, layer[0].copy())}
+    # The form takes the topmost image of a field.
+    return [*(images[index] for index in sorted(range(len(images)), key=lambda index: index == channel - 1)), layer]
+
+
+def _settings_of(folder: Path) -> dict[str, Any]:
+    """Results of earlier releases have none, and users may delete them."""
+    with suppress(OSError, ValueError):
+        return json.loads((folder / SETTINGS).read_bytes())
+    return {}
 
 
 def _read_labels(folder: Path, name: str) -> tuple[NDArray[Any], str]:

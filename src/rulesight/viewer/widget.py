@@ -3,13 +3,12 @@
 import os
 import shlex
 import subprocess
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import napari
-from napari.layers import Image, Labels, Layer
+from napari.layers import Image, Layer
 from napari.utils.notifications import show_error, show_info
 from qtpy.QtWidgets import (
     QCheckBox,
@@ -23,28 +22,28 @@ from qtpy.QtWidgets import (
 )
 
 import rulesight
+from rulesight.tasks.segment.model.trust import LOWEST_TRUST
 from rulesight.viewer.checking import Checking
 from rulesight.viewer.controls import UprightScroller, side_by_side
+from rulesight.viewer.fields import (
+    FOUND,
+    Found,
+    corrections_in,
+    field_of,
+    is_untouched,
+    labels_of,
+    reading_of,
+    show_only,
+)
 from rulesight.viewer.form import Form
 from rulesight.viewer.jobs import Jobs
-from rulesight.viewer.layers import FROM_FILE, as_result, labels_over, pixels_of
-
-_FOUND = "rulesight result"
-
-
-@dataclass(frozen=True)
-class _Found:
-    """What a layer of labels was made from, and how it was before any correction."""
-
-    image: Image
-    reading: dict[str, Any]
-    result: Any
+from rulesight.viewer.layers import as_result, labels_over, pixels_of
 
 
 class FindObjects(QWidget):
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__()
-        self.viewer, self.model = napari_viewer, None
+        self.viewer, self.model, self._suggested = napari_viewer, None, ""
         self.form, self.checking, self.jobs = Form(napari_viewer), Checking(napari_viewer), Jobs()
         self.find_button, self.learn_button = QPushButton("Find"), QPushButton("Learn")
         self.run_button, self.browse = QPushButton("Run on folder"), QPushButton("Choose…")
@@ -63,6 +62,7 @@ class FindObjects(QWidget):
         self.browse.clicked.connect(self._choose_folder)
         self.form.described.connect(lambda: self.use_model.setChecked(False))
         self.form.changed.connect(self._suggest_folder)
+        napari_viewer.layers.selection.events.active.connect(self._forget_tick)
         for signal in self.form.changed, self.folder.textChanged, self.use_model.toggled:
             signal.connect(self._show_command)
         for button in self.find_button, self.learn_button, self.run_button:
@@ -94,59 +94,74 @@ class FindObjects(QWidget):
         if (image := self.form.image) is None:
             show_error("Open an image first.")
             return
-        reading, description = self.form.reading(), self.form.description()
+        reading, description = reading_of(image), self.form.description()
         model = self.model if self.use_model.isChecked() else None
 
-        def work() -> _Found:
+        def work() -> Any:
             pixels = pixels_of(image)
             result = model.predict(pixels, **reading) if model else rulesight.find(pixels, **description, **reading)
-            return _measured(image, reading, result)
+            return _measured(result)
 
-        self.jobs.call(work, lambda found: self._show(found, "objects"))
+        self.jobs.call(work, lambda result: self._show(image, reading, result, "objects"))
 
-    def _show(self, found: _Found, title: str) -> None:
+    def _show(self, image: Image, reading: dict[str, Any], result: Any, title: str) -> None:
         """Earlier results of the image are replaced, or hidden if they hold corrections or are the `before`."""
-        before = self._results()
-        result, axes, channel = found.result, found.reading["axes"], found.reading["channel"] or 1
-        data, options, kind = labels_over(found.image, axes, channel, result.labels, result.table)
-        added = self.viewer.add_layer(Layer.create(data, options | {"metadata": {_FOUND: found}}, kind))
-        for layer, earlier in before:
-            if earlier.image is found.image and title == "objects" and _is_untouched(layer, earlier):
+        if image not in self.viewer.layers:
+            return
+        before = labels_of(self.viewer, image)
+        data, options, kind = labels_over(image, reading["axes"], reading["channel"] or 1, result.labels, result.table)
+        options["metadata"] = {FOUND: Found(field_of(image).key, data.copy())}
+        added = self.viewer.add_layer(Layer.create(data, options, kind))
+        for layer in before:
+            if title == "objects" and is_untouched(layer):
                 self.viewer.layers.remove(layer)
             else:
                 layer.visible = False
-        added.name = f"{found.image.name} {title}"
-        trust = "The image looks blank." if result.blank else f"Trust is {result.trust:.2f}; below 0.6 is doubtful."
+        added.name = f"{image.name} {title}"
+        show_only(self.viewer, image)
+        doubt = ", so look at them with care" * (result.trust < LOWEST_TRUST)
+        trust = "The image looks blank." if result.blank else f"The trust is {result.trust:.2f} of 1{doubt}."
         self.jobs.log.appendPlainText(f"Objects found: {result.count:,}. {trust}")
 
-    def _results(self) -> list[tuple[Labels, _Found]]:
-        return [(layer, layer.metadata[_FOUND]) for layer in self.viewer.layers if _FOUND in layer.metadata]
+    def _forget_tick(self) -> None:
+        self.all_right.setChecked(False)
+
+    def _examples(self, image: Image) -> list[tuple[Image, Any]]:
+        """Give images and their labels. Corrections add up over rounds, and over the images that are read alike."""
+        if self.all_right.isChecked():
+            own, active = labels_of(self.viewer, image), self.viewer.layers.selection.active
+            layer = active if active in own else own[-1]
+            return [(image, as_result(layer, layer.data))]
+        topmost = {field_of(each).key: each for each in self.viewer.layers if isinstance(each, Image)}
+        alike = [each for each in topmost.values() if reading_of(each) == reading_of(image)]
+        return [(each, corrections_in(own)) for each in alike if (own := labels_of(self.viewer, each))]
 
     def _learn(self) -> None:
-        results, active = self._results(), self.viewer.layers.selection.active
-        if not results:
+        if (image := self.form.image) is None or not labels_of(self.viewer, image):
             show_error("Press Find first, and then correct some of its objects with the brush.")
             return
-        layer, found = next((each for each in results if each[0] is active), results[-1])
-        if is_complete := self.all_right.isChecked():
-            examples = [(found, as_result(layer, found.result.labels.shape))]
-        else:  # Corrections add up over rounds and images.
-            examples = [(each, _corrections(own, each)) for own, each in results if each.reading == found.reading]
-        if not (examples := [(each, labels) for each, labels in examples if labels.any()]):
-            show_error("No object was added or changed. If you only erased some, tick that every object is right now.")
+        is_complete, description, reading = self.all_right.isChecked(), self.form.description(), reading_of(image)
+        if not (examples := [(pixels_of(each), labels) for each, labels in self._examples(image) if labels.any()]):
+            advice = " If you only erased some, tick that every object is right now." * (not is_complete)
+            show_error(f"No object was added or changed.{advice}")
             return
-        images, labels = [pixels_of(each.image) for each, _ in examples], [labels for _, labels in examples]
-        settings = self.form.description() | found.reading | {"partial": not is_complete}
+        images, labels = map(list, zip(*examples, strict=True))
 
-        def work() -> tuple[Any, _Found]:
-            model = rulesight.train(images, labels=labels, **settings)
-            return model, _measured(found.image, found.reading, model.predict(pixels_of(found.image), **found.reading))
+        def work() -> tuple[Any, Any]:
+            model = rulesight.train(images, labels=labels, partial=not is_complete, **description, **reading)
+            return model, _measured(model.predict(pixels_of(image), **reading))
 
-        def learned(outcome: tuple[Any, _Found]) -> None:
+        def learned(outcome: tuple[Any, Any]) -> None:
             self.model, after = outcome
+            has_helped = ": kept." in self.jobs.log.toPlainText()
             self.use_model.setEnabled(True)
-            self.use_model.setChecked(True)
-            self._show(after, "after learning")
+            self.use_model.setChecked(self.form.description() == description)
+            self._show(image, reading, after, "after learning")
+            self.jobs.log.appendPlainText(
+                "Learning helped, so the model has changed."
+                if has_helped
+                else "Learning did not help, so the model keeps its weights. Correct more objects, and try again."
+            )
 
         self.jobs.call(work, learned)
 
@@ -154,9 +169,10 @@ class FindObjects(QWidget):
         self.folder.setText(QFileDialog.getExistingDirectory(self, "A folder of images") or self.folder.text())
 
     def _suggest_folder(self) -> None:
-        image = self.form.image
-        if image is not None and not self.folder.text() and (path := image.metadata.get(FROM_FILE, image.source.path)):
-            self.folder.setText(str(Path(path).parent))
+        if (image := self.form.image) is not None and self.folder.text() in ("", self._suggested):
+            path = file.path if (file := field_of(image).file) else image.source.path
+            self._suggested = str(Path(path).parent) if path else ""
+            self.folder.setText(self._suggested)
 
     def _batch(self) -> tuple[list[str], Path, Path]:
         """Give the command's arguments, the results folder and the model's file, under names that are free."""
@@ -182,15 +198,6 @@ class FindObjects(QWidget):
         self.jobs.command(words, lambda: show_info(f"The results are in {out}. Open its report.html in a browser."))
 
 
-def _measured(image: Image, reading: dict[str, Any], result: Any) -> _Found:
+def _measured(result: Any) -> Any:
     _ = result.table  # It is computed on first use, which should not be in the window's thread.
-    return _Found(image, reading, result)
-
-
-def _corrections(layer: Labels, found: _Found) -> Any:
-    return found.result.corrections(as_result(layer, found.result.labels.shape))
-
-
-def _is_untouched(layer: Labels, found: _Found) -> bool:
-    is_same_ground = (as_result(layer, found.result.labels.shape) > 0) == (found.result.labels > 0)
-    return bool(is_same_ground.all() and not _corrections(layer, found).any())
+    return result

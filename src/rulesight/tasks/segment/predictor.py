@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rulesight.errors import RunError
 from rulesight.runs.model_file import write_model_file
 from rulesight.tasks.segment.config import Reading
 from rulesight.tasks.segment.model.outliner import Outliner
@@ -51,6 +52,10 @@ class SegmentPredictor(Outliner):
     def save(self, path: str | Path) -> None:
         """Write the model to one file, which serves wherever a run folder does. It replaces only another model."""
         assert self.folder is not None
+        if self.load(self.folder, "cpu").stamp != self.stamp:
+            raise RunError(
+                f"{self.folder.path} has changed since this model was loaded from it, so it cannot be saved."
+            )
         write_model_file(self.folder, Path(path))
 
     @property

@@ -1,8 +1,11 @@
 """`segment train`: learn a model, and then write its results on the training images into the run folder."""
 
+import re
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +53,7 @@ def train_on_images(images: Any, settings: dict[str, Any]) -> SegmentPredictor:
     with tempfile.TemporaryDirectory(prefix="rulesight-") as scratch:
         config = _with_files(several(images), settings, Path(scratch))
         check_out(config)
-        with Engine(config) as engine:
+        with _without_scratch_paths(Path(scratch)), Engine(config) as engine:
             if settings.get("out") is None:
                 engine.save_model(learn(config, engine)[0].stored())
             else:
@@ -64,9 +67,24 @@ def train_on_images(images: Any, settings: dict[str, Any]) -> SegmentPredictor:
     return predictor
 
 
+@contextmanager
+def _without_scratch_paths(scratch: Path) -> Iterator[None]:
+    """Call an array by its place in the list, and not by a file that the user never saw."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(
+            re.sub(rf"{re.escape(str(scratch))}\S*?(\w+)(\.ome\.tif|\.tif|(?=\s))", r"\1", str(error))
+        ) from error
+
+
 def _with_files(images: list[Any], settings: dict[str, Any], scratch: Path) -> SegmentConfig:
     labels, init = settings.get("labels"), settings.get("init")
     if isinstance(init, SegmentPredictor) and init.folder:
+        if "diameter" not in settings:
+            settings = {
+                name: getattr(init.config, name) for name in ("diameter", "shape", "objects", "walls")
+            } | settings
         init = init.folder.path
     settings = {"tensorboard": settings.get("out") is not None} | settings
     settings |= {"out": settings.get("out") or scratch / "run", "init": init}

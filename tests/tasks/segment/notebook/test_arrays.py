@@ -16,7 +16,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import ndimage
 
 import rulesight
-from rulesight.tasks.segment.notebook.segmentation import _differs
+from rulesight.tasks.segment.arrays.numbering import changed_objects
 
 STORED = Path(__file__).parents[3] / "product/stored"
 SAID = {"diameter": (14, 26), "objects": "bright"}
@@ -84,7 +84,7 @@ def test_corrections_are_the_objects_that_were_added_or_changed(discs):
 @given(*[arrays(np.int32, (3, 3), elements=st.integers(0, 3))] * 2)
 def test_an_object_differs_unless_an_old_one_has_its_very_pixels(old, new):
     kept = [one for one in range(1, 4) if any(np.array_equal(new == one, old == other) for other in range(1, 4))]
-    assert np.array_equal(new * _differs(old, new), new * ~np.isin(new, kept))
+    assert np.array_equal(changed_objects(old, new), new * ~np.isin(new, kept))
 
 
 def test_usual_mistakes_get_their_remedies(model, discs, film, tmp_path):
@@ -104,6 +104,9 @@ def test_usual_mistakes_get_their_remedies(model, discs, film, tmp_path):
         "hold no object": lambda: rulesight.train(film[0], **SAID, labels=film[1]),
         "'diameter' is required": lambda: rulesight.train(film[0]),
         "is no saved model": lambda: rulesight.load(tmp_path / "a.tif"),
+        "one image at a time": lambda: model.predict([film[0], film[0, 1:]]),
+        "no time point 1": lambda: model.predict(film[0]).overlay(t=1),
+        "^image1 is blank": lambda: rulesight.train(film[1], **SAID),
         "is kept": lambda: model.save(tmp_path / "a.tif"),
     }
     for message, mistake in mistakes.items():
@@ -138,15 +141,23 @@ def test_training_on_arrays_reads_labels_channel_and_pixel_size_and_leaves_no_fi
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     image, labels = discs(16)
     both, notes, steps = np.stack([0 * image, image]), [], []
-    said = {"axes": "CYX", "channel": 2, "pixel_size": 0.5, "objects": "bright", "diameter": ("7um", "13um")}
+    said = {"axes": "CYX", "channel": np.int64(2), "pixel_size": 0.5, "objects": "bright", "diameter": ("7um", "13um")}
     with rulesight.watch(notes.append, lambda *progress: steps.append(progress)):
-        learned = rulesight.train([both, both], labels=[labels, None], **said, init=model, steps=2)
+        learned = rulesight.train([both, both], labels=[labels > 0, None], **said, init=model, steps=2)
     assert any("F1 on 4 of your objects, which were held out" in note for note in notes)
     assert ("labels", 2, 2) in steps
     assert learned.predict(both, axes="CYX").table.diameter_um.tolist() == pytest.approx([9.5] * 16, abs=1)
     del learned
     gc.collect()
     assert not list(tmp_path.glob("rulesight*"))
+
+
+def test_a_model_whose_file_was_replaced_is_not_saved_as_the_other(model, discs, tmp_path):
+    model.save(path := tmp_path / "best")
+    old = rulesight.load(path)
+    rulesight.train(discs(4)[0], init=old, steps=1).save(path)
+    with pytest.raises(rulesight.RunError, match="has changed"):
+        old.save(tmp_path / "backup")
 
 
 def test_with_out_the_run_folder_is_kept(discs, tmp_path):

@@ -1,4 +1,4 @@
-"""Numbering labels without gaps."""
+"""Numbering labels without gaps, and comparing them whatever their numbers."""
 
 from typing import Any
 
@@ -21,3 +21,16 @@ def renumbered(labels: NDArray[np.integer], kept: NDArray[np.bool_] | None = Non
         return np.append(0, np.cumsum(kept) * kept).astype(kind)[labels]
     values, ranks = np.unique(labels, return_inverse=True)
     return (ranks + (values[0] != 0)).astype(kind)
+
+
+def changed_objects(old: NDArray[np.integer], new: NDArray[np.integer]) -> NDArray[np.integer]:
+    """Keep the objects of `new` that have not exactly the pixels of one in `old`, whatever their numbers."""
+    is_used = (old > 0) | (new > 0)
+    pairs = np.unique(old[is_used].astype(np.int64) << 32 | new[is_used].astype(np.int64))
+    olds, news = pairs >> 32, pairs & 0xFFFFFFFF
+
+    def is_single(ids: NDArray[np.int64]) -> NDArray[np.bool_]:
+        _, places, counts = np.unique(ids, return_inverse=True, return_counts=True)
+        return (counts[places] == 1) & (ids > 0)
+
+    return new * ~np.isin(new, news[is_single(olds) & is_single(news)])

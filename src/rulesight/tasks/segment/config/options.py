@@ -1,5 +1,6 @@
 """The options of `predict`, `evaluate` and `export`, some of which training shares."""
 
+from numbers import Integral
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -38,7 +39,7 @@ class Reading(Settings):
     @field_validator("channel", mode="before")
     @classmethod
     def _a_number_names_a_channel(cls, value: Any) -> Any:
-        return str(value) if type(value) is int else value
+        return str(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
 
     @field_validator("pixel_size", mode="before")
     @classmethod

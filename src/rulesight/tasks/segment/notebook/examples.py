@@ -9,9 +9,10 @@ import tifffile
 
 from rulesight.errors import InputError
 from rulesight.io.images.image import Image, errors_naming, image_from_array
-from rulesight.io.images.labels import labels_of, write_labels
+from rulesight.io.images.labels import is_binary, labels_of, write_labels
 from rulesight.io.images.lazy import pick_channel
 from rulesight.runs.writer import writing_to
+from rulesight.tasks.segment.arrays.native import components
 from rulesight.tasks.segment.config import Reading
 from rulesight.tasks.segment.notebook.frames import Frames, frames_of, is_path
 
@@ -39,7 +40,7 @@ def write_examples(images: Sequence[Any], labels: Sequence[Any] | None, reading:
         by_time = _labels_by_time(frames, drawn)
         spread = np.linspace(0, len(frames) - 1, min(len(frames), _MOST_UNLABELLED)).astype(int).tolist()
         for t in sorted({*spread, *by_time}):
-            name, frame = f"array{number}" + f"_t{t}" * (len(frames) > 1), frames.read(t)
+            name, frame = f"image{number + 1}" + f"_t{t}" * (len(frames) > 1), frames.read(t)
             with errors_naming(frames.subject):
                 pick_channel(frame, reading.channel)  # Later, the error would name a file that the user never saw.
             _write_image(folder / "images" / f"{name}.ome.tif", frame)
@@ -58,7 +59,8 @@ def _labels_by_time(frames: Frames, drawn: Any) -> dict[int, Any]:
     held = {t: each for t, each in enumerate(drawn.reshape(-1, *spatial)) if each.any()}
     arranged = {t: image_from_array(each, "ZYX"[-len(spatial) :]) for t, each in held.items()}
     with errors_naming("The array of labels"):
-        return {t: labels_of(each) for t, each in arranged.items()}
+        numbered = {t: labels_of(each) for t, each in arranged.items()}
+    return {t: components(each) if is_binary(each) else each for t, each in numbered.items()}
 
 
 def _write_image(path: Path, image: Image) -> None:

@@ -72,6 +72,8 @@ def frames_of(image: Any, reading: Reading, run: Reading | None = None, ndim: in
     run = run or Reading()
     if is_path(image):
         return _file_frames(Path(image), reading, run)
+    if isinstance(image, list | tuple) and (any(map(is_path, image)) or len({np.shape(each) for each in image}) > 1):
+        raise InputError("A list counts as the slices of one stack, and this one cannot. Give one image at a time.")
     array = image if hasattr(image, "shape") and hasattr(image, "__getitem__") else np.asarray(image)
     axes = reading.axes or _usual_axes(tuple(array.shape), ndim)
     frames = ArrayFrames(array, axes, reading.pixel_size or run.pixel_size)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 
 from rulesight.errors import InputError
 from rulesight.io.images.image import errors_naming
@@ -17,7 +16,7 @@ from rulesight.io.report.overlay import draw_outlines, to_display
 from rulesight.tasks.batch import counted
 from rulesight.tasks.segment.analysis.measure import Request
 from rulesight.tasks.segment.analysis.neighbours import centres_of, nearest_columns
-from rulesight.tasks.segment.arrays.numbering import renumbered
+from rulesight.tasks.segment.arrays.numbering import changed_objects, renumbered
 from rulesight.tasks.segment.config import Measuring, SegmentConfig
 from rulesight.tasks.segment.inputs.entries import LoadedImage
 from rulesight.tasks.segment.inputs.working import spacing_of
@@ -82,7 +81,11 @@ class Segmentation:
     def overlay(self, t: int = 0, z: int | None = None) -> NDArray[np.uint8]:
         """Draw the outlines on time point `t` as RGB (Y, X, 3). Of a stack, draw slice `z`, or else the fullest."""
         frames, channel, *_ = self._source
-        labels, image = self._by_time[t], frames.read(range(len(frames))[t])
+        if t not in range(len(frames)):
+            raise InputError(f"There is no time point {t}. They count from 0 to {len(frames) - 1}.")
+        labels, image = self._by_time[t], frames.read(t)
+        if labels.ndim == 3 and z is not None and z not in range(len(labels)):
+            raise InputError(f"There is no slice {z}. They count from 0 to {len(labels) - 1}.")
         pixels = pick_channel(image, channel).pixels
         if labels.ndim == 3:
             z = int(np.count_nonzero(labels, (1, 2)).argmax()) if z is None else z
@@ -95,7 +98,7 @@ class Segmentation:
         if edited.shape != self.labels.shape:
             raise InputError(f"The edited labels have shape {edited.shape}, but the result has {self.labels.shape}.")
         pairs = zip(self._by_time, edited.reshape(self._by_time.shape), strict=True)
-        return np.reshape([new * _differs(old, new) for old, new in pairs], edited.shape)
+        return np.reshape([changed_objects(old, new) for old, new in pairs], edited.shape)
 
     def _repr_html_(self) -> str:
         from rulesight.io.report.html import picture_uri
@@ -134,14 +137,6 @@ class Segmentation:
         columns = found.columns | nearest_columns(centres_of(found.columns), image.pixel_size)
         rows = DataFrame(columns).assign(image=frames.id, t=t, flags=found.flag_lists())
         return rows.reindex(columns=object_columns(Measuring(), image.pixels.shape[-1]))
-
-
-def _differs(old: NDArray[np.integer], new: NDArray[np.integer]) -> NDArray[np.bool_]:
-    """Mark the objects of `new` that have not exactly the pixels of one in `old`, whatever their numbers."""
-    new = renumbered(new)
-    shared = sparse.coo_array(sparse.csr_array((np.ones(new.size), (new.ravel(), old.ravel()))))
-    is_whole = (shared.data == shared.sum(1)[shared.row]) & (shared.data == shared.sum(0)[shared.col])
-    return ~np.isin(new, shared.row[is_whole & (shared.col > 0)])
 
 
 def segment_frames(

@@ -33,6 +33,7 @@ from rulesight.tasks.segment.results.outputs import (
     claim,
     count_finished,
     holds_results,
+    record_settings,
     remove_summaries,
     replace_earlier,
     unless_taken,
@@ -230,6 +231,8 @@ def _write(batch: _Batch, results: Iterator[list[Summary] | Failure], earlier: s
                 f"The tables leave out earlier images that this call did not name ({others:,}). Their label files are "
                 "kept. To list them, repeat the command with all the inputs."
             )
+    if tally.n_images:
+        record_settings(out, options, labeller.config)
     with writing_to(out):
         remove_summaries(out, earlier, options)
         answers = _answers(batch, tally)

@@ -18,12 +18,13 @@ from rulesight.runs.writer import writing_to
 from rulesight.tasks.segment.answers.experiment import EXPERIMENT_TABLES
 from rulesight.tasks.segment.answers.sizes import SIZES, SIZES_COLUMNS
 from rulesight.tasks.segment.answers.time_lapse import TRACK_TABLES
-from rulesight.tasks.segment.config import PredictOptions
+from rulesight.tasks.segment.config import PredictOptions, SegmentConfig
 from rulesight.tasks.segment.inputs.entries import ImageList, ListedImage
 from rulesight.tasks.segment.results.request import OBJECTS_HEADER, SPOTS_HEADER
 from rulesight.tasks.segment.results.summary import IMAGES_HEADER, Summary
 
 OBJECTS, IMAGES, SPOTS = "objects.csv", "images.csv", "spots.csv"
+SETTINGS = Path(PARTS, "settings")  # from which the viewer fills its form
 # Text near the start of each file, by which we know it for ours.
 _SIGNATURES = {OBJECTS: OBJECTS_HEADER, IMAGES: IMAGES_HEADER, REPORT: '<meta name="generator" content="rulesight">'}
 _SIGNATURES |= {SPOTS: SPOTS_HEADER, SIZES: ",".join(SIZES_COLUMNS)} | EXPERIMENT_TABLES | TRACK_TABLES
@@ -140,6 +141,13 @@ class Outputs:
         for kind in kinds:
             if (path := self.file(kind)).exists() and _is_ours(path, kind):
                 path.unlink()
+
+
+def record_settings(out: Path, options: PredictOptions, config: SegmentConfig | None) -> None:
+    read = {name: getattr(options, name) or getattr(config, name, None) for name in ("channel", "project", "pattern")}
+    said = config and {"diameter": config.diameter_px, "shape": config.shape, "objects": config.objects}
+    with atomic_path(out / SETTINGS, durable=False) as temporary:
+        temporary.write_text(json.dumps(read | {"description": said}))
 
 
 def count_finished(out: Path) -> int:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rulesight.metrics.instances import InstanceScores
 from rulesight.runs.weights import snapshot
+from rulesight.tasks.batch import counted
 from rulesight.tasks.segment.graph import Regions
 from rulesight.tasks.segment.inputs.dataset import Dataset, first_pixels
 from rulesight.tasks.segment.model.evidence_networks import ReadyEvidence
@@ -142,8 +143,8 @@ def _warn_of_sparse_labels(model: Model, course: Course, engine: Engine) -> None
     found = sum(int(found_labels(model, each.tile).max()) for each in lessons)
     if found > 2 * labelled + 2:
         engine.note(
-            f"Warning: The labels hold {labelled:,} objects where the model finds {found:,}, and the others are taught "
-            "as background. If you outlined only some, add --partial."
+            f"Warning: The labels hold {counted(int(labelled), 'object')} where the model finds {found:,}, and the "
+            "others are taught as background. If you outlined only some, add --partial."
         )
 
 

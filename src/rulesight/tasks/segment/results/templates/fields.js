@@ -11,6 +11,7 @@ for (const field of document.querySelectorAll(".field")) {
     svg.style.width = `${Math.floor(width * shown)}px`;
     svg.style.height = `${Math.floor(height * shown)}px`;
     viewport.classList.toggle("enlarged", shown >= 2);
+    field.querySelector(".full").hidden = fitted() >= 1;
     const room = viewport.offsetWidth / 4 / shown * (pixel || 1), power = 10 ** Math.floor(Math.log10(room));
     const length = Number((power * [5, 2, 1].find(step => step * power <= room * 1.001)).toPrecision(1));
     scale.style.width = `${length / (pixel || 1) * shown}px`;
