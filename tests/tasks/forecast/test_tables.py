@@ -8,7 +8,7 @@ import rulesight
 from rulesight.tasks.forecast.demo import LEFT_SHARE, demo_config, write_walkers
 from rulesight.tasks.forecast.tables import learner
 
-SMALL = {"tracks": {"steps": 600, "batch": 128, "width": 64}, "tensorboard": False}
+SMALL = {"tracks": {"steps": 2400, "batch": 128, "width": 64}, "tensorboard": False}
 
 
 @pytest.fixture(scope="module")

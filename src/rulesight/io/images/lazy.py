@@ -134,7 +134,7 @@ def channel_index(names: tuple[str, ...], count: int, channel: str, flag: str = 
         return int(wanted) - 1
     if wanted == "0":
         listed = _listed(names, count)
-        raise InputError(f"has no channel 0, because channels count from 1 (it has {listed}). The first is 1.")
+        raise InputError(f"has no channel '0', because channels count from 1 (it has {listed}). The first is 1.")
     if matches:
         raise InputError(f"has several channels '{channel}' ({_listed(names, count)}). Give {flag} a number.")
     raise InputError(f"has no channel '{channel}' (it has {_listed(names, count)}). Choose one with {flag}.")

@@ -92,7 +92,7 @@ def test_usual_mistakes_get_their_remedies(model, discs, film, tmp_path):
         tifffile.imwrite(tmp_path / f"{name}.tif", film[0])
     mistakes = {
         "channels count from 1": lambda: model.predict(film, axes="CYX", channel=0),
-        "no channel 0": lambda: rulesight.find(film[0], **SAID, channel=0),
+        "no channel '0'": lambda: rulesight.find(film[0], **SAID, channel=0),
         "'TYX' for a time-lapse": lambda: model.predict(film),
         "holds 2 images": lambda: model.predict(tmp_path),
         "missing.tif": lambda: model.predict(tmp_path / "missing.tif"),

@@ -25,6 +25,7 @@ from rulesight.tasks.segment.results.summary import IMAGES_HEADER, Summary
 
 OBJECTS, IMAGES, SPOTS = "objects.csv", "images.csv", "spots.csv"
 SETTINGS = Path(PARTS, "settings")  # from which the viewer fills its form
+_REPLACING = Path(PARTS, "replacing.txt")
 # Text near the start of each file, by which we know it for ours.
 _SIGNATURES = {OBJECTS: OBJECTS_HEADER, IMAGES: IMAGES_HEADER, REPORT: '<meta name="generator" content="rulesight">'}
 _SIGNATURES |= {SPOTS: SPOTS_HEADER, SIZES: ",".join(SIZES_COLUMNS)} | EXPERIMENT_TABLES | TRACK_TABLES
@@ -187,6 +188,7 @@ def claim(out: Path, inputs: ImageList, options: PredictOptions) -> Iterator[set
             shutil.rmtree(out / WAITING, ignore_errors=True)
         if working_folder(out, options) != out:
             named = (item.source if isinstance(item, ListedImage) else item for item in inputs.items)
+            stack.callback(_forget_an_empty_replacement, out)
             _hold_to_its_images(out, {ascii(each.id) for each in named}, options)
         yield earlier
 
@@ -194,7 +196,7 @@ def claim(out: Path, inputs: ImageList, options: PredictOptions) -> Iterator[set
 def _hold_to_its_images(out: Path, ids: set[str], options: PredictOptions) -> None:
     """The earlier results go when a replacing batch ends, so a call with fewer images must not end it."""
     with writing_to(out):
-        record = out / PARTS / "replacing.txt"
+        record = out / _REPLACING
         if options.overwrite:
             record.write_text("\n".join(ids), "ascii")
         elif record.exists() and (others := set(record.read_text("ascii", "replace").splitlines()) - ids):
@@ -202,6 +204,14 @@ def _hold_to_its_images(out: Path, ids: set[str], options: PredictOptions) -> No
                 f"An --overwrite of {out} was stopped, and this call lacks {len(others):,} of its images. Resume it "
                 f"with all of them, or delete {out / WAITING} to go on with the earlier results."
             )
+
+
+def _forget_an_empty_replacement(out: Path) -> None:
+    """A replacing batch that has finished nothing leaves the folder as it was."""
+    with suppress(OSError):
+        if not any(path.is_file() for path in (out / WAITING).rglob("*")):
+            shutil.rmtree(out / WAITING, ignore_errors=True)
+            (out / _REPLACING).unlink(missing_ok=True)
 
 
 def _remove_unfinished(out: Path) -> None:
