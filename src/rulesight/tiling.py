@@ -81,6 +81,10 @@ class Tile:
     margins: tuple[int, ...]
     shape: tuple[int, ...]  # of the image
 
+    @classmethod
+    def whole(cls, shape: tuple[int, ...]) -> Self:
+        return cls(tuple(slice(0, length) for length in shape), (0,) * len(shape), shape)
+
     @property
     def window(self) -> Window:
         sides = zip(self.core, self.margins, self.shape, strict=True)

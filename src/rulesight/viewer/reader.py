@@ -118,10 +118,13 @@ def _results(folder: Path) -> list[list[LayerData]]:
     names = _first(list(dict.fromkeys(images["image"])))
     with pd.read_csv(folder / OBJECTS, chunksize=_ROWS_AT_ONCE, **text) as chunks:
         objects = pd.concat([chunk[chunk["image"].isin(names)] for chunk in chunks])
-    return [_result(folder, images[images["image"] == name], objects[objects["image"] == name]) for name in names]
+    settings = _settings_of(folder)
+    return [
+        _result(folder, settings, images[images["image"] == name], objects[objects["image"] == name]) for name in names
+    ]
 
 
-def _result(folder: Path, rows: pd.DataFrame, objects: pd.DataFrame) -> list[LayerData]:
+def _result(folder: Path, settings: dict[str, Any], rows: pd.DataFrame, objects: pd.DataFrame) -> list[LayerData]:
     row = rows.iloc[0]
     name, steps = row["image"], row[["pixel_z_um", "pixel_y_um", "pixel_x_um"]].dropna().tolist()
     labels, axes = _read_labels(folder, name)
@@ -130,7 +133,6 @@ def _result(folder: Path, rows: pd.DataFrame, objects: pd.DataFrame) -> list[Lay
     if rows["path"].nunique() > 1 or not all(map(Path.exists, paths)):
         show_warning(f"{name} is shown without its image, which was moved, or has a file for each time point.")
         return [layer]
-    settings = _settings_of(folder)
     flags = {name: settings.get(name) for name in ("project", "pattern")}
     sources = _readable(paths, row["axes"], flags["project"])
     own = sources if len(sources) == len(paths) else [each for each in sources if f"/{name}".endswith(f"/{each.id}")]

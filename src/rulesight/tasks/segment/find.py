@@ -94,7 +94,7 @@ def find_in_image(image: Any, settings: FindSettings, note: Note, boundaries: An
         raise InputError(
             f"{frames.subject} has over 2^27 pixels once resampled. The command `segment find` works on files in tiles."
         )
-    return segment_frames(predictor, frames, settings.channel, boundaries, superpixels)
+    return segment_frames(predictor, frames, arranged, settings.channel, boundaries, superpixels)
 
 
 def _predictor(config: SegmentConfig, model: Path | None) -> Outliner:

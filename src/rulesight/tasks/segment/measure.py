@@ -78,7 +78,7 @@ def measure_array(image: NDArray[Any], labels: NDArray[Any], settings: MeasureSe
     check_criterion(settings, n_channels)
     with errors_naming("The image"):
         request = request_for(settings, arranged.channel_names, n_channels, arranged.pixel_size, rgb="S" in axes)
-    tile = Tile(tuple(map(slice, [0] * len(shape), shape)), (0,) * len(shape), labels.shape)
+    tile = Tile.whole(labels.shape)
     as_image = image_from_array(labels, "ZYX"[-labels.ndim :])
     with errors_naming("The array of labels"):
         numbers = labels_of(as_image).reshape(labels.shape)

@@ -46,8 +46,9 @@ class SegmentPredictor(Outliner):
         reading = Reading(axes=axes, pixel_size=sizes, channel=None if channel is None else str(channel))
         run = config if is_path(image) else Reading(pixel_size=self._usual_pixel_size)
         frames = frames_of(image, reading, run, config.ndim or 2)
-        follows_run = channel is None and config.channel is not None and frames.read(0).pixels.shape[-1] > 1
-        return segment_frames(self, frames, config.channel if follows_run else reading.channel, boundaries, superpixels)
+        first = frames.read(0)
+        picked = config.channel if channel is None and first.pixels.shape[-1] > 1 else reading.channel
+        return segment_frames(self, frames, first, picked, boundaries, superpixels)
 
     def save(self, path: str | Path) -> None:
         """Write the model to one file, which serves wherever a run folder does. It replaces only another model."""

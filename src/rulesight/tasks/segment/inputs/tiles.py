@@ -37,7 +37,7 @@ def plan_tiles(source: LazyImage, config: SegmentConfig, side: int | None = None
     """
     shape, pixels = source.shape, math.prod(source.shape)
     if side is None and pixels <= MOST_INPUT_PIXELS and working_size(source, config, pixels) <= _MOST_WORKING_PIXELS:
-        return [Tile(tuple(slice(0, length) for length in shape), (0,) * len(shape), shape)]
+        return [Tile.whole(shape)]
     (low, high), spacing = config.diameter_px, spacing_of(source, config)
     is_long = config.shape == "rod" or any(isinstance(rule, Rod) for rule in config.rules)
     margin = (4 if is_long else 1.5) * high + math.sqrt(low * high)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rulesight.errors import InputError
-from rulesight.io.images.image import errors_naming
+from rulesight.io.images.image import Image, errors_naming
 from rulesight.io.images.lazy import pick_channel
 from rulesight.io.report.overlay import draw_outlines, to_display
 from rulesight.tasks.batch import counted
@@ -45,7 +45,7 @@ class _Origin(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Segmentation:
+class Segmentation(Outlines):
     """The objects of one image, stack or time-lapse. In a notebook it shows itself as a picture.
 
     Attributes:
@@ -58,18 +58,12 @@ class Segmentation:
         trust: From 0 to 1: the F1 that the model expects for the whole image. It is NaN for a blank one.
     """
 
-    labels: NDArray[np.int32]
-    rule_fit: NDArray[np.floating]
-    shape_fit: NDArray[np.floating]
-    blank: bool = False
-    confidence: NDArray[np.floating] = field(default_factory=lambda: np.zeros(0))
-    trust: float = math.nan
     _origin: _Origin | None = field(default=None, repr=False, compare=False)
 
     @property
     def count(self) -> int:
         """The number of objects, over all time points."""
-        return len(self.rule_fit)
+        return super().count
 
     @cached_property
     def table(self) -> "DataFrame":
@@ -131,7 +125,7 @@ class Segmentation:
             raise InputError("The labels have gained objects since they were found. Give them to `rulesight.measure`.")
         known = {name: getattr(self, name)[own][is_there] for name in _SCORES} | {"label": np.flatnonzero(is_there) + 1}
         labels, scale = renumbered(labels, is_there), spacing_of(image, config)[-1]
-        tile = Tile(tuple(slice(0, side) for side in labels.shape), (0,) * labels.ndim, labels.shape)
+        tile = Tile.whole(labels.shape)
         sizes = config.diameter_px[0] / scale, config.diameter_px[1] / scale
         found = Measured.of(Piece(tile.window, labels, labels, known), LoadedImage(image), tile, Request(), sizes)
         columns = found.columns | nearest_columns(centres_of(found.columns), image.pixel_size)
@@ -140,16 +134,16 @@ class Segmentation:
 
 
 def segment_frames(
-    outliner: Outliner, frames: Frames, channel: str | None, boundaries: Any, superpixels: Any
+    outliner: Outliner, frames: Frames, first: Image, channel: str | None, boundaries: Any, superpixels: Any
 ) -> Segmentation:
-    """Take any own maps with the shape that the labels will have."""
+    """Take the `first` time point as it was read, and any own maps with the shape that the labels will have."""
     maps = {"boundaries": boundaries, "superpixels": superpixels}
     for name, values in maps.items():
         if values is None and getattr(outliner.config, name) is not None:
             raise InputError(f"The run was trained with your own {name}. Give them here too.")
 
     def outline(t: int) -> Outlines:
-        image, own = frames.read(t), {}
+        image, own = frames.read(t) if t else first, {}
         shape = (len(frames),) * (len(frames) > 1) + image.pixels.shape[:-1]
         for name, values in maps.items():
             if values is not None and np.shape(values) != shape:
@@ -158,19 +152,20 @@ def segment_frames(
         with errors_naming(frames.subject), using_threads(None):
             return outliner.segment(LoadedImage(image, own["boundaries"], own["superpixels"], channel=channel))
 
-    if len(frames) == 1:
-        first = outline(0)
-        return Segmentation(**vars(first), _origin=_Origin(frames, channel, outliner.config, [first.count]))
     parts: list[Outlines] = []
-    with Display().bar("Time points") as on_progress:
-        for t in range(len(frames)):
-            on_progress(t, len(frames))
-            parts.append(outline(t))
-    return replace(_joined(parts), _origin=_Origin(frames, channel, outliner.config, [each.count for each in parts]))
+    if len(frames) == 1:
+        parts.append(outline(0))
+    else:
+        with Display().bar("Time points") as on_progress:
+            for t in range(len(frames)):
+                on_progress(t, len(frames))
+                parts.append(outline(t))
+    origin = _Origin(frames, channel, outliner.config, [each.count for each in parts])
+    return Segmentation(**vars(parts[0] if len(parts) == 1 else _joined(parts)), _origin=origin)
 
 
-def _joined(parts: Sequence[Outlines]) -> Segmentation:
+def _joined(parts: Sequence[Outlines]) -> Outlines:
     rule_fit, shape_fit, confidence = (np.concatenate([getattr(each, name) for each in parts]) for name in _SCORES)
     trusts = [each.trust for each in parts if not each.blank]
     labels, trust = np.stack([each.labels for each in parts]), float(np.mean(trusts)) if trusts else math.nan
-    return Segmentation(labels, rule_fit, shape_fit, not trusts, confidence, trust)
+    return Outlines(labels, rule_fit, shape_fit, not trusts, confidence, trust)
