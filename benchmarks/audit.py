@@ -3,16 +3,16 @@
 import numpy as np
 from scipy import sparse
 
+from rulesight.tasks.segment.arrays.labels import renumbered
 from rulesight.tasks.segment.arrays.native import spread_labels
-from rulesight.tasks.segment.arrays.numbering import renumbered
 from rulesight.tasks.segment.graph import Regions, majority_labels
 from rulesight.tasks.segment.graph.region_graph import build_graph
-from rulesight.tasks.segment.inputs.entries import LoadedImage
-from rulesight.tasks.segment.inputs.working import to_working
-from rulesight.tasks.segment.model.judge import Judge
-from rulesight.tasks.segment.model.ready.model import ReadyModel
+from rulesight.tasks.segment.images.listed import LoadedImage
+from rulesight.tasks.segment.images.working import to_working
+from rulesight.tasks.segment.model.rater import Judge
+from rulesight.tasks.segment.model.ready_model import ReadyModel
 from rulesight.tasks.segment.rules.base import combine
-from rulesight.tasks.segment.rules.search import membership, touching_pairs
+from rulesight.tasks.segment.rules.greedy_merging import membership, touching_pairs
 
 _OF_TWO = np.array([[1], [0.5]])  # The reward adds up over objects, and the rules alone count by their mean.
 

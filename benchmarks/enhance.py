@@ -12,14 +12,13 @@ import numpy as np
 from harness import DATA, WORK, header, print_tables, row
 
 import rulesight
-from rulesight.io.photos.pairs import find_pairs
+from rulesight.io.photos.masks import find_pairs
 from rulesight.io.photos.photo import read_photo
 from rulesight.metrics.quality import psnr, ssim
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.tasks.enhance import train, trials
-from rulesight.tasks.enhance.exposure import auto_exposure, auto_gamma
-from rulesight.tasks.enhance.samples import read_pair
-from rulesight.tasks.enhance.simulation import retaken
+from rulesight.tasks.enhance.enhancers import auto_exposure, auto_gamma
+from rulesight.tasks.enhance.samples import read_pair, retaken
 
 DUSK, DAY, LOL = DATA / "camvid_dusk", DATA / "camvid_day", DATA / "lol_pairs" / "val"
 SETS = "Mixed", "Dusk", "Day"

@@ -21,10 +21,10 @@ from rulesight.metrics.semantic import ClassCounts
 from rulesight.nn.resizing import resized
 from rulesight.tasks.fewshot.config import PredictOptions, PromptSettings
 from rulesight.tasks.fewshot.dinov2 import train as training
-from rulesight.tasks.fewshot.dinov2.agreement import Likeness
 from rulesight.tasks.fewshot.dinov2.first_release import FirstDino
 from rulesight.tasks.fewshot.dinov2.model import PromptedDino
-from rulesight.tasks.fewshot.dinov2.samples import Samples, draw_samples
+from rulesight.tasks.fewshot.dinov2.pixels import Likeness
+from rulesight.tasks.fewshot.dinov2.train import Samples, draw_samples
 from rulesight.tasks.fewshot.predictor import FewshotPredictor
 from rulesight.tasks.fewshot.results import predict_files
 

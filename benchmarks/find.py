@@ -11,15 +11,15 @@ from jobs import KINDS, STACK, finder, labelled, scores, scores_of
 
 import rulesight
 from rulesight.metrics.instances import InstanceScores
-from rulesight.tasks.segment.config.ready import FindSettings
 from rulesight.tasks.segment.graph import Regions
-from rulesight.tasks.segment.graph.projection import project_labels
-from rulesight.tasks.segment.inputs.entries import LoadedImage
-from rulesight.tasks.segment.inputs.working import to_working
-from rulesight.tasks.segment.model.choice import choose_objects
-from rulesight.tasks.segment.model.ready.model import ReadyModel
-from rulesight.tasks.segment.results import baselines
-from rulesight.tasks.segment.rules.search import greedy_search
+from rulesight.tasks.segment.graph.superpixels import project_labels
+from rulesight.tasks.segment.images.listed import LoadedImage
+from rulesight.tasks.segment.images.working import to_working
+from rulesight.tasks.segment.learn import baselines
+from rulesight.tasks.segment.model.decide import choose_objects
+from rulesight.tasks.segment.model.ready_model import ReadyModel
+from rulesight.tasks.segment.rules.greedy_merging import greedy_search
+from rulesight.tasks.segment.settings.find import FindSettings
 
 _SHORTLIST, _IMAGES_FOR_SHORTLIST = 4, 4
 

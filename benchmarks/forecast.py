@@ -14,8 +14,7 @@ from rulesight.tasks.forecast.config import EvaluateOptions
 from rulesight.tasks.forecast.level5.loader import Samples
 from rulesight.tasks.forecast.level5.raster import Rasteriser
 from rulesight.tasks.forecast.level5.roads import read_roads
-from rulesight.tasks.forecast.level5.scene import Scene
-from rulesight.tasks.forecast.level5.store import Store
+from rulesight.tasks.forecast.level5.store import Scene, Store
 from rulesight.tasks.forecast.scoring import Comparison
 from rulesight.tasks.forecast.tables.predictor import TablePredictor
 

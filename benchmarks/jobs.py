@@ -10,11 +10,11 @@ import numpy as np
 from harness import DATA, WORK, train_once
 
 from rulesight.metrics.instances import InstanceScores
-from rulesight.tasks.segment.config.options import Reading
-from rulesight.tasks.segment.config.ready import FindSettings
 from rulesight.tasks.segment.find import predictor_for_files
-from rulesight.tasks.segment.inputs.entries import ListedImage, LoadedImage, list_inputs
-from rulesight.tasks.segment.model.outliner import Outliner
+from rulesight.tasks.segment.images.listed import ListedImage, LoadedImage, list_inputs
+from rulesight.tasks.segment.model.segmenter import Outliner
+from rulesight.tasks.segment.settings.find import FindSettings
+from rulesight.tasks.segment.settings.options import Reading
 
 SCORED = os.environ.get("RULESIGHT_SPLIT", "val")  # "train", while tuning
 STACK = Reading(axes="ZYX", pixel_size=(0.284, 0.127, 0.127))

@@ -13,8 +13,8 @@ from skimage.measure import regionprops_table
 import rulesight
 from rulesight.metrics.instances import InstanceScores
 from rulesight.rules import Count, Length, Rule, Spacing
-from rulesight.tasks.segment.arrays.numbering import renumbered
-from rulesight.tasks.segment.model.outliner import Outlines
+from rulesight.tasks.segment.arrays.labels import renumbered
+from rulesight.tasks.segment.model.segmenter import Outlines
 
 LONG = 26  # pixels; about the median
 COUNT, WINDOW, WINDOWS_OF_AN_IMAGE = 8, 72, 10

@@ -13,13 +13,11 @@ from torch.nn.utils.rnn import pad_sequence
 import rulesight
 from rulesight.metrics.boxes import BoxScores, all_ious
 from rulesight.tasks.locate import train
-from rulesight.tasks.locate.actions import WHOLE, moves
-from rulesight.tasks.locate.agent import N_GUESSES, N_VOTE_CUES, QNetwork
+from rulesight.tasks.locate.agent import N_GUESSES, N_VOTE_CUES, WHOLE, QNetwork, moves
 from rulesight.tasks.locate.annotations import list_entries
 from rulesight.tasks.locate.config import Sources
-from rulesight.tasks.locate.guesses import Guesses, merged
-from rulesight.tasks.locate.ranking import refined, scored
 from rulesight.tasks.locate.search import Policy, search
+from rulesight.tasks.locate.votes import Guesses, merged, refined, scored
 from rulesight.training import Engine
 
 VOC, RUN, RECORD = DATA / "voc2007_mini", WORK / "locate", WORK / "locate-record.pt"

@@ -12,7 +12,7 @@ from jobs import KINDS, SCORED, Job, finder, labelled, listed, scores_of
 
 import rulesight
 from rulesight.runs.folder import RunFolder
-from rulesight.tasks.segment.config.learner import Algorithm
+from rulesight.tasks.segment.settings.learner import Algorithm
 
 ALGORITHMS = get_args(Algorithm)
 HARD_KINDS = "he_nuclei", "phase_hela", "pebbles"

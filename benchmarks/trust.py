@@ -9,10 +9,10 @@ from jobs import KINDS, SCORED, finder, labelled, scores
 from scipy.optimize import minimize
 from scipy.stats import spearmanr
 
-from rulesight.tasks.segment.inputs.entries import LoadedImage
-from rulesight.tasks.segment.inputs.working import to_working
-from rulesight.tasks.segment.model.outliner import Outliner, Outlines
-from rulesight.tasks.segment.model.trust import LOWEST_TRUST, signs
+from rulesight.tasks.segment.images.listed import LoadedImage
+from rulesight.tasks.segment.images.working import to_working
+from rulesight.tasks.segment.model.rater import LOWEST_TRUST, signs
+from rulesight.tasks.segment.model.segmenter import Outliner, Outlines
 
 WRONG_FACTORS = 1 / 3, 1 / 2, 2, 3
 MOST_IMAGES = 12  # of a kind, so that none outweighs the others

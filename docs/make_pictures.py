@@ -21,10 +21,10 @@ from skimage import data
 
 from rulesight.cli.main import main
 from rulesight.io.report.overlay import draw_outlines, to_display
-from rulesight.tasks.segment.config import Recipe
-from rulesight.tasks.segment.synthetic.layouts import draw_layout
-from rulesight.tasks.segment.synthetic.looks import LOOKS
-from rulesight.tasks.segment.synthetic.painter import paint
+from rulesight.tasks.segment.learn.synthetic.layouts import draw_layout
+from rulesight.tasks.segment.learn.synthetic.looks import LOOKS
+from rulesight.tasks.segment.learn.synthetic.painter import paint
+from rulesight.tasks.segment.settings import Recipe
 from rulesight.viewer.window import open_window
 
 DOCS = Path(__file__).absolute().parent

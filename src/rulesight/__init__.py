@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rulesight.tasks.fewshot.config import FewshotConfig
     from rulesight.tasks.forecast.config import ForecastConfig
     from rulesight.tasks.locate.config import LocateConfig
-    from rulesight.tasks.segment.config import SegmentConfig
+    from rulesight.tasks.segment.settings import SegmentConfig
     from rulesight.training.progress import watch
 
 __version__ = "0.1.0"
@@ -39,6 +39,7 @@ __all__ = [
 
 _MODULES = {"Run": "api", "find": "api", "load": "api", "measure": "api", "train": "api", "watch": "training.progress"}
 _MODULES |= {name: f"tasks.{name.removesuffix('Config').lower()}.config" for name in __all__ if name.endswith("Config")}
+_MODULES["SegmentConfig"] = "tasks.segment.settings"
 
 
 def __getattr__(name: str) -> Any:

@@ -156,8 +156,8 @@ def find(
     """
     import numpy as np
 
-    from rulesight.tasks.segment.config.ready import FindSettings
     from rulesight.tasks.segment.find import find_in_image
+    from rulesight.tasks.segment.settings.find import FindSettings
 
     sizes = None if pixel_size is None else np.ravel(pixel_size).tolist()
     described: dict[str, Any] = {
@@ -215,8 +215,8 @@ def measure(
     """
     import numpy as np
 
-    from rulesight.tasks.segment.config import MeasureSettings
     from rulesight.tasks.segment.measure import measure_array
+    from rulesight.tasks.segment.settings import MeasureSettings
 
     sizes = None if pixel_size is None else np.ravel(pixel_size).tolist()
     asked: dict[str, Any] = {"background": background, "ring": ring, "cells": cells, "stains": stains}

@@ -62,6 +62,7 @@ class Settings(BaseModel, metaclass=_RaisesConfigError):
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    heading: ClassVar[str | None] = None  # in `--help`, above the fields that this very class declares
 
     @model_validator(mode="before")
     @classmethod

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from rulesight.metrics.clustering import adapted_rand, variation_of_information
-from rulesight.metrics.overlap import Overlap
+from rulesight.metrics.overlap import Overlap, adapted_rand, variation_of_information
 
 WHOLE, HALVES = np.array([[1, 1, 1, 1]]), np.array([[1, 1, 2, 2]])
 

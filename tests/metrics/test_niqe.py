@@ -11,8 +11,7 @@ from skimage import data
 
 from rulesight.errors import InputError
 from rulesight.io.photos.photo import read_photo
-from rulesight.metrics.niqe import NiqeModel, fit_asymmetric_gaussian, grey_levels
-from rulesight.metrics.quality import psnr, ssim
+from rulesight.metrics.quality import NiqeModel, fit_asymmetric_gaussian, grey_levels, psnr, ssim
 
 
 def test_the_published_scores_are_matched(public):

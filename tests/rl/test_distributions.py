@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.distributions import Normal, SigmoidTransform, TransformedDistribution
 
-from rulesight.rl.distributions import SigmoidNormal
+from rulesight.rl.entropy import SigmoidNormal
 
 
 @given(st.floats(-5, 5), st.floats(0.01, 5), st.floats(-8, 8))

@@ -78,7 +78,7 @@ def test_curves_are_grouped_and_a_line_cut_short_is_ignored(folder: RunFolder) -
 
 def test_what_prediction_needs_imports_neither_fabric_nor_tensorboard() -> None:
     script = (
-        "import sys, rulesight.api, rulesight.runs.weights, rulesight.training.devices;"
+        "import sys, rulesight.api, rulesight.runs.weights, rulesight.training.processes;"
         "sys.exit(bool({'lightning_fabric', 'tensorboard'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from rulesight.errors import ConfigError
-from rulesight.training.devices import pick_device
+from rulesight.training.processes import pick_device
 
 
 def test_auto_prefers_a_gpu(monkeypatch: pytest.MonkeyPatch) -> None:

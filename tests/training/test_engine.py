@@ -17,7 +17,7 @@ from rulesight.config import TrainConfig
 from rulesight.errors import RunError
 from rulesight.runs import RunFolder
 from rulesight.training import Engine, Runtime, Stage, StageResult, Validation
-from rulesight.training.schedules import one_cycle, set_rate
+from rulesight.training.optimisers import one_cycle, set_rate
 
 SLOPE = 3.0
 STAGE = Stage("line", steps=20, validate_every=5)

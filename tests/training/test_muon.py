@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rulesight.training.muon import Muon, orthogonalised
+from rulesight.training.optimisers import Muon, orthogonalised
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.floats(1e-3, 1e3), st.integers(0, 99))

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rulesight.training.schedules import LOWEST_RATE, PLATEAU_WINDOW, Plateau, cosine_restarts, one_cycle
+from rulesight.training.optimisers import LOWEST_RATE, PLATEAU_WINDOW, Plateau, cosine_restarts, one_cycle
 
 
 def test_the_rate_peaks_after_a_tenth_and_is_halved_midway_down() -> None:

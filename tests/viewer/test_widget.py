@@ -20,7 +20,8 @@ pytest_plugins = ["pytestqt.plugin", "napari.utils._testsupport"]
 from napari.layers import Layer
 from napari.utils.notifications import notification_manager
 
-from rulesight.viewer import fields, window
+from rulesight.viewer import layers as fields
+from rulesight.viewer import window
 from rulesight.viewer.reader import read_layers, reader_for
 from rulesight.viewer.widget import FindObjects
 

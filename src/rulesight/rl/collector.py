@@ -1,15 +1,31 @@
-"""Exploration: in turn with the updates, or in threads beside them."""
+"""Copies of a network that lag behind it: targets that steady learning, and explorers that fill the replay."""
 
+import copy
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 import numpy as np
+import torch
 from torch import nn
 
 from rulesight.rl.replay import Experience
-from rulesight.rl.targets import frozen_copy
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def frozen_copy(network: M) -> M:
+    """Start a target as a copy that takes no gradient of its own."""
+    return copy.deepcopy(network).requires_grad_(False)
+
+
+@torch.no_grad()
+def follow(target: nn.Module, network: nn.Module, rate: float) -> None:
+    """Move the target's weights a share `rate` of the way to the network's."""
+    for old, new in zip(target.parameters(), network.parameters(), strict=True):
+        old.lerp_(new, rate)
+
 
 Policy = TypeVar("Policy", bound=nn.Module)
 Problem = TypeVar("Problem")

@@ -1,17 +1,43 @@
-"""Reading a run, from its folder or its model file. Nothing in it is executed, and nothing here changes it."""
+"""Reading a run, from its folder or its model file. Nothing in it is executed."""
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from rulesight.config import Settings, parse_toml
 from rulesight.errors import ConfigError, RunError
-from rulesight.runs.curves import Curves, read_curves
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+Curves = dict[str, dict[str, list[tuple[int, float]]]]
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    """Read the whole lines of the file; none if it is absent."""
+    try:
+        # What follows the last line break is empty, or a line that a kill cut short.
+        *lines, _ = path.read_bytes().split(b"\n")
+        return [{**row, "stage": str(row["stage"]), "step": int(row["step"])} for row in map(json.loads, lines)]
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise RunError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise RunError(f"{path} is damaged. Delete it to go on without the earlier curves.") from None
+
+
+def read_curves(path: Path) -> Curves:
+    """Group the rows by stage and by scalar."""
+    curves: Curves = {}
+    for row in read_rows(path):
+        stage, step = row.pop("stage"), row.pop("step")
+        for name, value in row.items():
+            curves.setdefault(stage, {}).setdefault(name, []).append((step, value))
+    return curves
+
 
 # 2 adds ready models and the runs that start from them, 3 their object policy and views, and 4 the present networks of
 # the other four tasks. None needs a migration: the weights tell which networks a run has.

@@ -1,4 +1,4 @@
-"""Claiming a run folder for one training, and keeping its files in step with each other."""
+"""Claiming a run folder for one training, deciding whether it may resume, and keeping its files in step."""
 
 import json
 import platform
@@ -11,10 +11,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rulesight.atomic import PARTIAL_PREFIX, write_atomically
-from rulesight.config import TrainConfig
+from rulesight.config import Settings, TrainConfig
 from rulesight.errors import RunError
-from rulesight.runs.changes import changed_settings
-from rulesight.runs.curves import read_rows
 from rulesight.runs.folder import (
     CHECKPOINTS,
     CONFIG,
@@ -28,7 +26,40 @@ from rulesight.runs.folder import (
     VALIDATION,
     RunFolder,
     RunInfo,
+    read_rows,
 )
+
+FREE_KEYS = frozenset({"device", "threads", "tensorboard", "wandb", "histograms", "steps"})
+
+
+def changed_settings(stored: Settings, current: Settings) -> list[str]:
+    """Describe each setting that differs and would alter the model, as in `seed (was 0, now 1)`."""
+    old, new = _flatten(stored.model_dump()), _flatten(current.model_dump())
+    return [
+        f"{key} (was {old.get(key)}, now {new.get(key)})"
+        for key in {**old, **new}
+        if old.get(key) != new.get(key)
+        and key.rpartition(".")[2] not in FREE_KEYS
+        # Runs and data may move: the fingerprint tells whether the data is the same.
+        and not (_is_location(old.get(key)) and _is_location(new.get(key)))
+    ]
+
+
+def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        elif isinstance(value, tuple) and any(isinstance(item, dict) for item in value):
+            flat |= _flatten({f"{key}[{index}]": item for index, item in enumerate(value)}, prefix)
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def _is_location(value: Any) -> bool:
+    return isinstance(value, Path) or (isinstance(value, tuple) and any(isinstance(item, Path) for item in value))
+
 
 LOCK = ".lock"
 RECORDED_PACKAGES = ("rulesight", "torch", "lightning-fabric", "numpy", "scipy", "scikit-image", "bioimage-cpp")

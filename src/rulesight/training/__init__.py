@@ -1,17 +1,16 @@
-"""The one training loop. Names load on first use, so that prediction can import `devices` without Fabric."""
+"""The one training loop. Names load on first use, so that prediction can import `processes` without Fabric."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rulesight.training.engine import Engine
-    from rulesight.training.learner import Learner, Validation
+    from rulesight.training.learner import Learner, Stage, StageResult, Validation
     from rulesight.training.runtime import Runtime
-    from rulesight.training.stage import Stage, StageResult
 
 __all__ = ["Engine", "Learner", "Runtime", "Stage", "StageResult", "Validation"]
 
-_MODULES = {name: name.lower() for name in __all__} | {"StageResult": "stage", "Validation": "learner"}
+_MODULES = {name: name.lower() for name in __all__} | dict.fromkeys(("Stage", "StageResult", "Validation"), "learner")
 
 
 def __getattr__(name: str) -> Any:

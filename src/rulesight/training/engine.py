@@ -19,14 +19,11 @@ from rulesight.runs.trackers import JsonLinesTracker, TensorBoardTracker, Tracke
 from rulesight.runs.weights import below, write_weights
 from rulesight.runs.writer import RunWriter, writing_to
 from rulesight.threads import using_threads
-from rulesight.training.devices import pick_device
-from rulesight.training.learner import Learner
+from rulesight.training.learner import Learner, Stage, StageResult
 from rulesight.training.loop import Loop, is_finished
-from rulesight.training.processes import Processes
+from rulesight.training.processes import Processes, pick_device
 from rulesight.training.progress import Display
-from rulesight.training.runtime import Runtime
-from rulesight.training.seeds import derive_seed
-from rulesight.training.stage import Stage, StageResult
+from rulesight.training.runtime import Runtime, derive_seed
 
 B = TypeVar("B")
 

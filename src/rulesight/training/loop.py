@@ -1,10 +1,14 @@
-"""The steps, validations and checkpoints of one stage."""
+"""The steps, validations and checkpoints of one stage. Ctrl-C waits until the learner is between two steps."""
 
 import math
-from collections.abc import Callable, Sequence
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from types import FrameType
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -14,11 +18,32 @@ from rulesight.runs.checkpoint import Checkpoint
 from rulesight.runs.trackers import Record, Tracker
 from rulesight.runs.weights import snapshot
 from rulesight.runs.writer import writing_to
-from rulesight.training.interrupts import deferred_interrupt
-from rulesight.training.learner import Learner, Validation
-from rulesight.training.runtime import Runtime
-from rulesight.training.seeds import derive_seed
-from rulesight.training.stage import Stage
+from rulesight.training.learner import Learner, Stage, Validation
+from rulesight.training.runtime import Runtime, derive_seed
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """Yield an event that the first Ctrl-C sets; the block's end then raises it. A second Ctrl-C acts at once."""
+    requested = threading.Event()
+    previous = signal.getsignal(signal.SIGINT)
+    # Only the main thread may set a handler, and a handler of the caller's is theirs to keep.
+    if threading.current_thread() is not threading.main_thread() or previous is not signal.default_int_handler:
+        yield requested
+        return
+
+    def defer(number: int, frame: FrameType | None) -> None:
+        signal.signal(signal.SIGINT, previous)
+        requested.set()
+
+    signal.signal(signal.SIGINT, defer)
+    try:
+        yield requested
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if requested.is_set():
+        raise KeyboardInterrupt
+
 
 ROWS_PER_STAGE = 100
 

@@ -1,4 +1,4 @@
-"""The processes that torchrun started for one training. Without torchrun there is one, and nothing here waits."""
+"""The device to compute on, and the processes that torchrun started. Without torchrun there is one."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +13,21 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, distributed
 
 from rulesight.errors import ConfigError, RulesightError
+
+
+def pick_device(name: str) -> torch.device:
+    """Return the device of this name. For "auto", that is the first of cuda, mps and cpu that this machine has."""
+    if name == "cpu":
+        return torch.device("cpu")
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        return torch.device(next(kind for kind in present if present[kind]))
+    if name not in present:
+        raise ConfigError(f"Unknown device {name!r}. Choose auto, cpu, cuda or mps.")
+    if not present[name]:
+        raise ConfigError(f"The device {name!r} is not available to this installation of torch. Use --device cpu.")
+    return torch.device(name)
+
 
 _LONGEST_WAIT = timedelta(hours=6)  # one process may read a large data set for much longer than another
 

@@ -1,5 +1,6 @@
-"""The learner's view of the engine: the device, the step, random numbers and guarded updates."""
+"""The learner's view of the engine: the device, the step, seeded random numbers and updates."""
 
+import hashlib
 import logging
 import math
 from collections import Counter
@@ -17,6 +18,12 @@ from torch.optim import Optimizer
 
 from rulesight.errors import RunError
 from rulesight.training.processes import Processes
+
+
+def derive_seed(seed: int, name: str) -> int:
+    """Return a seed of 63 bits for the purpose that `name` stands for."""
+    return int.from_bytes(hashlib.sha256(f"{seed}/{name}".encode()).digest()[:8], "big") >> 1
+
 
 MAX_SKIPS = 25
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from rulesight.training.learner import MadeOfParts
+from rulesight.training.optimisers import one_cycle, set_rate
 from rulesight.training.runtime import Runtime
-from rulesight.training.schedules import one_cycle, set_rate
 
 B = TypeVar("B")
 

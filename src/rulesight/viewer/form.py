@@ -9,8 +9,7 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QDoubleSpinBox, QFormLayout, QLineEdit, QPushButton, QSpinBox, QWidget
 
 from rulesight.viewer.controls import side_by_side
-from rulesight.viewer.fields import field_of, key_of, reading_flags, show_only
-from rulesight.viewer.layers import drawn_diameters
+from rulesight.viewer.layers import drawn_diameters, field_of, key_of, reading_flags, show_only
 
 _LOOKS = {
     "let rulesight judge": None,

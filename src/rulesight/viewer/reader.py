@@ -17,9 +17,8 @@ from rulesight.errors import InputError
 from rulesight.io.images.image import errors_naming, read_stored
 from rulesight.io.images.lazy import Failure, LazyImage, channel_index
 from rulesight.io.listing.catalogue import catalogue
-from rulesight.tasks.segment.results.outputs import IMAGES, OBJECTS, SETTINGS, holds_results
-from rulesight.viewer.fields import FIELD, FOUND, Field, Found, ImageFile
-from rulesight.viewer.layers import LayerData, labels_data
+from rulesight.tasks.segment.batch.folder import IMAGES, OBJECTS, SETTINGS, holds_results
+from rulesight.viewer.layers import FIELD, FOUND, Field, Found, ImageFile, LayerData, labels_data
 
 MOST_IMAGES = 12  # each is a layer or two
 _GUESSES = "ZYX", "TZYX", "TZCYX"

@@ -22,22 +22,24 @@ from qtpy.QtWidgets import (
 )
 
 import rulesight
-from rulesight.tasks.segment.model.trust import LOWEST_TRUST
+from rulesight.tasks.segment.model.rater import LOWEST_TRUST
 from rulesight.viewer.checking import Checking
 from rulesight.viewer.controls import UprightScroller, side_by_side
-from rulesight.viewer.fields import (
+from rulesight.viewer.form import Form
+from rulesight.viewer.jobs import Jobs
+from rulesight.viewer.layers import (
     FOUND,
     Found,
+    as_result,
     corrections_in,
     field_of,
     is_untouched,
     labels_of,
+    labels_over,
+    pixels_of,
     reading_of,
     show_only,
 )
-from rulesight.viewer.form import Form
-from rulesight.viewer.jobs import Jobs
-from rulesight.viewer.layers import as_result, labels_over, pixels_of
 
 
 class FindObjects(QWidget):

@@ -5,8 +5,7 @@ import pytest
 import tifffile
 
 from rulesight.io.photos import read_photo
-from rulesight.io.photos.geotiff import read_georeference
-from rulesight.io.photos.ground import ground_of
+from rulesight.io.photos.geotiff import ground_of, read_georeference
 
 RADIUS = 6378137  # of WGS 84
 SIXTY = math.radians(60)

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from skimage.color import rgb2xyz
 
 from rulesight.io.photos import Photo
-from rulesight.tasks.enhance.exposure import auto_exposure, auto_gamma, exposed
-from rulesight.tasks.enhance.samples import Sample, close_up
-from rulesight.tasks.enhance.simulation import at_mixed_exposures, retaken, to_linear, to_srgb
+from rulesight.tasks.enhance.enhancers import auto_exposure, auto_gamma, exposed
+from rulesight.tasks.enhance.samples import Sample, at_mixed_exposures, close_up, retaken, to_linear, to_srgb
 
 RAMP = torch.linspace(0, 1, 101, dtype=torch.float64)
 GAINS = st.floats(0.2, 10)

@@ -5,16 +5,11 @@ import torch
 from rulesight import EnhanceConfig
 from rulesight.io.photos.photo import Photo
 from rulesight.tasks.enhance.demo import draw_landscape
-from rulesight.tasks.enhance.denoiser import Denoiser
-from rulesight.tasks.enhance.enhancers import make_enhancer
-from rulesight.tasks.enhance.exposure import exposed
+from rulesight.tasks.enhance.enhancers import Denoiser, exposed, make_enhancer
 from rulesight.tasks.enhance.learners import reinforce
-from rulesight.tasks.enhance.learners.adversarial import fit_adversarially
-from rulesight.tasks.enhance.learners.curves import fit_curves
-from rulesight.tasks.enhance.learners.denoising import fit_denoiser
+from rulesight.tasks.enhance.learners.enhancing import fit_adversarially, fit_curves, fit_denoiser
 from rulesight.tasks.enhance.policies import CountPolicy, StopPolicy
-from rulesight.tasks.enhance.samples import Sample, Split
-from rulesight.tasks.enhance.simulation import retaken
+from rulesight.tasks.enhance.samples import Sample, Split, retaken
 from rulesight.tasks.enhance.trials import Trials
 from rulesight.training import Engine, Stage
 from rulesight.training.processes import Processes

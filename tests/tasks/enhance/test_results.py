@@ -13,9 +13,9 @@ from rulesight.io.photos.photo import read_photo
 from rulesight.runs.weights import prefixed, read_weights, write_weights
 from rulesight.tasks.enhance import model
 from rulesight.tasks.enhance.demo import demo_config
+from rulesight.tasks.enhance.retired import AttentionUNet
+from rulesight.tasks.enhance.samples import retaken
 from rulesight.tasks.enhance.segmenters import OwnSegmenter
-from rulesight.tasks.enhance.simulation import retaken
-from rulesight.tasks.enhance.unet import AttentionUNet
 from rulesight.tiling import Tiling
 
 

@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from rulesight.tasks.fewshot.dinov2.agreement import Likeness
-from rulesight.tasks.fewshot.dinov2.pixels import blurred
+from rulesight.tasks.fewshot.dinov2.pixels import Likeness, blurred
 
 quick = settings(max_examples=20, deadline=None, derandomize=True)
 sides = st.integers(1, 20)

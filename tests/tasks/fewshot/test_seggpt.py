@@ -7,8 +7,15 @@ from scipy.ndimage import gaussian_filter
 import rulesight
 from rulesight.runs import RunFolder
 from rulesight.tasks.fewshot.config import Schedule
-from rulesight.tasks.fewshot.seggpt.colours import fixed_palette, half_mask, paint, random_mask, seam_mask, snap
-from rulesight.tasks.fewshot.seggpt.painter import painting_loss
+from rulesight.tasks.fewshot.seggpt.painter import (
+    fixed_palette,
+    half_mask,
+    paint,
+    painting_loss,
+    random_mask,
+    seam_mask,
+    snap,
+)
 from rulesight.tasks.fewshot.seggpt.samples import View, random_pairs
 from rulesight.tasks.fewshot.seggpt.train import epoch_stage
 

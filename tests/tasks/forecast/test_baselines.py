@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rulesight.metrics.trajectories import constant_velocity, sample_scores
-from rulesight.tasks.forecast.baselines import Baselines
-from rulesight.tasks.forecast.fan import Fan
+from rulesight.tasks.forecast.baselines import Baselines, Fan
 
 GOALS = "distance", "likelihood"
 

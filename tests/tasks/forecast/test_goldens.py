@@ -10,8 +10,7 @@ from rulesight.metrics.trajectories import constant_velocity, sample_scores
 from rulesight.tasks.forecast.level5.competition import write_submission
 from rulesight.tasks.forecast.level5.raster import Rasteriser
 from rulesight.tasks.forecast.level5.roads import read_roads
-from rulesight.tasks.forecast.level5.scene import Scene
-from rulesight.tasks.forecast.level5.store import Array, Store
+from rulesight.tasks.forecast.level5.store import Array, Scene, Store
 
 METRICS = {
     "neg_multi_log_likelihood": "nll",

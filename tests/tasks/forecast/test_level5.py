@@ -9,12 +9,11 @@ from hypothesis import strategies as st
 import rulesight
 from rulesight.errors import InputError
 from rulesight.runs import RunFolder
-from rulesight.tasks.forecast.level5.learner import Likelihood
 from rulesight.tasks.forecast.level5.loader import Samples, paths_of, shuffled
 from rulesight.tasks.forecast.level5.raster import Rasteriser
 from rulesight.tasks.forecast.level5.roads import Roads, map_message, read_roads
-from rulesight.tasks.forecast.level5.scene import Scene
-from rulesight.tasks.forecast.level5.store import Store
+from rulesight.tasks.forecast.level5.store import Scene, Store
+from rulesight.tasks.forecast.level5.train import Likelihood
 
 
 @pytest.fixture(scope="module", params=["baseline", "resnet18_gru"])

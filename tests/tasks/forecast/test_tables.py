@@ -6,7 +6,7 @@ import pytest
 
 import rulesight
 from rulesight.tasks.forecast.demo import LEFT_SHARE, demo_config, write_walkers
-from rulesight.tasks.forecast.tables import learner
+from rulesight.tasks.forecast.tables import train as learner
 
 SMALL = {"tracks": {"steps": 2400, "batch": 128, "width": 64}, "tensorboard": False}
 

@@ -5,16 +5,16 @@ from hypothesis import strategies as st
 
 from rulesight import LocateConfig
 from rulesight.metrics.boxes import all_ious, box_iou
-from rulesight.tasks.locate.actions import GROUPS, NAMES, WHOLE, move, moves, reach
-from rulesight.tasks.locate.agent import QNetwork
+from rulesight.tasks.locate import learners as dqn
+from rulesight.tasks.locate import learners as imitation
+from rulesight.tasks.locate.agent import GROUPS, NAMES, WHOLE, QNetwork, move, moves, reach
 from rulesight.tasks.locate.annotations import list_entries
 from rulesight.tasks.locate.config import Sources
 from rulesight.tasks.locate.examples import Examples
-from rulesight.tasks.locate.guesses import Guesses
-from rulesight.tasks.locate.learners import dqn, imitation
-from rulesight.tasks.locate.learners.rewards import rewards, teacher_values
+from rulesight.tasks.locate.learners import rewards, teacher_values
 from rulesight.tasks.locate.search import search
 from rulesight.tasks.locate.train import fit_agent
+from rulesight.tasks.locate.votes import Guesses
 from rulesight.training import Engine
 
 

@@ -4,11 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rulesight.metrics.boxes import box_iou
-from rulesight.tasks.locate.crops import cropped
-from rulesight.tasks.locate.features import CHANNELS, GRID
-from rulesight.tasks.locate.guesses import Guesses, merged
-from rulesight.tasks.locate.ranking import refined, scored
-from rulesight.tasks.locate.votes import Voter, likeness, poll
+from rulesight.tasks.locate.features import CHANNELS, GRID, cropped
+from rulesight.tasks.locate.votes import Guesses, Voter, likeness, merged, poll, refined, scored
 
 LEFT, RIGHT = torch.tensor([0.1, 0.1, 0.4, 0.5]), torch.tensor([0.6, 0.2, 0.9, 0.6])
 VOTES = Guesses(torch.stack([LEFT - 0.005, LEFT + 0.005, RIGHT])[None], torch.tensor([[0.9, 0.9, 0.5]]))

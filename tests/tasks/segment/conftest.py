@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 from rulesight.tasks.segment.arrays.label_maps import LabelMaps
-from rulesight.tasks.segment.graph.evidence import Evidence
+from rulesight.tasks.segment.graph.evidence import Evidence, Grid, WorkingImage
 from rulesight.tasks.segment.graph.region_graph import build_graph
-from rulesight.tasks.segment.graph.regions import Regions
-from rulesight.tasks.segment.graph.working_image import Grid, WorkingImage
+from rulesight.tasks.segment.graph.superpixels import Regions
 
 
 @pytest.fixture(scope="session")

@@ -21,11 +21,11 @@ from rulesight.io.images.image import image_from_array
 from rulesight.metrics.instances import InstanceScores
 from rulesight.runs.checkpoint import Checkpoint
 from rulesight.runs.folder import RunFolder
-from rulesight.tasks.segment.config.options import PredictOptions, Reading
-from rulesight.tasks.segment.inputs.entries import LoadedImage, list_inputs
-from rulesight.tasks.segment.inputs.working import to_working
-from rulesight.tasks.segment.results.batch import predict_files
-from rulesight.tasks.segment.rl.environment import Environment, Rollouts
+from rulesight.tasks.segment.batch.run import predict_files
+from rulesight.tasks.segment.images.listed import LoadedImage, list_inputs
+from rulesight.tasks.segment.images.working import to_working
+from rulesight.tasks.segment.learn.rl.environment import Environment, Rollouts
+from rulesight.tasks.segment.settings.options import PredictOptions, Reading
 from rulesight.training import Validation
 from rulesight.training.loop import Loop
 

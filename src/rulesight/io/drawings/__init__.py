@@ -1,5 +1,4 @@
 """Outlines that were drawn in other programs enter, and labels leave.
 
-`imagej` and `qupath` read a file as a list of `shapes`. `placing` gives each its plane and its label, and `filling`
-turns them into pixels.
+`imagej` and `qupath` read a file as a list of `shapes`. `placing` gives each its plane, its label and its pixels.
 """

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from rulesight.errors import InputError
 from rulesight.io.formats import stored
-from rulesight.io.formats.raw import read_raw
-from rulesight.io.formats.stored import AllSeries, Box, Header, Series
+from rulesight.io.formats.stored import AllSeries, Box, Header, Series, read_raw
 
 
 def list_series(path: Path) -> AllSeries:

@@ -13,8 +13,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from rulesight.io.formats.ome_companion import open_tiff
-from rulesight.io.formats.raw import read_raw
-from rulesight.io.formats.stored import Box, box_shape, check_size, paste, pieces_stream
+from rulesight.io.formats.stored import Box, box_shape, check_size, paste, pieces_stream, read_raw
 
 
 @dataclass(frozen=True)

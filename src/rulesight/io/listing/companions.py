@@ -87,8 +87,7 @@ class Companion:
 
     def _filled(self, t: int, box: Box) -> NDArray[np.integer]:
         # Their libraries are slow to import, and most commands need none of them.
-        from rulesight.io.drawings.filling import fill
-        from rulesight.io.drawings.placing import Target, read_drawing
+        from rulesight.io.drawings.placing import Target, fill, read_drawing
 
         with errors_naming(self.path):
             check_size(box_shape(box), "ZYX"[-len(box) :], itemsize=4)

@@ -15,9 +15,8 @@ from rulesight.io.images.lazy import Failure, LazyImage, channel_index
 from rulesight.io.listing.catalogue import catalogue
 from rulesight.io.listing.discovery import ImageFile, files_below, is_drawing
 from rulesight.io.listing.pairing import pair_by_name
-from rulesight.io.photos.nodata import may_have_nodata, split_nodata
-from rulesight.io.photos.pairs import Pair, labels_folder
-from rulesight.io.photos.photo import upright
+from rulesight.io.photos.masks import Pair, labels_folder
+from rulesight.io.photos.photo import may_have_nodata, split_nodata, upright
 
 Source = LazyImage | Failure
 

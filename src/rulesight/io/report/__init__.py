@@ -1,4 +1,4 @@
 """Pictures and numbers enter, and one offline page leaves.
 
-`html` fills `templates/`, `charts` draws figures, `overlay` draws outlines on pixels, and `paths` as SVG.
+`html` fills `templates/`, `charts` draws figures, and `overlay` draws outlines.
 """

@@ -1,4 +1,6 @@
-"""Enhancers. Each maps images (B, 3, Y, X) from 0 to 1 to brighter ones, and one call is one pass."""
+"""What brightens images (B, 3, Y, X) from 0 to 1: exposure, two rules of thumb, the enhancers and the denoiser."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +8,38 @@ from torch.nn import functional
 
 from rulesight.nn.resizing import resized
 from rulesight.tasks.enhance.config import EnhanceConfig
-from rulesight.tasks.enhance.exposure import STOP, exposed
+
+STOP = 2**0.5  # twice the light, as stored values grow about as its square root
+_MOST_FACTOR = 32.0
+_METERING_SHAPE = 96, 128
+
+
+def exposed(images: Tensor, gain: Tensor | float) -> Tensor:
+    """Multiply dark values by `gain`, and bend bright ones so that white stays white and nothing is clipped.
+
+    Two gains in turn act as their product.
+    """
+    return gain * images * (1 + (gain**4 - 1) * images.square().square()).rsqrt().sqrt()
+
+
+def auto_exposure(image: Tensor, level: float) -> Tensor:
+    """Apply the gain that brings the mean of an image (1, 3, Y, X) to `level`."""
+    return _metered(exposed, image, level)
+
+
+def auto_gamma(image: Tensor, level: float) -> Tensor:
+    """Apply the gamma that brings the mean of an image (1, 3, Y, X) to `level`."""
+    return _metered(lambda values, gamma: values ** (1 / gamma), image, level)
+
+
+def _metered(curve: Callable[[Tensor, float], Tensor], image: Tensor, level: float) -> Tensor:
+    rows, columns = (max(side // most, 1) for side, most in zip(image.shape[2:], _METERING_SHAPE, strict=True))
+    low, high, values = 1 / _MOST_FACTOR, _MOST_FACTOR, image[..., ::rows, ::columns]
+    for _ in range(16):
+        middle = (low * high) ** 0.5
+        low, high = (middle, high) if curve(values, middle).mean() < level else (low, middle)
+    return curve(image, middle).clamp(0, 1)
+
 
 CURVE_SHAPE = 48, 64  # curves are smooth, so they are estimated on a thumbnail
 _N_CURVES = 8
@@ -95,3 +128,30 @@ def make_enhancer(config: EnhanceConfig) -> nn.Module:
     if config.enhancer == "gan":
         return GainMaps(config.gan.width)
     return OneStop() if config.enhancer == "exposure" else Fixed()
+
+
+_WIDTH = 24
+
+
+class Denoiser(nn.Module):
+    """Maps images (B, 3, Y, X) to cleaner ones. For speed, it folds 2 x 2 pixels into channels."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first, self.last = nn.Conv2d(12, _WIDTH, 3, padding=1), nn.Conv2d(_WIDTH, 12, 3, padding=1)
+        self.middle = nn.Sequential(
+            nn.Conv2d(_WIDTH, _WIDTH, 3, padding=1),
+            nn.ReLU(),
+            nn.Conv2d(_WIDTH, _WIDTH, 3, padding=2, dilation=2),
+            nn.ReLU(),
+        )
+        for parameter in self.last.parameters():
+            nn.init.zeros_(parameter)  # so that it starts by changing nothing
+
+    def forward(self, images: Tensor) -> Tensor:
+        height, width = images.shape[2:]
+        folded = functional.pixel_unshuffle(functional.pad(images, (0, width % 2, 0, height % 2), "replicate"), 2)
+        maps = self.first((4 * (folded - 0.45)).contiguous(memory_format=torch.channels_last)).relu()
+        change = functional.pixel_shuffle(self.last(maps + self.middle(maps)), 2)[..., :height, :width]
+        is_grey = (images == images[:, :1]).flatten(1).all(1)[:, None, None, None]
+        return images + 0.1 * torch.where(is_grey, change.mean(1, keepdim=True), change)

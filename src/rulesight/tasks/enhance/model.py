@@ -9,17 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from rulesight.io.photos import Classes, Mask
-from rulesight.metrics.niqe import NiqeModel, grey_levels
+from rulesight.metrics.quality import NiqeModel, grey_levels
 from rulesight.nn.pretrained import load_pretrained, restored, stored
 from rulesight.nn.resizing import resized
 from rulesight.runs.weights import as_tensor, below, from_tensor, prefixed
 from rulesight.tasks.enhance.config import EnhanceConfig
-from rulesight.tasks.enhance.denoiser import Denoiser
-from rulesight.tasks.enhance.enhancers import make_enhancer
+from rulesight.tasks.enhance.enhancers import Denoiser, make_enhancer
 from rulesight.tasks.enhance.policies import CONTINUE, CountPolicy, StopPolicy, thumbnails
+from rulesight.tasks.enhance.retired import AttentionUNet
 from rulesight.tasks.enhance.samples import ignored_classes
 from rulesight.tasks.enhance.segmenters import LOADER, OwnSegmenter, TrainedSegmenter
-from rulesight.tasks.enhance.unet import AttentionUNet
 from rulesight.tiling import Scores, Tiling, Window
 
 _MOST_PIXELS = 2_250_000  # in one pass through a network

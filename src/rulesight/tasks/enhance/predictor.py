@@ -13,7 +13,7 @@ from rulesight.runs.folder import RunFolder
 from rulesight.runs.weights import restoring
 from rulesight.tasks.enhance.config import EnhanceConfig, PredictOptions
 from rulesight.tasks.enhance.model import Model
-from rulesight.training.devices import pick_device
+from rulesight.training.processes import pick_device
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,12 @@ from rulesight.atomic import write_atomically
 from rulesight.errors import InputError
 from rulesight.io.listing.discovery import find_images
 from rulesight.io.photos import Mask, Pair, Photo, coloured, find_pairs, read_photo, to_bytes
-from rulesight.metrics.niqe import BLOCK, is_large_enough
-from rulesight.metrics.quality import psnr, ssim
+from rulesight.metrics.quality import BLOCK, is_large_enough, psnr, ssim
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.runs.folder import REPORT, VALIDATION
 from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table
 from rulesight.tasks.enhance.config import EvaluateOptions
-from rulesight.tasks.enhance.exposure import auto_exposure
+from rulesight.tasks.enhance.enhancers import auto_exposure
 from rulesight.tasks.enhance.model import Model
 from rulesight.tasks.enhance.predictor import EnhancePredictor
 from rulesight.tasks.enhance.samples import read_pair

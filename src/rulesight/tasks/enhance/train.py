@@ -8,15 +8,13 @@ import torch
 
 from rulesight.errors import ConfigError, InputError
 from rulesight.io.photos import Classes, Pair, digest_files, find_pairs, read_classes
-from rulesight.metrics.niqe import BLOCK, NiqeModel, grey_levels, is_large_enough
+from rulesight.metrics.quality import BLOCK, NiqeModel, grey_levels, is_large_enough
 from rulesight.runs.folder import RunFolder
 from rulesight.runs.weights import below
 from rulesight.tasks.batch import Outcome, spread
 from rulesight.tasks.enhance.config import CurveSettings, EnhanceConfig
 from rulesight.tasks.enhance.enhancers import Curves, GainMaps
-from rulesight.tasks.enhance.learners.adversarial import fit_adversarially
-from rulesight.tasks.enhance.learners.curves import fit_curves
-from rulesight.tasks.enhance.learners.denoising import fit_denoiser
+from rulesight.tasks.enhance.learners.enhancing import fit_adversarially, fit_curves, fit_denoiser
 from rulesight.tasks.enhance.learners.reinforce import ChooseACount, StopOrContinue
 from rulesight.tasks.enhance.learners.segmenter import fit_segmenter
 from rulesight.tasks.enhance.model import UNET_WEIGHT, Model

@@ -9,14 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rulesight.metrics.niqe import is_large_enough
+from rulesight.metrics.quality import is_large_enough
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.nn.resizing import resized
 from rulesight.tasks.batch import spread
 from rulesight.tasks.enhance.model import Model
 from rulesight.tasks.enhance.policies import CountPolicy, thumbnails
-from rulesight.tasks.enhance.samples import Sample
-from rulesight.tasks.enhance.simulation import at_mixed_exposures
+from rulesight.tasks.enhance.samples import Sample, at_mixed_exposures
 from rulesight.training import Engine
 
 _LEAST_SIMULATED = 48  # however few the dark images are

@@ -16,7 +16,7 @@ from rulesight.tasks.fewshot.dinov2.first_release import FirstDino
 from rulesight.tasks.fewshot.dinov2.model import DESIGN, PromptedDino
 from rulesight.tasks.fewshot.seggpt.model import PromptedSegGpt
 from rulesight.tasks.fewshot.supports import Plan
-from rulesight.training.devices import pick_device
+from rulesight.training.processes import pick_device
 
 Model = PromptedDino | PromptedSegGpt
 MODELS: dict[str, type[Model]] = {"dinov2": PromptedDino, "seggpt": PromptedSegGpt}

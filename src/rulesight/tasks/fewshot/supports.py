@@ -1,4 +1,4 @@
-"""The labelled images, and which of their classes are to be learned."""
+"""Listing the images, and which classes of the labelled ones are to be learned."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,12 +8,37 @@ from typing import Any, Self
 import numpy as np
 
 from rulesight.errors import ConfigError, InputError
+from rulesight.io.listing.catalogue import catalogue
+from rulesight.io.listing.patterns import UNMATCHED
 from rulesight.io.photos import IGNORE, Classes, Mask, Pair, Photo, read_classes
 from rulesight.io.photos.channels import Channels
-from rulesight.io.photos.planes import read_plane
+from rulesight.io.photos.planes import Source, pair_planes, read_plane, with_bands
 from rulesight.tasks.batch import Outcome
-from rulesight.tasks.fewshot.config import FewshotConfig
-from rulesight.tasks.fewshot.inputs import Labelled
+from rulesight.tasks.fewshot.config import FewshotConfig, Reading
+
+Labelled = tuple[Source, Pair]
+
+
+def list_images(paths: Sequence[Path], options: Reading, run: Reading, warn: Callable[[str], None]) -> list[Source]:
+    """Read the headers. The run's settings fill in what `options` and the files leave open."""
+    found = catalogue(
+        paths,
+        axes=options.axes,
+        project=options.project or run.project,
+        pattern=options.pattern,
+        fallback_pattern=run.pattern,
+        fallback_axes=run.axes,
+    )
+    if unmatched := [path for path, reason in found.skipped if reason == UNMATCHED]:
+        pattern = options.pattern or run.pattern
+        warn(f"Images that '{pattern}' does not match are left out ({len(unmatched):,}), such as {unmatched[0]}.")
+    return found.entries if options.axes else list(map(with_bands, found.entries))
+
+
+def list_labelled(folder: Path, options: Reading, run: Reading, warn: Callable[[str], None]) -> list[Labelled]:
+    sources = list_images([folder], options, run, warn)
+    return pair_planes(sources, folder)
+
 
 OLD = 254  # among targets: some class that an earlier run learned
 

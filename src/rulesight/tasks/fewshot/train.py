@@ -12,12 +12,11 @@ from rulesight.tasks.batch import Outcome, spread
 from rulesight.tasks.fewshot.config import BACKBONES, FewshotConfig, Reading
 from rulesight.tasks.fewshot.dinov2.model import PromptedDino
 from rulesight.tasks.fewshot.dinov2.train import fit_prompts, usual_zoom
-from rulesight.tasks.fewshot.inputs import list_labelled
 from rulesight.tasks.fewshot.predictor import FewshotPredictor, Model
 from rulesight.tasks.fewshot.results import write_training_report
 from rulesight.tasks.fewshot.seggpt.model import PromptedSegGpt
 from rulesight.tasks.fewshot.seggpt.train import fit_seggpt
-from rulesight.tasks.fewshot.supports import check_all_shown, make_plan, read_supports
+from rulesight.tasks.fewshot.supports import check_all_shown, list_labelled, make_plan, read_supports
 from rulesight.training import Engine
 
 _MOST_REPORTED = 2  # a prediction takes seconds

@@ -7,7 +7,7 @@ from rulesight.runs.weights import restoring
 from rulesight.tasks.forecast.baselines import Baselines
 from rulesight.tasks.forecast.config import ForecastConfig
 from rulesight.tasks.forecast.level5.store import require_level5
-from rulesight.training.devices import pick_device
+from rulesight.training.processes import pick_device
 
 if TYPE_CHECKING:
     from rulesight.tasks.forecast.level5.predictor import RasterPredictor

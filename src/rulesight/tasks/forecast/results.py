@@ -16,8 +16,7 @@ from rulesight.tasks.forecast.cases import Cases, Forecaster
 from rulesight.tasks.forecast.config import PredictOptions
 from rulesight.tasks.forecast.inputs import list_inputs
 from rulesight.tasks.forecast.level5.competition import write_submission
-from rulesight.tasks.forecast.pictures import Gallery
-from rulesight.tasks.forecast.scoring import TITLE
+from rulesight.tasks.forecast.scoring import TITLE, Gallery
 from rulesight.tasks.report import write_report
 
 _COLUMNS = "track", "frame", "mode", "confidence", "step", "x", "y"

@@ -12,11 +12,9 @@ from torch.nn.utils.rnn import pad_sequence
 from rulesight.tasks.batch import spread_indices
 from rulesight.tasks.locate.agent import N_GUESSES
 from rulesight.tasks.locate.annotations import Entry
-from rulesight.tasks.locate.crops import cropped
-from rulesight.tasks.locate.features import patch_tokens
-from rulesight.tasks.locate.guesses import Guesses, merged
+from rulesight.tasks.locate.features import cropped, patch_tokens
 from rulesight.tasks.locate.model import Model
-from rulesight.tasks.locate.votes import Voter, poll
+from rulesight.tasks.locate.votes import Guesses, Voter, merged, poll
 from rulesight.training import Engine
 
 _FITTED_IMAGES = 64

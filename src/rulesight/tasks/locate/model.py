@@ -13,10 +13,8 @@ from rulesight.runs.weights import prefixed
 from rulesight.tasks.locate.agent import N_GUESSES, QNetwork
 from rulesight.tasks.locate.config import LocateConfig
 from rulesight.tasks.locate.features import Reduction, patch_tokens
-from rulesight.tasks.locate.guesses import Guesses, merged
-from rulesight.tasks.locate.ranking import refined, scored
 from rulesight.tasks.locate.search import Tree, search
-from rulesight.tasks.locate.votes import Voter, poll
+from rulesight.tasks.locate.votes import Guesses, Voter, merged, poll, refined, scored
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from rulesight.nn.pretrained import restored
 from rulesight.runs.folder import RunFolder
 from rulesight.runs.weights import below, restoring
 from rulesight.tasks.locate.config import EvaluateOptions, LocateConfig
-from rulesight.tasks.locate.first_release.model import FirstModel, is_first_release
 from rulesight.tasks.locate.model import Model, Proposals, Proposer
-from rulesight.training.devices import pick_device
+from rulesight.tasks.locate.retired import FirstModel, is_first_release
+from rulesight.training.processes import pick_device
 
 
 @dataclass(frozen=True)

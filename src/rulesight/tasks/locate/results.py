@@ -15,13 +15,12 @@ from rulesight.io.photos import Photo, read_photo
 from rulesight.runs.folder import REPORT
 from rulesight.runs.results import results_folder
 from rulesight.tasks.batch import Outcome, Progress, counted, spread, within_memory
-from rulesight.tasks.locate.actions import NAMES
+from rulesight.tasks.locate.agent import NAMES
 from rulesight.tasks.locate.annotations import list_entries, subfolder
 from rulesight.tasks.locate.config import PredictOptions
 from rulesight.tasks.locate.model import Proposals
-from rulesight.tasks.locate.pictures import pictures_of
 from rulesight.tasks.locate.predictor import LocatePredictor, in_pixels
-from rulesight.tasks.locate.scoring import TITLE, boxes_section
+from rulesight.tasks.locate.scoring import TITLE, boxes_section, pictures_of
 from rulesight.tasks.report import MOST_SHOWN, write_report
 
 _CORNERS = "x1", "y1", "x2", "y2"

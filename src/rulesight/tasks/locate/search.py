@@ -7,9 +7,18 @@ import torch
 from torch import Tensor
 
 from rulesight.metrics.boxes import all_ious
-from rulesight.tasks.locate.actions import GROUPS, NAMES, NO_ACTION, WHOLE, moves
-from rulesight.tasks.locate.agent import States, prospects, vote_cues, window_cues
-from rulesight.tasks.locate.guesses import Guesses
+from rulesight.tasks.locate.agent import (
+    GROUPS,
+    NAMES,
+    NO_ACTION,
+    WHOLE,
+    States,
+    moves,
+    prospects,
+    vote_cues,
+    window_cues,
+)
+from rulesight.tasks.locate.votes import Guesses
 
 Policy = Callable[[States], Tensor]  # values the 13 actions
 

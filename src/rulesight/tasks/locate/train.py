@@ -12,17 +12,16 @@ from rulesight.io.photos import digest_files
 from rulesight.nn.pretrained import DINOV2_KINDS, load_pretrained
 from rulesight.runs.folder import REPORT, RunFolder
 from rulesight.tasks.batch import Outcome, hold_out, spread
+from rulesight.tasks.locate import learners
 from rulesight.tasks.locate.agent import QNetwork
 from rulesight.tasks.locate.annotations import list_entries
 from rulesight.tasks.locate.config import Lesson, LocateConfig, Sources
 from rulesight.tasks.locate.examples import Examples, Marked, guessed, guessed_with_noise, make_examples
-from rulesight.tasks.locate.first_release.model import is_first_release
-from rulesight.tasks.locate.guesses import Guesses
-from rulesight.tasks.locate.learners import dqn, imitation, voting
 from rulesight.tasks.locate.model import Model
 from rulesight.tasks.locate.predictor import LocatePredictor
+from rulesight.tasks.locate.retired import is_first_release
 from rulesight.tasks.locate.scoring import TEST_SPLITS, write_training_report
-from rulesight.tasks.locate.votes import Voter
+from rulesight.tasks.locate.votes import Guesses, Voter
 from rulesight.training import Engine, Stage
 
 _TRAINING_SPLITS = "trainval", "train"
@@ -71,8 +70,8 @@ def fit_votes(
     voter: Voter, lesson: Lesson, examples: Examples[Tensor], held_out: Examples[Tensor], engine: Engine
 ) -> None:
     if lesson.steps:
-        learner = voting.VoteLearner(voter, lesson.rate, examples, held_out)
-        result = engine.fit(Stage("votes", lesson.steps, 200), learner, partial(examples.draw, voting.BATCH))
+        learner = learners.VoteLearner(voter, lesson.rate, examples, held_out)
+        result = engine.fit(Stage("votes", lesson.steps, 200), learner, partial(examples.draw, learners.VOTING_BATCH))
         voter.load_state_dict(result.weights)
 
 
@@ -81,12 +80,12 @@ def fit_agent(
 ) -> None:
     if config.imitation.steps:
         stage = Stage("imitation", config.imitation.steps, 200)
-        pupil = imitation.Imitation(agent, config.imitation.rate, config.levels, examples, held_out)
-        agent.load_state_dict(engine.fit(stage, pupil, partial(examples.draw, imitation.BATCH)).weights)
+        pupil = learners.Imitation(agent, config.imitation.rate, config.levels, examples, held_out)
+        agent.load_state_dict(engine.fit(stage, pupil, partial(examples.draw, learners.IMITATION_BATCH)).weights)
     if config.q.steps:
         stage = Stage("q-learning", config.q.steps, 200, keep_start=config.imitation.steps > 0)
-        player = dqn.QLearning(agent, config, examples, held_out)
-        agent.load_state_dict(engine.fit(stage, player, partial(examples.draw, dqn.EPISODES)).weights)
+        player = learners.QLearning(agent, config, examples, held_out)
+        agent.load_state_dict(engine.fit(stage, player, partial(examples.draw, learners.EPISODES)).weights)
 
 
 def _load_init(model: Model, config: LocateConfig, engine: Engine) -> bool:

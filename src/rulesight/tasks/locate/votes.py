@@ -1,11 +1,56 @@
-"""Each patch votes for the box of the object that it lies on."""
+"""Each patch votes for the box of its object. The votes merge into guesses, and refine and rank the agent's windows."""
+
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rulesight.metrics.boxes import all_ious, box_iou
 from rulesight.tasks.locate.features import CHANNELS, DEPTHS, centres
-from rulesight.tasks.locate.guesses import Guesses
+
+_AGREEMENT = 10  # The higher this power of the IoU, the closer a vote must be to a guess to shape it.
+_SAME_IOU = 0.7
+
+
+class Guesses(NamedTuple):
+    boxes: Tensor  # (B, M, 4)
+    trust: Tensor  # (B, M): the IoU that a box expects with an object, less what better guesses explain
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+    def of(self, images: Tensor | slice) -> Self:
+        return type(self)(self.boxes[images], self.trust[images])
+
+
+def gathered(votes: Guesses, leaders: Tensor) -> tuple[Tensor, Tensor]:
+    """Average the votes that agree with one leader in each image (B,).
+
+    Returns:
+        Their box (B, 4), and the share (B, M) of each vote's trust that this box leaves unexplained.
+    """
+    images = torch.arange(len(leaders))
+    weights = votes.trust * box_iou(votes.boxes[images, leaders, None], votes.boxes) ** _AGREEMENT + 1e-20
+    boxes = (weights[..., None] * votes.boxes).sum(1) / weights.sum(1, keepdim=True)
+    ious = box_iou(boxes[:, None], votes.boxes)
+    left = (1 - ious**4) * (ious < _SAME_IOU)
+    left[images, leaders] = 0
+    return boxes, left
+
+
+def merged(votes: Guesses, count: int) -> Guesses:
+    """Let the most trusted vote gather those that agree with it, and silence its duplicates, `count` times."""
+    free, boxes, trust = votes.trust, [], []
+    for _ in range(count):
+        best, leaders = free.max(1)
+        box, left = gathered(votes, leaders)
+        boxes.append(box)
+        trust.append(best)
+        free = free * left
+    return Guesses(torch.stack(boxes, 1), torch.stack(trust, 1))
+
 
 N_MAPS = 5  # a vote: the logarithms of its distances to the four edges, and the logit of its IoU
 _MIRRORED = [2, 1, 0, 3, 4]
@@ -61,3 +106,26 @@ def poll(voter: Voter, maps: Tensor) -> Guesses:
     maps = maps.to(voter.first.weight.device, torch.float32)
     boxes, logits = voted_boxes((voter(maps) + voter(maps.flip(3)).flip(3)[:, _MIRRORED]).cpu() / 2)
     return Guesses(boxes.clamp(0, 1), logits.sigmoid())
+
+
+_NEARNESS = 0.25  # With so low a power of the IoU, a vote's trust counts for more than its distance.
+
+
+def refined(windows: Tensor, votes: Guesses) -> Tensor:
+    """Move each window (N, 4) to votes that it overlaps. One that finds none left stays as it is."""
+    boxes, free, nearness = windows.clone(), votes.trust[0], all_ious(windows, votes.boxes[0]) ** _NEARNESS
+    # The windows take turns, and each claims the votes that it follows, so that they do not all end on one object.
+    for _ in windows:
+        claims, leaders = (nearness * free).max(1)
+        if claims[index := claims.argmax()] <= 0:
+            break
+        box, left = gathered(votes, leaders[index, None])
+        boxes[index], nearness[index], free = box[0], 0, free * left[0]
+    return boxes
+
+
+def scored(boxes: Tensor, votes: Guesses) -> Tensor:
+    """Score boxes (N, 4) from 0 to 1 by the best vote's trust, times its IoU. A repeat of a better box scores less."""
+    scores = (all_ious(boxes, votes.boxes[0]) * votes.trust[0]).amax(1)
+    repeats = (all_ious(boxes, boxes) * (scores > scores[:, None])).amax(1)
+    return scores * (1 - repeats**2)

@@ -7,8 +7,8 @@ from PIL import Image
 from skimage import data
 
 from rulesight.atomic import atomic_path
-from rulesight.tasks.segment.config import SegmentConfig
 from rulesight.tasks.segment.rules import Intensity
+from rulesight.tasks.segment.settings import SegmentConfig
 
 
 def demo_config(out: Path, **overrides: Any) -> SegmentConfig:

@@ -11,17 +11,17 @@ import numpy as np
 from rulesight.errors import InputError
 from rulesight.io.images.image import Image, errors_naming
 from rulesight.io.images.lazy import pick_channel
-from rulesight.tasks.segment.config import Appearance, SegmentConfig, working_pixel
-from rulesight.tasks.segment.config.ready import FindSettings
-from rulesight.tasks.segment.inputs.dataset import some_images, with_geometry
-from rulesight.tasks.segment.inputs.entries import list_inputs
-from rulesight.tasks.segment.inputs.survey import inferences
-from rulesight.tasks.segment.inputs.working import spacing_of
-from rulesight.tasks.segment.model.outliner import Outliner
-from rulesight.tasks.segment.model.ready.inference import MOST_IMAGES, infer_diameters, with_look
-from rulesight.tasks.segment.model.ready.weights import read_ready
-from rulesight.tasks.segment.notebook.frames import frames_of
-from rulesight.tasks.segment.notebook.segmentation import Segmentation, segment_frames
+from rulesight.tasks.segment.frames import frames_of
+from rulesight.tasks.segment.images.dataset import some_images, with_geometry
+from rulesight.tasks.segment.images.listed import list_inputs
+from rulesight.tasks.segment.images.survey import inferences
+from rulesight.tasks.segment.images.working import spacing_of
+from rulesight.tasks.segment.model.describe import MOST_IMAGES, infer_diameters, with_look
+from rulesight.tasks.segment.model.segmenter import Outliner
+from rulesight.tasks.segment.model.weights import read_ready
+from rulesight.tasks.segment.result import Segmentation, segment_frames
+from rulesight.tasks.segment.settings import Appearance, SegmentConfig, working_pixel
+from rulesight.tasks.segment.settings.find import FindSettings
 
 _STAND_IN = (16.0, 32.0)  # for diameters that are still to be estimated, or that nothing shows
 _MOST_PIXELS = 2**27  # of an array on the working grid, which is segmented whole

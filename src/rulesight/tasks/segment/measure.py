@@ -12,14 +12,14 @@ from rulesight.errors import InputError
 from rulesight.io.images.image import errors_naming, image_from_array
 from rulesight.io.images.labels import is_binary, labels_of
 from rulesight.tasks.batch import Progress
-from rulesight.tasks.segment.analysis.neighbours import centres_of, nearest_columns
 from rulesight.tasks.segment.arrays.native import components
-from rulesight.tasks.segment.config import MeasureSettings
-from rulesight.tasks.segment.inputs.entries import LoadedImage, list_inputs
-from rulesight.tasks.segment.results.batch import BatchResult, run_batch
-from rulesight.tasks.segment.results.labellers import FromFiles, given_piece
-from rulesight.tasks.segment.results.request import check_criterion, object_columns, request_for, spot_columns
-from rulesight.tasks.segment.results.rows import SPOT_OWNERS, Measured, positives
+from rulesight.tasks.segment.batch.request import check_criterion, object_columns, request_for, spot_columns
+from rulesight.tasks.segment.batch.rows import SPOT_OWNERS, Measured, positives
+from rulesight.tasks.segment.batch.run import BatchResult, run_batch
+from rulesight.tasks.segment.batch.sources import FromFiles, given_piece
+from rulesight.tasks.segment.images.listed import LoadedImage, list_inputs
+from rulesight.tasks.segment.measuring.shapes import centres_of, nearest_columns
+from rulesight.tasks.segment.settings import MeasureSettings
 from rulesight.tiling import Tile
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from rulesight.errors import RunError
 from rulesight.runs.model_file import write_model_file
-from rulesight.tasks.segment.config import Reading
-from rulesight.tasks.segment.model.outliner import Outliner
-from rulesight.tasks.segment.notebook.frames import frames_of, is_path
-from rulesight.tasks.segment.notebook.segmentation import Segmentation, segment_frames
+from rulesight.tasks.segment.frames import frames_of, is_path
+from rulesight.tasks.segment.model.segmenter import Outliner
+from rulesight.tasks.segment.result import Segmentation, segment_frames
+from rulesight.tasks.segment.settings import Reading
 
 
 class SegmentPredictor(Outliner):

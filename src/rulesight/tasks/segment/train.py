@@ -16,14 +16,14 @@ from rulesight.runs.folder import RunFolder
 from rulesight.runs.model_file import write_model_file
 from rulesight.runs.results import PARTS
 from rulesight.runs.writer import check_out
-from rulesight.tasks.segment.config import Reading, SegmentConfig
-from rulesight.tasks.segment.inputs.entries import ImageList, list_inputs
-from rulesight.tasks.segment.model.outliner import Outliner
-from rulesight.tasks.segment.notebook.examples import several, write_examples
-from rulesight.tasks.segment.notebook.frames import is_path
+from rulesight.tasks.segment.batch.run import write_results
+from rulesight.tasks.segment.frames import is_path
+from rulesight.tasks.segment.images.listed import ImageList, list_inputs
+from rulesight.tasks.segment.learn.examples import several, write_examples
+from rulesight.tasks.segment.learn.plan import learn
+from rulesight.tasks.segment.model.segmenter import Outliner
 from rulesight.tasks.segment.predictor import SegmentPredictor
-from rulesight.tasks.segment.results.batch import write_results
-from rulesight.tasks.segment.stages.sequence import learn
+from rulesight.tasks.segment.settings import Reading, SegmentConfig
 from rulesight.training import Engine
 
 

@@ -7,8 +7,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from rulesight.tasks.segment.graph.objects import Objects
 from rulesight.tasks.segment.graph.region_graph import RegionGraph
 from rulesight.tasks.segment.graph.superpixels import majority_labels
-from rulesight.tasks.segment.rl.subgraphs import cover_with_subgraphs
-from rulesight.tasks.segment.rl.training_graphs import true_cuts
+from rulesight.tasks.segment.learn.rl.environment import true_cuts
+from rulesight.tasks.segment.learn.rl.groups import cover_with_subgraphs
 from rulesight.tasks.segment.rules.reward import partition
 
 

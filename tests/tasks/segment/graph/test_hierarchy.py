@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from rulesight.tasks.segment.graph.hierarchy import Hierarchy
-from rulesight.tasks.segment.model.rating import best_ious, shared_pixels, true_ratings
+from rulesight.tasks.segment.model.rater import best_ious, shared_pixels, true_ratings
 
 
 def groups_of(hierarchy):

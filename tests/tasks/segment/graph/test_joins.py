@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rulesight.tasks.segment.arrays.numbering import renumbered
+from rulesight.tasks.segment.arrays.labels import renumbered
 from rulesight.tasks.segment.graph import Joins
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from rulesight.tasks.segment.graph.surroundings import usual_sizes
+from rulesight.tasks.segment.graph.region_graph import usual_sizes
 
 
 def test_debris_does_not_set_the_usual_size_in_a_stack_whose_objects_are_all_cut_off():

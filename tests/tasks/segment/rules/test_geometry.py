@@ -9,7 +9,7 @@ from skimage.measure import regionprops
 from rulesight import InputError
 from rulesight.rules import Objects
 from rulesight.tasks.segment.arrays.outlines import Outlines, box_sides, hull_sizes
-from rulesight.tasks.segment.rules.polygons import moments
+from rulesight.tasks.segment.rules.template import moments
 
 seeds = st.integers(0, 10_000)
 

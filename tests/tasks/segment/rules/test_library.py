@@ -23,9 +23,8 @@ from rulesight.rules import (
     Template,
     within,
 )
-from rulesight.tasks.segment.graph.evidence import Evidence
+from rulesight.tasks.segment.graph.evidence import Evidence, Grid
 from rulesight.tasks.segment.graph.region_graph import RegionGraph, build_graph
-from rulesight.tasks.segment.graph.working_image import Grid
 from rulesight.tasks.segment.rules.base import combine
 
 ELL = Template(outlines=[[(0, 0), (0, 36), (12, 36), (12, 12), (24, 12), (24, 0)]])

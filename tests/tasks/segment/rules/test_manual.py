@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import rulesight
-from rulesight.tasks.segment.rules.kinds import BUILT_IN
 from rulesight.tasks.segment.rules.reward import RuleReward
+from rulesight.tasks.segment.rules.selection import BUILT_IN
 
 MANUAL = (Path(__file__).parents[4] / "docs" / "rules.md").read_text(encoding="utf-8")
 

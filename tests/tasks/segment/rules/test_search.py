@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from rulesight.tasks.segment.model.embeddings.pooling import pool
-from rulesight.tasks.segment.results import baselines
+from rulesight.tasks.segment.learn import baselines
+from rulesight.tasks.segment.learn.networks.embedder import pool
 from rulesight.tasks.segment.rules import Ellipse, Size, Support
+from rulesight.tasks.segment.rules.greedy_merging import greedy_search
 from rulesight.tasks.segment.rules.reward import RuleReward
-from rulesight.tasks.segment.rules.search import greedy_search
 
 REWARD = RuleReward([Size(), Ellipse(), Support()], (16, 24))
 DISCS, ONE_LUMP = [0, 1, 1, 1, 2, 2, 2], [0, 1, 1, 1, 1, 1, 1]

@@ -7,7 +7,7 @@ from PIL import Image
 
 from rulesight import ConfigError, SegmentConfig
 from rulesight.rules import Aspect, Objects, Ring, Rule, Size, Template
-from rulesight.runs.changes import changed_settings
+from rulesight.runs.writer import changed_settings
 from rulesight.tasks.segment.rules.base import combine
 
 PLUGIN = """

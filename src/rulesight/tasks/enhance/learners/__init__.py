@@ -1,1 +1,1 @@
-"""One file for each thing that is learned."""
+"""How the networks learn: the `segmenter`, those for `enhancing`, and the policies by `reinforce`."""

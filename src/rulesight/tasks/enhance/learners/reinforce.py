@@ -14,8 +14,8 @@ from rulesight.tasks.enhance.policies import CONTINUE
 from rulesight.tasks.enhance.trials import Trials
 from rulesight.training import Runtime, Validation
 from rulesight.training.learner import MadeOfParts
+from rulesight.training.optimisers import set_rate
 from rulesight.training.processes import Processes
-from rulesight.training.schedules import set_rate
 
 _MEMORY = 0.975  # of the baseline
 _LOWEST_GAIN, _HIGHEST_GAIN = -2.5, 6.5

@@ -8,9 +8,8 @@ from torch.nn import functional
 
 from rulesight.io.photos import Mask, Photo
 from rulesight.tasks.fewshot.config import PromptSettings
-from rulesight.tasks.fewshot.dinov2.model import DESIGN, PromptedDino
+from rulesight.tasks.fewshot.dinov2.model import DESIGN, PromptedDino, Prompts
 from rulesight.tasks.fewshot.dinov2.pixels import N_CONTRASTS, blurred, contrasts
-from rulesight.tasks.fewshot.dinov2.prompts import Prompts
 from rulesight.tiling import Scores, Tiling, Window
 
 _REACH = 7

@@ -14,8 +14,7 @@ from rulesight.nn.pretrained import denormalised, load_pretrained, normalised, r
 from rulesight.nn.resizing import resized
 from rulesight.runs.weights import as_tensor, below, from_tensor, prefixed
 from rulesight.tasks.fewshot.config import FewshotConfig, SegGptSettings
-from rulesight.tasks.fewshot.seggpt.colours import fixed_palette, paint, seam_mask, snap
-from rulesight.tasks.fewshot.seggpt.painter import LOADER, Painter
+from rulesight.tasks.fewshot.seggpt.painter import LOADER, Painter, fixed_palette, paint, seam_mask, snap
 from rulesight.tasks.fewshot.seggpt.samples import View
 from rulesight.tiling import Scores, Tiling, Window
 

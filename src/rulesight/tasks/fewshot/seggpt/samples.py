@@ -12,8 +12,7 @@ from torch import Tensor
 
 from rulesight.io.photos import IGNORE, resized_mask
 from rulesight.nn.resizing import resized
-from rulesight.tasks.fewshot.seggpt.colours import fixed_palette, half_mask, random_mask
-from rulesight.tasks.fewshot.seggpt.painter import Painter
+from rulesight.tasks.fewshot.seggpt.painter import Painter, fixed_palette, half_mask, random_mask
 from rulesight.tasks.fewshot.supports import Support
 from rulesight.tiling import Tiling
 

@@ -13,8 +13,7 @@ from rulesight.runs.writer import writing_to
 from rulesight.tasks.batch import Outcome, counted
 from rulesight.tasks.forecast.config import ChopOptions
 from rulesight.tasks.forecast.level5.competition import write_truth
-from rulesight.tasks.forecast.level5.scene import Scene
-from rulesight.tasks.forecast.level5.store import Records, Store
+from rulesight.tasks.forecast.level5.store import Records, Scene, Store
 
 _INTERVALS = "agent_index_interval", "traffic_light_faces_index_interval"
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from rulesight.metrics.trajectories import Floats
 from rulesight.tasks.forecast.level5.raster import Raster, Rasteriser
-from rulesight.tasks.forecast.level5.scene import Rows, Scene
-from rulesight.tasks.forecast.level5.store import Store
+from rulesight.tasks.forecast.level5.store import Rows, Scene, Store
 
 Sample = tuple[Scene, int]  # with a row
 Choice = Callable[[Scene], Rows]

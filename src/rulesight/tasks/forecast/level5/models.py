@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from rulesight.metrics.trajectories import Floats
 from rulesight.nn.pretrained import load_pretrained, restored, stored
 from rulesight.runs.weights import below, prefixed
+from rulesight.tasks.forecast.baselines import Fan
 from rulesight.tasks.forecast.config import ForecastConfig
-from rulesight.tasks.forecast.fan import Fan
 
 
 class Direct(nn.Sequential):

@@ -19,8 +19,7 @@ from rulesight.tasks.forecast.level5.loader import Batch, Sample, draw_batches, 
 from rulesight.tasks.forecast.level5.models import RasterModel
 from rulesight.tasks.forecast.level5.raster import Rasteriser
 from rulesight.tasks.forecast.level5.roads import Roads, read_roads
-from rulesight.tasks.forecast.level5.scene import Rows, Scene
-from rulesight.tasks.forecast.level5.store import Store, is_store
+from rulesight.tasks.forecast.level5.store import Rows, Scene, Store, is_store
 
 _BATCH = 8
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rulesight.metrics.trajectories import Floats
 from rulesight.tasks.forecast.cases import Backdrop
 from rulesight.tasks.forecast.level5.roads import GREEN, LANE_POINTS, RED, UNLIT, YELLOW, Roads
-from rulesight.tasks.forecast.level5.scene import Scene
+from rulesight.tasks.forecast.level5.store import Scene
 
 Raster = NDArray[np.uint8]
 

@@ -1,6 +1,6 @@
-"""Training on Level 5 stores."""
+"""Training on Level 5 stores. A raster model learns by the likelihood of the true future under its modes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import count
@@ -8,23 +8,51 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from rulesight.errors import InputError
 from rulesight.io.photos import digest_files
+from rulesight.metrics.trajectories import mixture_nll
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks.batch import counted, spread, spread_indices
 from rulesight.tasks.forecast.baselines import TUNING_WINDOWS, Baselines
 from rulesight.tasks.forecast.config import CHOP, DEBUG_STEPS, ForecastConfig
-from rulesight.tasks.forecast.level5.learner import Likelihood
 from rulesight.tasks.forecast.level5.loader import Batch, Choice, Sample, Samples, draw_batches, paths_of, shuffled
 from rulesight.tasks.forecast.level5.models import RasterModel, stored_anchor
 from rulesight.tasks.forecast.level5.predictor import RasterPredictor
 from rulesight.tasks.forecast.level5.raster import Rasteriser
 from rulesight.tasks.forecast.level5.roads import read_roads
-from rulesight.tasks.forecast.level5.scene import Rows, Scene
-from rulesight.tasks.forecast.level5.store import Store
+from rulesight.tasks.forecast.level5.store import Rows, Scene, Store
 from rulesight.tasks.forecast.scoring import write_validation
-from rulesight.training import Engine, Stage
+from rulesight.training import Engine, Stage, Validation
+from rulesight.training.supervised import Supervised
+
+
+class Likelihood(Supervised[Batch]):
+    decay = 0.0
+
+    def __init__(self, model: RasterModel, config: ForecastConfig, held_out: Callable[[], Iterator[Batch]]) -> None:
+        """`held_out` gives this process's share."""
+        super().__init__(model, config.raster.rate)
+        self.config, self.held_out = config, held_out
+
+    def current_rate(self) -> float:
+        return self.rate * self.config.raster.decay**self.runtime.step
+
+    def _nll(self, network: nn.Module, batch: Batch) -> Tensor:
+        past, truth = paths_of(batch.samples, *self.config.sizes[:2])
+        futures, logits = network(torch.from_numpy(batch.rasters).to(self.runtime.device), past)
+        return mixture_nll(futures, logits.log_softmax(1), torch.from_numpy(truth).float().to(futures.device))
+
+    def loss(self, network: nn.Module, batch: Batch) -> Tensor:
+        return self._nll(network, batch).mean()
+
+    @torch.no_grad()
+    def validate(self) -> Validation:
+        values = [value for batch in self.held_out() for value in self._nll(self.network, batch).tolist()]
+        total, count = self.runtime.processes.total([sum(values), len(values)])
+        return Validation(-total / count, {"nll": total / count, "samples": count})
+
 
 _DEBUG_SCENES, _VALIDATION_SCENES = 4, 64
 _SAVE_EVERY = 100

@@ -6,7 +6,7 @@ import numpy as np
 from bioimage_cpp import distance, filters, graph, segmentation
 from numpy.typing import NDArray
 
-from rulesight.tasks.segment.arrays.numbering import renumbered
+from rulesight.tasks.segment.arrays.labels import renumbered
 
 
 def smooth(image: NDArray, sigma: float | Sequence[float]) -> NDArray[np.float32]:

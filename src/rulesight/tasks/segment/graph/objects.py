@@ -9,11 +9,10 @@ from scipy import sparse
 
 from rulesight.errors import InputError
 from rulesight.tasks.segment.arrays.label_maps import LabelMaps
-from rulesight.tasks.segment.arrays.numbering import renumbered
+from rulesight.tasks.segment.arrays.labels import renumbered
 from rulesight.tasks.segment.arrays.outlines import Outlines, box_sides, hull_sizes
-from rulesight.tasks.segment.graph.evidence import Evidence
+from rulesight.tasks.segment.graph.evidence import Evidence, Grid
 from rulesight.tasks.segment.graph.region_graph import Floats, Indices, RegionGraph, build_graph
-from rulesight.tasks.segment.graph.working_image import Grid
 
 UNIT_BALL = {2: np.pi, 3: 4 * np.pi / 3}
 

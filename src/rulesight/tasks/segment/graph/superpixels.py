@@ -1,4 +1,7 @@
-"""Superpixels: pieces of the foreground small enough that none spans two objects."""
+"""From evidence to superpixels, and from decisions on them back to labels on the input's pixels."""
+
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,9 +9,10 @@ from scipy import sparse
 
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.arrays.label_maps import shifted_pairs
-from rulesight.tasks.segment.arrays.numbering import renumbered
-from rulesight.tasks.segment.graph.evidence import Evidence
-from rulesight.tasks.segment.graph.region_graph import Indices
+from rulesight.tasks.segment.arrays.labels import renumbered
+from rulesight.tasks.segment.arrays.resampling import resize, resize_labels, resize_labels_smoothly
+from rulesight.tasks.segment.graph.evidence import Evidence, WorkingImage
+from rulesight.tasks.segment.graph.region_graph import Indices, RegionGraph, build_graph
 
 _SMALLEST = 5  # pixels
 
@@ -45,3 +49,52 @@ def majority_labels(superpixels: NDArray[np.int32], labels: NDArray[np.integer])
     shape = (int(superpixels.max()) + 1, int(labels.max()) + 1)
     counts = sparse.csr_array((np.ones(inside.sum()), (superpixels[inside], labels[inside])), shape=shape)
     return counts.argmax(axis=1).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Regions:
+    image: WorkingImage
+    evidence: Evidence
+    superpixels: NDArray[np.int32]  # superpixel k is node k of the graph
+    graph: RegionGraph
+
+    @classmethod
+    def of(cls, image: WorkingImage, evidence: Evidence) -> Self:
+        """Build the graph. The user's own boundaries and superpixels take the place of ours."""
+        if image.boundaries is not None:
+            evidence = Evidence(evidence.foreground, image.boundaries, evidence.depth * (1 - image.boundaries))
+        if image.region is not None:
+            evidence = replace(evidence, foreground=evidence.foreground * image.region)
+        own = image.superpixels
+        superpixels = find_superpixels(evidence) if own is None else adopt_superpixels(own, evidence)
+        return cls(image, evidence, superpixels, build_graph(superpixels, image.pixels, evidence, image.grid))
+
+
+def _grown(labels: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Extend labels by one pixel into the background."""
+    for first, second in shifted_pairs(labels.ndim):
+        source, labels = labels, labels.copy()
+        np.copyto(labels[first], source[second], where=labels[first] == 0)
+        np.copyto(labels[second], source[first], where=labels[second] == 0)
+    return labels
+
+
+def project_labels(regions: Regions, node_objects: Indices, shape: tuple[int, ...]) -> NDArray[np.int32]:
+    """Give each input pixel its object. Outlines follow the resampled evidence, and so show no coarse steps."""
+    labels = node_objects.astype(np.int32).take(regions.superpixels)
+    if labels.shape == shape:
+        return labels
+    foreground = regions.evidence.foreground
+    kept = np.where(labels > 0, foreground, np.where(foreground > 0.5, np.float32(0), foreground))
+    enlarge = resize_labels_smoothly if shape[-1] > labels.shape[-1] else resize_labels
+    return enlarge(_grown(labels), shape) * (resize(kept, shape) > 0.5)
+
+
+def project_onto_superpixels(
+    regions: Regions, node_objects: Indices, superpixels: NDArray[np.integer]
+) -> NDArray[np.int32]:
+    """Give each of the user's own superpixels its object, so that their outlines stay exact."""
+    superpixels = renumbered(superpixels)
+    objects = np.zeros(superpixels.max() + 1, np.int32)
+    objects[regions.image.superpixels] = node_objects[regions.superpixels]
+    return objects[superpixels]

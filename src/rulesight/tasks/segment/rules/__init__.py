@@ -1,18 +1,15 @@
 """Candidate objects enter, and scores from 0 to 1 leave: what the user knows about the objects.
 
-`base` defines a rule. The built-in ones are in `size`, `shape`, `circle`, `hull`, `rod`, `template` (with `polygons`),
-`context` and `support`. `kinds` reads them from a config, `selection` adds the defaults, and `conflicts` refuses those
-that contradict each other. `reward` applies them to partitions, and `search` looks for the partition that earns most.
+`base` defines a rule. The built-in ones are in `size`, `shape`, `rod`, `template` and `context`. `selection` reads them
+from a config and adds the defaults, and `conflicts` refuses those that contradict each other. `reward` applies them to
+partitions, and `greedy_merging` looks for the partition that earns most.
 """
 
 from rulesight.tasks.segment.rules.base import Rule
-from rulesight.tasks.segment.rules.circle import Circle
-from rulesight.tasks.segment.rules.context import Count, Intensity, Ring, Spacing
-from rulesight.tasks.segment.rules.hull import Convexity, Rectangle
+from rulesight.tasks.segment.rules.context import Count, Intensity, Ring, Spacing, Support
 from rulesight.tasks.segment.rules.rod import Length, Rod
-from rulesight.tasks.segment.rules.shape import Aspect, Ellipse, Roundness
+from rulesight.tasks.segment.rules.shape import Aspect, Circle, Convexity, Ellipse, Rectangle, Roundness
 from rulesight.tasks.segment.rules.size import Alike, Size
-from rulesight.tasks.segment.rules.support import Support
 from rulesight.tasks.segment.rules.template import Template
 
 __all__ = [

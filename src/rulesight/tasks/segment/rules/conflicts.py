@@ -17,8 +17,7 @@ from rulesight.tasks.segment.rules import (
     Roundness,
     Rule,
 )
-from rulesight.tasks.segment.rules.polygons import moments
-from rulesight.tasks.segment.rules.template import Template
+from rulesight.tasks.segment.rules.template import Template, moments
 
 Bounds = dict[str, tuple[float, float]]
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from rulesight.tasks.segment.arrays import native
-from rulesight.tasks.segment.arrays.numbering import renumbered
+from rulesight.tasks.segment.arrays.labels import renumbered
 from rulesight.tasks.segment.graph import UNIT_BALL, Floats, Indices, Objects, RegionGraph
 from rulesight.tasks.segment.rules.base import Rule, combine
 from rulesight.tasks.segment.rules.context import Count, Spacing

@@ -1,0 +1,108 @@
+"""Segmenting one time point or one tile, and joining the tiles of a time point."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulesight.tasks.segment.arrays.labels import Spans, renumbered
+from rulesight.tasks.segment.images.exposure import Exposure
+from rulesight.tasks.segment.images.listed import ListedImage, LoadedImage, naming
+from rulesight.tasks.segment.images.survey import typical_diameter
+from rulesight.tasks.segment.images.working import spacing_of
+from rulesight.tiling import Tile, Window
+
+if TYPE_CHECKING:
+    from rulesight.tasks.segment.model.segmenter import Outliner
+
+
+_WIDENINGS = 2
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The objects of a time point, or those that a tile owns."""
+
+    window: Window
+    labels: NDArray[np.int32]  # of the window, from 1 without gaps
+    context: NDArray[np.int32]  # all objects that the window shows, whoever owns them
+    known: dict[str, NDArray[Any]]  # of each object: the model's scores, or its `label` in the user's file
+    highest: tuple[float, ...] | None = None  # for a tile: each channel's highest value in the whole image
+    trust: float = math.nan  # of the whole window
+    blank: bool = False
+    typical_diameter: float = math.nan  # in the run's pixels, judged without the model and the stated range
+
+    def __len__(self) -> int:
+        return len(next(iter(self.known.values())))
+
+    def only(self, kept: NDArray[np.bool_]) -> Self:
+        """Keep some of the objects, in their order."""
+        if kept.all():
+            return self
+        known = {name: values[kept] for name, values in self.known.items()}
+        return replace(self, labels=renumbered(self.labels, kept), known=known)
+
+    def shares_of(self, taken: NDArray[np.bool_]) -> NDArray[np.float64]:
+        inside = self.labels > 0
+        sizes, lost = (np.bincount(self.labels[each], minlength=len(self) + 1)[1:] for each in (inside, inside & taken))
+        return lost / sizes
+
+    def beside(self, taken: NDArray[np.bool_]) -> Self:
+        """Give way to the objects that earlier tiles put in the window. One that is mostly taken is the same object."""
+        return replace(self, labels=self.labels * ~taken).only(self.shares_of(taken) < 0.5)
+
+    def with_neighbours(self) -> NDArray[np.int32]:
+        """Give the labels, and the window's other objects under the numbers that follow."""
+        others = self.context * (self.labels == 0)
+        if not others.any():
+            return self.labels
+        others = renumbered(others, np.bincount(others.ravel())[1:] > 0)
+        return np.where(others > 0, others + np.int32(len(self)), self.labels)
+
+
+def owned_by(tile: Tile, labels: NDArray[np.integer], slack: float | NDArray = 0.0) -> NDArray[np.bool_]:
+    """Tell for each object 1..N of a tile's window whether its centre lies in the core, or within `slack` of it."""
+    spans = Spans.of(labels)
+    middles = spans.start + 0.5
+    middles[-1] += (spans.length - 1) / 2
+    centres = np.stack([spans.total(spans.length * middle) for middle in middles], axis=1)
+    centres /= spans.total(spans.length)[:, None]
+    starts, stops = np.transpose([(part.start, part.stop) for part in tile.core_in_window])
+    return ((centres >= starts - slack) & (centres < stops + slack)).all(1)
+
+
+def _cut_by_window(tile: Tile, labels: NDArray[np.int32]) -> NDArray[np.bool_]:
+    """Tell for each object whether it reaches an edge of the window that is no edge of the image."""
+    cut = np.zeros(labels.max() + 1, bool)
+    for axis, (part, length) in enumerate(zip(tile.window, tile.shape, strict=True)):
+        cut[labels.take([0] * (part.start > 0) + [-1] * (part.stop < length), axis).astype(int)] = True
+    return cut[1:]
+
+
+def _segment_window(predictor: "Outliner", entry: ListedImage, loaded: LoadedImage, window: Window) -> Piece:
+    with naming(entry):
+        found = predictor.segment(loaded)
+        typical = math.nan if found.blank else typical_diameter(loaded, predictor.config)
+    scores = {"rule_fit": found.rule_fit, "shape_fit": found.shape_fit, "confidence": found.confidence}
+    highest = loaded.exposure.highest if loaded.exposure else None
+    return Piece(window, found.labels, found.labels, scores, highest, found.trust, found.blank, typical)
+
+
+def segment_tile(
+    predictor: "Outliner", entry: ListedImage, t: int, tile: Tile, exposure: Exposure | None
+) -> tuple[Piece, LoadedImage]:
+    """Give the objects whose centres lie in the core. If one does not fit in the margin, the margin grows."""
+    if tile.is_whole:
+        return _segment_window(predictor, entry, loaded := entry.read(t), tile.window), loaded
+    config = predictor.config
+    # Two tiles may place a centre a little differently. Both then claim the object, and `beside` keeps one.
+    slack = config.diameter_px[0] / 3 / spacing_of(entry.source, config)
+    for _ in range(_WIDENINGS + 1):
+        piece = _segment_window(predictor, entry, loaded := entry.read(t, tile.window, exposure), tile.window)
+        owned = owned_by(tile, piece.labels, slack)
+        if not (owned & _cut_by_window(tile, piece.labels)).any():
+            break
+        tile = tile.widened()
+    return piece.only(owned), loaded

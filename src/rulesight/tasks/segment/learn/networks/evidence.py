@@ -1,0 +1,102 @@
+"""The networks that give evidence, in torch: one that starts from the ready model, and one from random weights."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rulesight.nn.unet import UNet
+from rulesight.runs.weights import arrays_of
+from rulesight.tasks.segment.graph import Evidence
+from rulesight.tasks.segment.learn.networks.ready import N_INPUTS, network_inputs
+from rulesight.tasks.segment.model.ready_model import InBytes
+from rulesight.tasks.segment.model.views import Maps, from_views, read_evidence
+
+
+class EvidenceNetwork(nn.Module):
+    """Maps the channels of working images (B, C, *sides) to foreground logit, boundary logit and depth."""
+
+    def __init__(self, unet: UNet, objects: str) -> None:
+        super().__init__()
+        self.unet, self.objects = unet, objects
+
+    @torch.no_grad()
+    def shift_foreground(self, logit: float) -> None:
+        assert self.unet.head.bias is not None
+        self.unet.head.bias[0] += logit
+
+    def read(self, channels: Maps) -> Evidence:
+        """Give the evidence of one working image (C, *sides). The network must be in evaluation mode."""
+        raise NotImplementedError
+
+    def _as_tensor(self, images: Maps) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(images, np.float32)).to(self.unet.head.weight.device)
+
+
+def as_chances(logits: Tensor) -> Maps:
+    maps = logits.contiguous().nan_to_num_(-1e3, 1e3, -1e3)  # A network that diverged finds nothing, and is refused.
+    maps[:, :2].sigmoid_()
+    return maps.cpu().numpy()
+
+
+class GreyEvidence(EvidenceNetwork):
+    """Reads grey images or stacks, and learns everything from the synthetic images of one description."""
+
+    def __init__(self, ndim: int, widths: Sequence[int], objects: str) -> None:
+        super().__init__(UNet(ndim, 2, 3, widths), objects)
+
+    def forward(self, channels: Tensor) -> Tensor:
+        images = channels.mean(1).clamp(-0.5, 4)
+        # The logarithm lets one set of filters serve dim and bright places.
+        light = 1 - images if self.objects == "dark" else images
+        logarithm = torch.log(light.clamp(min=-0.02) + 0.05) * 0.5 + 0.7
+        return self.unet(torch.stack([2 * images - 0.5, logarithm], -1).movedim(-1, 1))
+
+    @torch.inference_mode()
+    def read(self, channels: Maps) -> Evidence:
+        maps = as_chances(self(self._as_tensor(channels[None])))[0]
+        if self.objects == "tiled":
+            maps[0] = 1
+        return Evidence(*maps)
+
+
+class ReadyEvidence(EvidenceNetwork):
+    """The ready network with one description folded in. It reads grey or RGB planes."""
+
+    def __init__(self, widths: Sequence[int], objects: str, *, inverted: bool, views: int = 1) -> None:
+        super().__init__(UNet(2, N_INPUTS, 3, widths), objects)
+        self.inverted, self.views = inverted, views
+        self.in_bytes: InBytes | None = None
+
+    def compute_as_find_does(self, ranges: Maps) -> None:
+        """Read in bytes on the CPU from now on. The `ranges` hold only for weights that have learned nothing."""
+        self.in_bytes = InBytes(arrays_of(self.unet), ranges, len(self.unet.down))
+
+    def train(self, mode: bool = True) -> Self:
+        # The norm layers hold the statistics of all kinds of image, which those of one kind must not replace.
+        return super().train(False)
+
+    def forward(self, channels: Tensor) -> Tensor:
+        colours = 1 - channels if self.inverted else channels
+        if colours.ndim == 4:
+            return self.unet(network_inputs(colours))
+        views = []
+        for axis in 2, 3, 4:
+            planes = colours.movedim(axis, 1)
+            views.append(
+                self.unet(network_inputs(planes.flatten(0, 1))).unflatten(0, planes.shape[:2]).movedim(1, axis)
+            )
+        # The least logit stands in for the product of chances that `read` takes.
+        foreground, boundary, depth = torch.stack(views).unbind(2)
+        return torch.stack([foreground.amin(0), boundary.mean(0), depth.amin(0)], 1)
+
+    @torch.inference_mode()
+    def read(self, channels: Maps, views: int | None = None) -> Evidence:
+        def network(colours: Maps) -> Maps:
+            return as_chances(self.unet(network_inputs(self._as_tensor(colours))))
+
+        in_bytes = self.in_bytes if self.unet.head.weight.is_cpu else None
+        averaged = from_views(in_bytes or network, views or self.views)
+        return read_evidence(averaged, channels, inverted=self.inverted, tiled=self.objects == "tiled")

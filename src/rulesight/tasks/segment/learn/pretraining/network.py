@@ -1,0 +1,93 @@
+"""The stage that teaches the ready network, on an endless stream of synthetic images of every kind."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rulesight.parallel import ProcessPool, Workers
+from rulesight.tasks.segment.learn.evidence import evidence_loss
+from rulesight.tasks.segment.learn.networks.ready import ReadyNetwork
+from rulesight.tasks.segment.learn.synthetic.stream import Batch, Stream
+from rulesight.tasks.segment.settings.pretraining import PretrainConfig
+from rulesight.threads import keep_to_one_thread, usable_cores
+from rulesight.training import Engine, Stage, Validation
+from rulesight.training.optimisers import Muon, trapezoid
+from rulesight.training.supervised import Supervised
+
+_HELD_OUT_BATCHES, _SETTLING_BATCHES = 12, 40
+
+
+@contextmanager
+def _stream(name: str, config: PretrainConfig, engine: Engine) -> Iterator[Stream]:
+    # While a GPU learns, the cores are free to draw layouts.
+    spare = 0 if engine.device.type == "cpu" else usable_cores() // engine.processes.count - 1
+    with ProcessPool(spare, keep_to_one_thread) if spare > 0 else Workers() as workers:
+        yield Stream(engine.seed_for(name), config.network.batch, engine.device, workers)
+
+
+def _sample(name: str, most: int, config: PretrainConfig, engine: Engine) -> list[Batch]:
+    """Give batches that share few paintings, and fewer of them for a short trial."""
+    rng, count = np.random.default_rng(engine.seed_for(f"{name}/crops")), min(most, config.steps or most)
+    with _stream(name, config, engine) as stream:
+        return [stream.draw(4 * count, rng) for _ in range(count)]
+
+
+class Pretraining(Supervised[Batch]):
+    """Fits the evidence by Muon, which gains several times as much from a step as AdamW does here."""
+
+    decay, clip = 0.1, 1.0
+
+    def __init__(self, network: ReadyNetwork, config: PretrainConfig, held_out: Sequence[Batch]) -> None:
+        super().__init__(network, config.network.rate)
+        self.bf16, self.held_out = config.bf16, held_out
+
+    def new_optimiser(self) -> Muon:
+        kernels, others = list[nn.Parameter](), list[nn.Parameter]()
+        for name, parameter in self.network.named_parameters():
+            is_hidden = parameter.ndim == 4 and not name.startswith(("unet.stem", "unet.head"))
+            (kernels if is_hidden else others).append(parameter)
+        return Muon(kernels, others, self.rate, self.decay, self.bf16)
+
+    def current_rate(self) -> float:
+        return self.rate * trapezoid(self.runtime.step, self.runtime.steps)
+
+    def loss(self, network: nn.Module, batch: Batch) -> Tensor:
+        colours, targets, descriptions = batch
+        return evidence_loss(network(colours, descriptions), targets, torch.ones_like(targets[:, 0]))
+
+    @torch.no_grad()
+    def validate(self) -> Validation:
+        return Validation(-float(np.mean([self.loss(self.trained, batch).item() for batch in self.held_out])))
+
+
+def pretrain_network(network: ReadyNetwork, config: PretrainConfig, engine: Engine) -> None:
+    stage = Stage("evidence", config.network.steps, validate_every=500)
+    if (result := engine.finished(stage)) is None:
+        with engine.status("Painting images to validate on"):
+            learner = Pretraining(network, config, _sample("held out", _HELD_OUT_BATCHES, config, engine))
+        with _stream(f"paintings/{engine.processes.rank}", config, engine) as stream:
+            result = engine.fit(stage, learner, lambda rng: stream.draw(learner.runtime.step, rng))
+    network.load_state_dict(result.weights)
+
+
+def settle(network: ReadyNetwork, config: PretrainConfig, engine: Engine) -> Tensor:
+    """Measure the norm layers' statistics on many images, and give the range (R, 2) of each layer's output.
+
+    The running statistics of training follow the last few batches, and so are noisy.
+    """
+    norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
+    with engine.status("Measuring the network's layers"), torch.no_grad():
+        batches = _sample("statistics", _SETTLING_BATCHES, config, engine)
+        for norm in norms:
+            norm.reset_running_stats()
+            norm.momentum = None  # a plain mean over the batches
+        for colours, _, descriptions in batches:
+            network.train()(colours, descriptions)
+        ends = torch.cat([network.eval().output_ranges(colours, descriptions) for colours, _, descriptions in batches])
+    # A rare outlier is clipped, so that it does not coarsen the steps for all other images.
+    return torch.stack(
+        [ends[..., 0].quantile(0.1, dim=0).clamp(max=0), ends[..., 1].quantile(0.9, dim=0).clamp(min=0)], 1
+    )

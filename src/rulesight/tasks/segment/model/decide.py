@@ -1,0 +1,246 @@
+"""From a judged graph to its objects: search among nested candidates, and then the object policy's rounds.
+
+The object policy at work: it joins whole objects in rounds, and then keeps or drops each one.
+
+Each of its logits is what the judge would choose, plus what a network adds. So it starts from greedy search.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from rulesight.tasks.segment.arrays.labels import renumbered
+from rulesight.tasks.segment.graph import Floats, Hierarchy, Indices, Joins, Objects
+from rulesight.tasks.segment.model.rater import N_FEATURES, Judge, Verdicts, perceptron, trust_in
+from rulesight.tasks.segment.model.weights import Arrays
+from rulesight.tasks.segment.rules import Count, Rule, Spacing
+from rulesight.tasks.segment.rules.greedy_merging import after_merging, first_choice_rows, membership
+
+KEEP_FEATURES = N_FEATURES + 2
+JOIN_FEATURES = 3 * KEEP_FEATURES + 13
+_MOST_ROUNDS = 8
+_SHARPNESS = 8.0  # logits for each unit of merit
+
+
+class Round(NamedTuple):
+    """The M joins that one round decided on."""
+
+    features: NDArray[np.float32]
+    priors: Floats
+    wanted: NDArray[np.bool_]
+    members: sparse.csr_array  # (M, N): the nodes of the object that each join would make
+
+
+class Episode(NamedTuple):
+    """The K objects that the rounds end with, before any is dropped."""
+
+    node_objects: Indices
+    objects: Objects
+    ratings: Floats
+    features: NDArray[np.float32]
+    priors: Floats  # for keeping each
+    rounds: list[Round]
+
+
+class _Seen(NamedTuple):
+    """What is known of each object. It holds whatever happens to the others, so it is worked out once."""
+
+    features: NDArray[np.float32]
+    ratings: Floats
+    margins: Floats  # the merit less the price
+    weights: Floats
+    centres: Floats
+    directions: Floats
+
+
+def _look_at(judge: Judge, objects: Objects) -> _Seen:
+    features, ratings, merits = judge.verdicts(objects)
+    margins = judge.with_own_rules(objects, merits) - judge.price
+    features = np.column_stack([features, 4 * ratings - 2, 3 * margins]).astype(np.float32)
+    return _Seen(features, ratings, margins, judge.weights(objects), objects.centre, objects.direction)
+
+
+def _join_features(joins: Joins, sides: _Seen, unions: _Seen, gains: Floats, diameter: float) -> NDArray[np.float32]:
+    """Describe both objects, the smaller first, then their union, and then how they meet."""
+    outwards, gap = joins.places - sides.centres, joins.places[:, 1] - joins.places[:, 0]
+    reach, width = np.linalg.norm(outwards, axis=2) + 1e-6, np.linalg.norm(gap, axis=1) + 1e-6
+    outwards /= reach[..., None]
+    meeting = [
+        3 * np.vecdot(outwards, gap[:, None]) / width[:, None] * [1, -1],
+        3 * np.abs(np.vecdot(outwards, sides.directions)) - 1.5,
+        np.log(joins.lengths / diameter ** (gap.shape[1] - 1)) + 1,
+        2 * reach / diameter - 1,
+    ]
+    each = np.concatenate([sides.features, np.stack(meeting, 2)], 2)
+    each = np.take_along_axis(each, np.argsort(sides.weights, axis=1, kind="stable")[..., None], 1)
+    both = [
+        2 * joins.is_crossing,
+        3 * width / diameter,
+        2 * np.vecdot(outwards[:, 0], outwards[:, 1]),
+        2 * np.abs(np.vecdot(sides.directions[:, 0], sides.directions[:, 1])) - 1,
+        3 * gains,
+    ]
+    return np.column_stack([each.reshape(len(joins), -1), unions.features, *both]).clip(-5, 5).astype(np.float32)
+
+
+def play(judge: Judge, node_objects: Indices, policy: Arrays, rng: np.random.Generator | None = None) -> Episode:
+    """Go on from a partition that holds some object. With `rng` joins are drawn, and else the likeliest are made."""
+    graph, reward, rounds = judge.graph, judge.reward, []
+    seen, diameter = _look_at(judge, reward.objects(graph, node_objects)), float(np.sqrt(np.prod(reward.diameters)))
+    is_open = np.ones(len(seen.ratings), bool)
+    for _ in range(_MOST_ROUNDS):
+        joins = Joins.of(graph, node_objects, judge.description.reach(reward.diameters))
+        # A join that was refused is not asked about again, unless one of its objects has changed or lost its partner.
+        if not len(joins := joins.only(np.logical_or(*is_open[joins.pairs.T - 1]))):
+            break
+        members, rows = membership(node_objects), joins.pairs - 1
+        members = members[joins.pairs[:, 0]] + members[joins.pairs[:, 1]]
+        sides, unions = _Seen(*(column[rows] for column in seen)), _look_at(judge, judge.objects(members))
+        apart = sides.margins if judge.is_tiled else np.maximum(sides.margins, 0)
+        gains = unions.margins - np.vecdot(apart, sides.weights) / unions.weights
+        features = _join_features(joins, sides, unions, gains, diameter)
+        logits = _SHARPNESS * gains + perceptron(policy, features, "join.")
+        logits += rng.logistic(size=len(logits)) if rng else 0
+        rounds.append(Round(features, _SHARPNESS * gains, logits > 0, members))
+        if not len(made := first_choice_rows(rows, logits)):
+            break
+        for column, joined in zip(seen, unions, strict=True):
+            column[rows[made, 0]] = joined[made]
+        stay = np.setdiff1d(np.arange(len(is_open)), rows[made, 1])
+        seen, is_open = _Seen(*(column[stay] for column in seen)), np.isin(stay, rows[logits > 0])
+        node_objects = after_merging(node_objects, joins.pairs[made])
+    objects = reward.objects(graph, node_objects)
+    return Episode(node_objects, objects, seen.ratings, seen.features, _SHARPNESS * seen.margins, rounds)
+
+
+_PRICES = {False: (0.03, 1.0), True: (-0.5, 0.6)}  # by being tiled; a count that needs another price is left unmet
+_BISECTIONS = 14
+
+
+@dataclass(frozen=True)
+class Choice:
+    node_objects: Indices  # (N,), with 0 for the background
+    ratings: Floats  # of each object
+    trust: float = 0.0
+
+    @property
+    def count(self) -> int:
+        return len(self.ratings)
+
+    def only(self, kept: NDArray[np.bool_]) -> "Choice":
+        return Choice(renumbered(self.node_objects, kept), self.ratings[kept], self.trust)
+
+
+@dataclass(frozen=True)
+class Search:
+    """Finds the partition with the greatest sum of merits among the nested candidates of a graph."""
+
+    judge: Judge
+
+    @cached_property
+    def hierarchy(self) -> Hierarchy:
+        return Hierarchy.of(self.judge.graph, self.judge.cut_chances)
+
+    @cached_property
+    def objects(self) -> Objects:
+        return Objects(self.judge.graph, *self.hierarchy.members(), self.judge.reward.diameters)
+
+    @cached_property
+    def verdicts(self) -> Verdicts:
+        return self.judge.verdicts(self.objects)
+
+    def _chosen(self) -> Indices:
+        judge, hierarchy, objects, merits = self.judge, self.hierarchy, self.objects, self.verdicts.merits
+        gains = (merits - judge.price) * judge.weights(objects)
+        is_clear = judge.are_clear(objects) & (np.bincount(hierarchy.policy_level, minlength=len(objects)) > 0)
+        chosen = hierarchy.best_partition(
+            np.where(is_clear, np.maximum(gains, 1e-3), gains), may_drop=not judge.is_tiled
+        )
+        if not judge.own_rules:
+            return chosen
+        # The user's own rules regroup what the rater kept, and drop nothing.
+        kept = objects._members @ (judge.graph.nodes.size * np.append(False, chosen >= 0))
+        merits = judge.with_own_rules(objects, merits)
+        return hierarchy.best_partition(np.where(2 * kept > objects.size, (merits + 1e-6) * kept, 0))
+
+    def _as_choice(self, chosen: Indices) -> Choice:
+        return Choice(renumbered(np.append(0, chosen + 1)), self.verdicts.ratings[np.unique(chosen[chosen >= 0])])
+
+    def best(self) -> Choice:
+        return self._as_choice(self._chosen())
+
+    def at_price(self, price: float) -> Choice:
+        """The higher the price of an object, the more are joined or dropped."""
+        judge, objects = self.judge, self.objects
+        merits = judge.with_own_rules(objects, self.verdicts.merits)
+        if judge.is_tiled:  # Every partition has the same area, so a poor cell never pays by being large.
+            gains = merits * (objects.diameter / np.sqrt(np.prod(judge.reward.diameters))) ** objects.ndim - price
+        else:
+            gains = (merits - price) * judge.weights(objects)
+        return self._as_choice(self.hierarchy.best_partition(gains, may_drop=not judge.is_tiled))
+
+    def start(self) -> Indices:
+        """Give the partition that the object policy goes on from, in which nothing is dropped yet."""
+        # Search goes first where it does better: on cells of many pieces, and under rules that the policy never met.
+        if not self.judge.is_tiled and not self.judge.own_rules:
+            return renumbered(np.append(0, 1 + self.hierarchy.sure_level))
+        chosen = self._chosen()
+        return renumbered(
+            np.append(0, 1 + np.where(chosen >= 0, chosen, len(self.objects) + self.hierarchy.policy_level))
+        )
+
+
+def _by_policy(search: Search, policy: Arrays) -> Choice:
+    judge = search.judge
+    episode = play(judge, search.start(), policy)
+    kept = episode.priors + perceptron(policy, episode.features, "keep.") > 0
+    return Choice(episode.node_objects, episode.ratings).only(kept | judge.are_clear(episode.objects) | judge.is_tiled)
+
+
+def _wanted(judge: Judge, choice: Choice, on_number: Sequence[Rule]) -> Choice:
+    """Drop the objects that a rule leaves out, and the worse of any two that lie too close."""
+    graph, reward = judge.graph, judge.reward
+    choice = choice.only(~reward.unwanted(reward.objects(graph, choice.node_objects)))
+    for rule in on_number:
+        if isinstance(rule, Spacing) and choice.count:
+            objects = reward.objects(graph, choice.node_objects)
+            choice = choice.only(
+                rule.thinned(objects, choice.ratings * judge.size_fits(objects) * judge.weights(objects))
+            )
+    return choice
+
+
+def _counted(search: Search, choice: Choice, rule: Count, on_number: Sequence[Rule]) -> Choice:
+    """Move the price of an object just far enough for their number to lie in the rule's range."""
+    judge = search.judge
+    (least,), (most,) = rule.in_tile(np.minimum(judge.graph.images.share.round(2), 1))
+
+    def miss(found: Choice) -> float:
+        return float(found.count - np.clip(found.count, least, most))
+
+    if not (excess := miss(choice)):
+        return choice
+    near, far = _PRICES[judge.is_tiled][:: 1 if excess > 0 else -1]
+    for _ in range(_BISECTIONS):
+        found = _wanted(judge, search.at_price(price := (near + far) / 2), on_number)
+        near, far = (price, far) if miss(found) * excess > 0 else (near, price)
+        choice = min(found, choice, key=lambda each: abs(miss(each)))
+    return choice
+
+
+def choose_objects(judge: Judge, policy: Arrays) -> Choice:
+    """Decide on one image. A model of format 2 has no object `policy`, and takes a count only as a hint."""
+    if judge.graph.n_nodes == 1:
+        return Choice(np.zeros(1, np.int64), np.zeros(0))
+    on_number = [rule for rule in judge.own_rules if isinstance(rule, Count | Spacing)]
+    search = Search(judge.of_single_objects() if policy else judge)
+    found = _by_policy(search, policy) if policy else search.best()
+    choice = _wanted(judge, found, on_number)
+    for rule in on_number if policy else ():
+        choice = _counted(search, choice, rule, on_number) if isinstance(rule, Count) else choice
+    return replace(choice, trust=trust_in(judge.reward.objects(judge.graph, found.node_objects), found.ratings))

@@ -1,0 +1,1 @@
+"""The results of a batch enter, and report.html leaves."""

@@ -1,0 +1,1 @@
+"""The objects of a time-lapse enter, and their lineages leave."""

@@ -1,0 +1,142 @@
+import csv
+import io
+
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rulesight.errors import InputError
+from rulesight.tasks.segment.plates import sheets
+from rulesight.tasks.segment.plates.names import ROW_LETTERS, Well, locate_well, smallest_plate
+from rulesight.tasks.segment.plates.plate_map import read_plate_map
+
+TABLE = "well,treatment,dose\nA1,DMSO,0\nA2,007,1.0\nB2,NA,None\n"
+GRIDS = "treatment\n,1,2,3\nA,DMSO,007\nB,,NA\nC\n\ndose:\n,1,2,3\nA,0,1.0,\nB,,None,\n"
+WELLS = {("", "A1"): ("DMSO", "0"), ("", "A2"): ("007", "1.0"), ("", "B2"): ("NA", "None")}
+
+
+def read(folder, text, encoding="utf-8"):
+    (folder / "map.csv").write_bytes(text.encode(encoding))
+    return read_plate_map(folder / "map.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [("A1", (0, 0)), ("a01", (0, 0)), ("A-01", (0, 0)), ("AA12", (26, 11)), ("r01c02", (0, 1)), ("B/3", (1, 2))]
+    + [(name, None) for name in ("A0", "A49", "AG1", "r00c01", "r33c01", "A100", "17", "control", "")],
+)
+def test_wells_are_found_however_they_are_spelled(name, place):
+    assert locate_well(name) == place
+
+
+@pytest.mark.parametrize(("well", "size"), [("B3", (2, 3)), ("A5", (4, 6)), ("H12", (8, 12)), ("AF48", (32, 48))])
+def test_the_smallest_plate_that_holds_the_wells_is_chosen(well, size):
+    assert smallest_plate([(0, 0), locate_well(well)]) == size
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        GRIDS,
+        "My screen, day 2\r\n\r\n;Well ID ; treatment;dose\r\n;a01;DMSO ;0\r\n;;;\r\n;r01c02;007;1.0\r\n;B-02;NA;None",
+        "Row\tCol\ttreatment\tdose\nA\t1\tDMSO\t0\n1\t02\t007\t1.0\nb\t2\tNA\tNone\nC\t1\t\t\n",
+        "treatment,01,02\na,DMSO,007,,a legend\nb,,NA\ndose,1,2\nA,0,1.0\nB,,None\nTyped on Monday\n",
+        TABLE + "Typed on Monday\n",
+    ],
+)
+def test_tables_and_grids_give_the_cells_as_typed(tmp_path, text, encoding):
+    plate_map = read(tmp_path, text, encoding)
+    assert (plate_map.columns, plate_map.wells) == (["treatment", "dose"], WELLS)
+
+
+def test_a_grid_of_rising_numbers_is_not_taken_for_several_grids(tmp_path):
+    plate_map = read(tmp_path, "Plate 1\n,1,2\nA,1,2\nB,1,2\n")
+    assert (plate_map.columns, list(plate_map.wells.values())) == (["condition"], [("1",), ("2",)] * 2)
+
+
+@given(
+    st.dictionaries(
+        st.tuples(st.integers(0, 31), st.integers(1, 48)),
+        st.text("aA01,;|\"'=µ.", min_size=1, max_size=5),
+        min_size=1,
+    ),
+    st.sampled_from(",;\t|"),
+    st.booleans(),
+)
+def test_what_a_spreadsheet_saves_is_read_back(tmp_path_factory, cells, separator, as_grid):
+    rows = [["well", "drug"], *([f"r{row + 1}c{column}", cell] for (row, column), cell in cells.items())]
+    if as_grid:
+        rows = [["drug", *range(1, 49)]]
+        rows += [[name, *(cells.get((row, at), "") for at in range(1, 49))] for row, name in enumerate(ROW_LETTERS)]
+    csv.writer(text := io.StringIO(), delimiter=separator).writerows(rows)
+    expected = {("", f"{ROW_LETTERS[row]}{column}"): (cell,) for (row, column), cell in cells.items()}
+    assert read(tmp_path_factory.mktemp("map"), text.getvalue()).wells == expected
+
+
+def test_a_workbook_is_read_as_excel_shows_it(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Ask Kim about this plate"])
+    for title, values in ("drug", ["DMSO", None, 7]), ("serum", [0.1, 2.0, 0.1 + 0.2]):
+        book.create_sheet(title).append([None, 1, 2, 3])
+        book[title].append(["A", *values])
+    book["drug"].merge_cells("B2:C2")
+    book["drug"]["D2"].number_format, book["serum"]["B2"].number_format = "000", "0%"
+    book.save(path := tmp_path / "map.xlsx")
+    plate_map = read_plate_map(path)
+    assert plate_map.columns == ["drug", "serum"]
+    assert list(plate_map.wells.values()) == [("DMSO", "10%"), ("DMSO", "2"), ("007", "0.3")]
+    book["serum"]["C2"] = "=B2/2"
+    book.save(path)
+    with pytest.raises(InputError, match="formula without a result in C2"):
+        read_plate_map(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "neither a table nor a grid"),
+        ("well,drug\nA1,\n", "says of no well"),
+        (TABLE + "a01,x,1\n", "well a01 twice, in rows 2 and 5"),
+        (TABLE + ",x,1\n", "no well in row 5"),
+        (TABLE + "C1,x,0,5\n", "'5' in row 5, in a column without a name"),
+        (TABLE + 'C1,"x,1\nC2,y,2\n', "quotation mark after row 4"),
+        ("well,drug,Drug\nA1,a,b\n", "two columns for 'Drug'"),
+        ("plate,well,drug\n1,A1,a\n,A2,a\n", "no plate in row 3"),
+        ("row,column,drug\nA,x,a\n", "row 'A' and column 'x'"),
+        (",1,2\nA,a,b\nA,c,d\n", "well A1 twice"),
+        (",1,2\nA,0,5,1\n", "column without a number"),
+        (",1\nA,a\n\n,1\nA,b\n", "not each has a title"),
+        ("Plate 1\n,1\nA,a\nPlate 2\n,1\nA,b\n", "table with a plate column"),
+        ("PK\x03\x04", "no readable Excel workbook"),
+        ("well,dose\nA1,1 µM\n", "CSV UTF-8"),
+    ],
+)
+def test_a_bad_map_is_named_with_its_cause(tmp_path, text, cause):
+    with pytest.raises(InputError, match=f"map.csv .*{cause}"):
+        read(tmp_path, text, "cp1252")
+
+
+def test_a_missing_or_oversized_file_is_refused(tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="cannot be read"):
+        read_plate_map(tmp_path / "none.csv")
+    monkeypatch.setattr(sheets, "LARGEST_MB", 1)
+    with pytest.raises(InputError, match="over 1 MB"):
+        read(tmp_path, TABLE + "\n" * 10**6)
+
+
+def test_plates_are_matched_by_name_and_a_map_without_plates_serves_all(tmp_path):
+    assert read(tmp_path, TABLE).contents([Well("p", "A01"), Well("q", "a1")]) == [("DMSO", "0")] * 2
+    plate_map = read(tmp_path, "plate,well,drug\nP1,A1,a\nP2,A1,b\n")
+    assert plate_map.contents([Well("p2", "A1"), Well("P1", "A1")]) == [("b",), ("a",)]
+    for plate, well, cause in ("", "A1", "plate group"), ("P3", "A1", "plate 'P3'"), ("P1", "A2", "A2 of plate P1"):
+        with pytest.raises(InputError, match=cause):
+            plate_map.contents([Well(plate, well)])
+
+
+@pytest.mark.parametrize("units", [",,µM", "-,-,(ng/ml)"])
+def test_rows_of_units_and_of_totals_are_no_wells(tmp_path, units):
+    (tmp_path / "map.csv").write_text(f"drug,well,dose\n{units}\nTotal,A1,1\nx,A2,2\nTotal,,3\n", "utf-8")
+    assert read_plate_map(tmp_path / "map.csv").wells == {("", "A1"): ("Total", "1"), ("", "A2"): ("x", "2")}
