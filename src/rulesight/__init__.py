@@ -1,5 +1,6 @@
 """Vision models that learn from rules, rewards and a few examples. Names load on first use."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from rulesight.tasks.locate.config import LocateConfig
     from rulesight.tasks.segment.settings import SegmentConfig
     from rulesight.training.progress import watch
+
+# On its import, ONNX Runtime would store an ID of the device and queue an event for upload. Its own switch comes later.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 __version__ = "0.1.0"
 
