@@ -19,9 +19,8 @@ import rulesight
 from rulesight.io.photos import IGNORE, find_pairs, read_classes, read_photo, write_mask
 from rulesight.metrics.semantic import ClassCounts
 from rulesight.nn.resizing import resized
-from rulesight.tasks.fewshot.config import PredictOptions, PromptSettings
+from rulesight.tasks.fewshot.config import PredictOptions
 from rulesight.tasks.fewshot.dinov2 import train as training
-from rulesight.tasks.fewshot.dinov2.first_release import FirstDino
 from rulesight.tasks.fewshot.dinov2.model import PromptedDino
 from rulesight.tasks.fewshot.dinov2.pixels import Likeness
 from rulesight.tasks.fewshot.dinov2.train import Samples, draw_samples
@@ -168,22 +167,13 @@ def five() -> None:
 
 
 def speed() -> None:
-    """Time all of `predict` but loading. The designs take turns, so that a busy machine slows both alike."""
-    new = learn("five", FIVE).predictor
-    first = copy.copy(new)
-    first.model = FirstDino(new.model.backbone, PromptSettings(zoom=2))
-    first.model.add_classes(len(new.plan.learned), vectors=4)  # The time does not depend on what they learned.
-    pairs, seconds = list(VAL.values())[::3], {"First release": 0.0, "**Now**": 0.0}
+    """Time all of `predict` but loading."""
+    predictor, pairs = learn("five", FIVE).predictor, list(VAL.values())[::3]
+    options, began = PredictOptions(report=False, overwrite=True), time.process_time()
     with patch.object(PromptedDino, "tokens", compute_tokens):
-        for pair in pairs:
-            for name, predictor in zip(seconds, (first, new), strict=True):
-                options, began = PredictOptions(report=False, overwrite=True), time.process_time()
-                predict_files(predictor, [pair.image], WORK / "fewshot-maps", options, lambda *_: None)
-                seconds[name] += time.process_time() - began
-    megapixels = sum(read(pair)[1].size for pair in pairs) / 1e6
-    header("Design", "CPU seconds per megapixel", "Times as fast")
-    for name, each in seconds.items():
-        row(name, f"{each / megapixels:.1f}", f"{seconds['First release'] / each:.1f}")
+        predict_files(predictor, [pair.image for pair in pairs], WORK / "fewshot-maps", options, lambda *_: None)
+    seconds, megapixels = time.process_time() - began, sum(read(pair)[1].size for pair in pairs) / 1e6
+    print(f"Prediction takes {seconds / megapixels:.1f} CPU seconds for a megapixel.")
 
 
 def draws() -> None:

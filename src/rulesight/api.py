@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 from rulesight.config import TrainConfig
 from rulesight.errors import ConfigError, RunError
 from rulesight.runs.folder import INFO, REPORT, RunFolder
-from rulesight.runs.redesigns import across_redesigns
-from rulesight.runs.writer import check_out
+from rulesight.runs.writer import across_formats, check_out
 from rulesight.tasks import TASKS
 from rulesight.threads import using_threads, wait_passively
 from rulesight.training.progress import Display
@@ -81,7 +80,7 @@ def train(config: Any, **settings: Any) -> Any:
 
         work = task.resolve(task.ready.pretrain if pretraining and task.ready else task.train)
     with Engine(config) as engine:
-        if current := across_redesigns(config, engine.note):
+        if current := across_formats(config, engine.note):
             work(current, engine)
     return Run(config.out, config.out / REPORT, engine.failures)
 

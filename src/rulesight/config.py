@@ -2,7 +2,7 @@
 
 import difflib
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar, get_args, get_origin
 
@@ -92,7 +92,10 @@ class Settings(BaseModel, metaclass=_RaisesConfigError):
     @classmethod
     def from_toml(cls, path: str | Path, /, **overrides: Any) -> Self:
         """Read a config file. `overrides` win over it, key by key."""
-        values = read_toml(Path(path))
+        return cls._from_table(read_toml(Path(path)), path, overrides)
+
+    @classmethod
+    def _from_table(cls, values: dict[str, Any], path: str | Path, overrides: dict[str, Any]) -> Self:
         try:
             return cls(**overlay(cls._yielding_to(values, overrides), overrides))
         except ConfigError as error:
@@ -105,7 +108,7 @@ class Settings(BaseModel, metaclass=_RaisesConfigError):
 
     def to_toml(self) -> str:
         """Write every setting that is not None. Paths become absolute, so that the file works from any folder."""
-        return tomli_w.dumps(_with_absolute_paths(self.model_dump(exclude_none=True)))
+        return tomli_w.dumps(with_paths_as(Path.absolute, self.model_dump(exclude_none=True)))
 
 
 class TrainConfig(Settings):
@@ -133,10 +136,6 @@ class TrainConfig(Settings):
         if self.resume and self.overwrite:
             raise ValueError("resume and overwrite exclude each other; give one of them")
         return self
-
-    def _stages_date_from(self) -> int:
-        """Give the oldest format whose runs with these settings had today's stages, and so can be resumed."""
-        return 1
 
 
 class ResultOptions(Settings):
@@ -200,14 +199,13 @@ def parse_toml(content: bytes, path: Path) -> dict[str, Any]:
     return values
 
 
-def _with_absolute_paths(value: Any) -> Any:
+def with_paths_as(spell: Callable[[Path], object], value: Any) -> Any:
+    """Turn every path in nested settings into text."""
     if isinstance(value, dict):
-        return {key: _with_absolute_paths(item) for key, item in value.items()}
+        return {key: with_paths_as(spell, item) for key, item in value.items()}
     if isinstance(value, tuple | list):
-        return [_with_absolute_paths(item) for item in value]
-    if isinstance(value, Path):
-        return str(value.absolute())
-    return value
+        return [with_paths_as(spell, item) for item in value]
+    return str(spell(value)) if isinstance(value, Path) else value
 
 
 def _explain(error: ValidationError, root: type) -> str:

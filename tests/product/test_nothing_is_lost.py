@@ -1,11 +1,17 @@
 """Earlier results go only when new ones stand, in every task."""
 
+import os
+import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
+import rulesight
+from rulesight.runs.folder import RunFolder
 from rulesight.tasks.enhance.predictor import EnhancePredictor
 from rulesight.tasks.fewshot.predictor import FewshotPredictor
 from rulesight.tasks.locate.predictor import LocatePredictor
@@ -94,3 +100,38 @@ def test_an_image_too_large_for_the_memory_stops_no_other(case, owner, name, fin
 
     monkeypatch.setattr(owner, name, greedy)
     assert predict(finished, "--no-report", code=1).count("does not fit in memory") == 1
+
+
+def test_an_overwrite_that_is_stopped_leaves_the_finished_run_whole_and_resumes(finished, train, predict, monkeypatch):
+    def content():
+        return {path: path.read_bytes() for path in finished.rglob("*") if path.is_file() and path.name != ".lock"}
+
+    def press(*_):
+        raise KeyboardInterrupt
+
+    before = content()
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "save_model", press)
+        train("--overwrite", "--seed", 1, code=130)
+    assert before.items() <= content().items()
+    predict(finished, "--no-report")
+    train("--resume", "--seed", 1)
+    assert RunFolder(finished).info.seed == 1
+    assert RunFolder(finished).read_curves()
+    assert not (finished / "replacement").exists()
+    predict(finished, "--no-report")
+
+
+def test_a_saved_model_names_no_file_or_folder_of_the_user(configs, tmp_path):
+    images = shutil.copytree(configs["segment"].images[0], tmp_path / "patient-17")
+    (images / "0.png").rename(images / "biopsy.png")
+    run = rulesight.train(configs["segment"].replace(images=[images], out=tmp_path / "run"))
+    rulesight.load(run.path).save(tmp_path / "model")
+    assert not re.search(rb"patient-17|biopsy|" + re.escape(tmp_path.name.encode()), (tmp_path / "model").read_bytes())
+    assert rulesight.load(tmp_path / "model").config.diameter == (16, 28)
+
+
+def test_onnx_runtime_is_told_to_store_and_send_nothing_before_it_loads():
+    program = "import os, sys, rulesight; print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment).split() == [b"1", b"False"]

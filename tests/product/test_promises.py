@@ -1,27 +1,17 @@
-"""What a release promises: programs keep working, and stored runs keep opening. See CONTRIBUTING.md."""
+"""A program that follows the manual keeps working. See "Two promises" in CONTRIBUTING.md."""
 
 import argparse
-import csv
 import dataclasses
 import inspect
-import json
 import re
-import shutil
 from pathlib import Path
 from pkgutil import resolve_name
-
-import numpy as np
-import pytest
-from PIL import Image
 
 import rulesight
 from rulesight.cli.parser import build_parser
 from rulesight.config import Settings
-from rulesight.runs.folder import FORMAT_VERSION, RunFolder
-from rulesight.tasks import TASKS
 
 SURFACE = Path(__file__).with_name("surface.txt")
-STORED = sorted(Path(__file__).parent.glob("stored/*/*/"))
 PREDICTORS = {
     "segment.predictor:SegmentPredictor": "segment.predictor:Segmentation",
     "fewshot.predictor:FewshotPredictor": "fewshot.predictor:ClassMap",
@@ -89,44 +79,5 @@ def surface():
 
 def test_no_public_name_argument_or_flag_is_lost_and_each_new_one_is_listed():
     released, current = set(SURFACE.read_text().splitlines()), surface()
-    assert sorted(released - current) == [], "A program may rely on these. Restore them."
-    assert sorted(current - released) == [], f"If these are meant to be public for good, add them to {SURFACE.name}."
-
-
-def test_every_task_has_a_stored_run():
-    assert {RunFolder(case / "run").info.task for case in STORED} == set(TASKS)
-
-
-def assert_same_table(found, expected):
-    rows, wanted = (list(csv.DictReader(path.read_text("utf-8").splitlines())) for path in (found, expected))
-    assert len(rows) == len(wanted) > 0
-    for row, old in zip(rows, wanted, strict=True):
-        for key in old.keys() - {"source", "file"}:  # these hold paths
-            # Other processors round differently, which may move a box by a pixel.
-            slack = 1 if key in ("x1", "y1", "x2", "y2") else 1e-3
-            assert row[key] == old[key] or float(row[key]) == pytest.approx(float(old[key]), rel=0.01, abs=slack), key
-
-
-@pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
-def test_a_stored_run_predicts_as_it_did(stored, cli, tmp_path):
-    flags = [word for path in stored.glob("flags.txt") for word in path.read_text().split()]
-    task = RunFolder(stored / "run").info.task
-    cli(task, "predict", stored / "run", *(stored / "input").iterdir(), "--out", tmp_path, *flags)
-    expected = [path for path in (stored / "expected").rglob("*") if path.is_file()]
-    assert expected
-    for path in expected:
-        found = tmp_path / path.relative_to(stored / "expected")
-        if path.suffix == ".csv":
-            assert_same_table(found, path)
-        else:
-            new, old = (np.array(Image.open(each)).astype(int) for each in (found, path))
-            assert old.min() < old.max()
-            assert np.mean(abs(new - old) > (old.ndim == 3)) < 0.005
-
-
-@pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
-def test_a_run_of_a_newer_format_is_refused(stored, tmp_path):
-    info = shutil.copytree(stored / "run", tmp_path / "run") / "run.json"
-    info.write_text(json.dumps(json.loads(info.read_text()) | {"format_version": FORMAT_VERSION + 1}))
-    with pytest.raises(rulesight.RunError, match="Upgrade rulesight"):
-        rulesight.load(tmp_path / "run")
+    assert sorted(released - current) == [], "Restore these, or give the upgrade step in CHANGELOG.md and drop them."
+    assert sorted(current - released) == [], f"If these are meant to be public, add them to {SURFACE.name}."

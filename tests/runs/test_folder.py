@@ -16,7 +16,7 @@ from rulesight.runs.weights import write_weights
 from rulesight.runs.writer import RunWriter
 
 MATRIX = torch.arange(6.0).reshape(2, 3)
-WEIGHTS = {"plain": MATRIX, "shared": MATRIX.T, "count": torch.tensor(3), "half": MATRIX.bfloat16()}
+WEIGHTS = {"plain": MATRIX, "shared": MATRIX.T, "count": torch.tensor(3), "half": MATRIX.float16()}
 
 
 class ToyConfig(TrainConfig):
@@ -47,7 +47,7 @@ def test_a_moved_run_reads_back(folder: RunFolder) -> None:
         ("run.json", None, r"is not a run: it has no run\.json"),
         ("run.json", lambda content: content[:9], r"run\.json is damaged"),
         ("run.json", lambda content: b"[]", r"run\.json is damaged"),
-        ("run.json", lambda content: b'{"format_version": 5}', r"run\.json has format 5.*Upgrade"),
+        ("run.json", lambda content: b'{"format_version": 99}', r"run\.json has format 99.*Upgrade"),
         ("run.json", lambda content: content.replace(b"toy", b"other"), r"run of 'other', not of 'toy'"),
         ("config.toml", None, r"Cannot read .*config\.toml"),
         ("config.toml", lambda content: content + b"sed = 1", r"'sed'.*config\.toml"),

@@ -88,9 +88,12 @@ def test_overwrite_removes_the_runs_own_files_and_no_others(tmp_path: Path) -> N
     writer.close()
     touch(tmp_path, "labels/mine.tif", "checkpoints/notes.txt")
 
-    claim(tmp_path, overwrite=True, seed=1).close()
+    writer = claim(tmp_path, overwrite=True, seed=1)
+    touch(writer.folder.path, "model.safetensors")
+    writer.expect_results()
+    writer.close()
     foreign = {"during.txt", "labels", "labels/mine.tif", "checkpoints", "checkpoints/notes.txt"}
-    assert listing(tmp_path) == {"config.toml", "run.json", *foreign}
+    assert listing(tmp_path) == {"config.toml", "run.json", "model.safetensors", *foreign}
 
 
 def test_overwrite_stays_inside_the_folder_whatever_run_json_lists(tmp_path: Path) -> None:

@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 
 from rulesight.config import FILE_ONLY, POSITIONAL, Bare, Settings, overlay
 from rulesight.errors import ConfigError
+from rulesight.runs.folder import CONFIG, INFO, RunFolder
 
 PREFIX = "setting."
 METAVARS = {int: "N", float: "X", Path: "PATH"}
@@ -45,9 +46,11 @@ def given_flags(arguments: Namespace) -> dict[str, Any]:
 
 def config_from_flags(arguments: Namespace, config_class: type[S]) -> S:
     """Lay the given flags over the config file, if there is one."""
-    if arguments.config is not None:
-        return config_class.from_toml(arguments.config, **given_flags(arguments))
-    return settings_from_flags(arguments, config_class, ", on the command line or through --config")
+    if (path := arguments.config) is None:
+        return settings_from_flags(arguments, config_class, ", on the command line or through --config")
+    if path.name == CONFIG and path.with_name(INFO).exists():  # A run's own file may be of an earlier format.
+        return config_class._from_table(RunFolder(path.parent).read_settings(), path, given_flags(arguments))
+    return config_class.from_toml(path, **given_flags(arguments))
 
 
 def settings_from_flags(arguments: Namespace, settings_class: type[S], where: str = "") -> S:

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from rulesight.config import Settings, parse_toml
+from rulesight.config import Settings, parse_toml, read_toml
 from rulesight.errors import ConfigError, RunError
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from rulesight.runs.arrays import Arrays
 
 Curves = dict[str, dict[str, list[tuple[int, float]]]]
 
@@ -39,9 +41,7 @@ def read_curves(path: Path) -> Curves:
     return curves
 
 
-# 2 adds ready models and the runs that start from them, 3 their object policy and views, and 4 the present networks of
-# the other four tasks. None needs a migration: the weights tell which networks a run has.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5  # `migrations` knows the earlier ones
 
 INFO = "run.json"
 CONFIG = "config.toml"
@@ -52,6 +52,7 @@ VALIDATION = "validation.json"
 PREVIEW = "preview.png"  # a look at the inputs, which leaves a folder free for the run itself
 CHECKPOINTS = "checkpoints"
 TENSORBOARD = "tensorboard"
+REPLACEMENT = "replacement"  # where `overwrite` trains, so that the finished run stays whole until the new one is
 
 S = TypeVar("S", bound=Settings)
 
@@ -76,11 +77,10 @@ class RunInfo(BaseModel, frozen=True):
 
 
 def _packed_in(path: Path) -> dict[str, str]:
-    from rulesight.runs.checksums import opened  # `--help` would wait for NumPy
+    from rulesight.runs.arrays import read_metadata  # `--help` would wait for NumPy
 
     try:
-        with opened(path, "np") as file:
-            return file.metadata() or {}
+        return read_metadata(path)
     except RunError:
         return {}
 
@@ -133,17 +133,36 @@ class RunFolder:
         if task != wanted:
             raise RunError(f"{self.path / INFO} describes a run of {task!r}, not of {wanted!r}.")
         try:
-            if self.path.is_file():
-                return config_class(**parse_toml(self.content(CONFIG), self.path))
-            return config_class.from_toml(self.path / CONFIG)
+            return config_class(**self.read_settings())
+        except ConfigError as error:
+            raise RunError(
+                f"{error} (config file: {self.path if self.path.is_file() else self.path / CONFIG})"
+            ) from None
+
+    def read_settings(self) -> dict[str, Any]:
+        """Read config.toml in today's form, unchecked."""
+        from rulesight.runs.migrations import migrated_settings
+
+        info, path = self.info, self.path
+        try:
+            settings = parse_toml(self.content(CONFIG), path) if path.is_file() else read_toml(path / CONFIG)
         except ConfigError as error:
             raise RunError(str(error)) from None
+        return migrated_settings(info.task, info.format_version, info.stages, settings)
+
+    def read_arrays(self) -> "Arrays":
+        """Read the trained model in today's form, without torch, and verify its checksum."""
+        from rulesight.runs.arrays import read_arrays
+        from rulesight.runs.migrations import migrated_weights
+
+        arrays = read_arrays(self.finished_model())
+        return migrated_weights(self.info.task, arrays, self.read_settings())
 
     def read_weights(self) -> "dict[str, Tensor]":
-        """Read the trained model onto the CPU, and verify its checksum."""
-        from rulesight.runs.weights import read_weights  # It imports torch, which takes seconds.
+        """Read the same as tensors on the CPU."""
+        from rulesight.runs.weights import tensors_of  # It imports torch, which takes seconds.
 
-        return read_weights(self.finished_model())
+        return tensors_of(self.read_arrays())
 
     def finished_model(self) -> Path:
         """Give the path of the weights, which only a finished run has."""

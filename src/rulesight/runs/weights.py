@@ -1,4 +1,4 @@
-"""A network's weights in a safetensors file, with a checksum."""
+"""A network's weights in torch, and their way to and from the arrays that a run stores."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -6,13 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
-from rulesight.atomic import write_atomically
 from rulesight.errors import RunError
-from rulesight.runs.checksums import checksum, opened, verify
+from rulesight.runs.arrays import write_arrays
 
 
 def snapshot(weights: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -24,16 +22,11 @@ def snapshot(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def write_weights(path: Path, weights: dict[str, Tensor]) -> None:
-    weights = snapshot(weights)
-    # `save_file` would make the file private, and report a full disk as an error of its own.
-    write_atomically(path, safetensors.torch.save(weights, metadata={"sha256": _checksum(weights)}))
+    write_arrays(path, {name: tensor.numpy() for name, tensor in snapshot(weights).items()})
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
-    with opened(path, "pt") as file:
-        weights = snapshot({name: file.get_tensor(name) for name in file.offset_keys()})
-        verify(file, path, _checksum(weights))
-    return weights
+def tensors_of(arrays: Mapping[str, Any]) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(values) for name, values in arrays.items()}
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -64,16 +57,9 @@ def restoring(folder: Path) -> Iterator[None]:
         raise RunError(f"The weights in {folder} do not fit its config.toml. Restore that file.") from error
 
 
-def _checksum(weights: dict[str, Tensor]) -> str:
-    return checksum(
-        (name, str(tensor.dtype), tensor.shape, tensor.reshape(-1).view(torch.uint8).numpy().data)
-        for name, tensor in sorted(weights.items())
-    )
-
-
 def load_arrays(network: torch.nn.Module, arrays: Mapping[str, Any]) -> None:
     """Give a network weights that were read without torch."""
-    network.load_state_dict({name: torch.from_numpy(values) for name, values in arrays.items()})
+    network.load_state_dict(tensors_of(arrays))
 
 
 def arrays_of(network: torch.nn.Module) -> dict[str, Any]:

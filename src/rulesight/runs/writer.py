@@ -1,17 +1,18 @@
-"""Claiming a run folder for one training, deciding whether it may resume, and keeping its files in step."""
+"""Writing a run: claiming its folder, deciding whether it may resume, keeping its files in step, and saving it."""
 
 import json
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 from filelock import FileLock, Timeout
 
 from rulesight.atomic import PARTIAL_PREFIX, write_atomically
-from rulesight.config import Settings, TrainConfig
+from rulesight.config import Settings, TrainConfig, with_paths_as
 from rulesight.errors import RunError
 from rulesight.runs.folder import (
     CHECKPOINTS,
@@ -21,11 +22,13 @@ from rulesight.runs.folder import (
     METRICS,
     MODEL,
     PREVIEW,
+    REPLACEMENT,
     REPORT,
     TENSORBOARD,
     VALIDATION,
     RunFolder,
     RunInfo,
+    is_model_file,
     read_rows,
 )
 
@@ -92,6 +95,36 @@ def check_out(config: TrainConfig) -> None:
         raise RunError(f"{out} is not a run, and training would write over its {clashes[0]}. Give another --out.")
 
 
+def training_folder(config: TrainConfig) -> RunFolder:
+    """Give the folder that holds the stages: `out`, or one inside it while a finished run is being replaced."""
+    aside = config.out / REPLACEMENT
+    replaces = (config.overwrite and (config.out / MODEL).exists()) or (config.resume and (aside / INFO).exists())
+    return RunFolder(aside if replaces else config.out)
+
+
+def across_formats(config: TrainConfig, note: Callable[[str], None]) -> TrainConfig | None:
+    """Give the settings to train with. Checkpoints of an earlier format are not resumed, and None means: do nothing."""
+    folder = training_folder(config)
+    if not (config.resume and (folder.path / CONFIG).exists()) or folder.info.format_version == FORMAT_VERSION:
+        return config
+    if (folder.path / MODEL).exists():
+        note(f"{config.out} was finished by an earlier version, and stays as it is. To go on, give it to --init.")
+        return None
+    note(f"{config.out} was begun by an earlier version, so its training starts again.")
+    return config.replace(resume=False, overwrite=True)
+
+
+def write_model_file(run: RunFolder, config: Settings, path: Path) -> None:
+    """Save a run in one file, with run.json and config.toml among its metadata. It names none of the user's files."""
+    from rulesight.runs.arrays import write_arrays  # `--help` would wait for NumPy
+
+    if path.exists() and not is_model_file(path):
+        raise RunError(f"{path} exists, is no saved model, and is kept. Give the model another name.")
+    info = run.info.model_copy(update={"format_version": FORMAT_VERSION, "results": ()})
+    settings = tomli_w.dumps(with_paths_as(lambda _: "omitted", config.model_dump(exclude_none=True)))
+    write_arrays(path, run.read_arrays(), {INFO: info.model_dump_json(), CONFIG: settings})
+
+
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
     """Turn a failure of the file system into a RunError."""
@@ -105,21 +138,24 @@ class RunWriter:
     """Holds the lock of a run folder, from its creation until `close`. The lock of a killed process clears itself."""
 
     def __init__(self, config: TrainConfig, fingerprint: str) -> None:
-        self.folder = RunFolder(config.out)
-        self._path = config.out
-        self._lock = FileLock(self._path / LOCK, blocking=False)
+        self.folder, self._out = training_folder(config), config.out
+        self._lock = FileLock(self._out / LOCK, blocking=False)
         self._before_results: set[str] | None = None
-        with writing_to(self._path):
-            self._path.mkdir(parents=True, exist_ok=True)
+        with writing_to(self._out):
+            self._out.mkdir(parents=True, exist_ok=True)
             try:
                 self._lock.acquire()
             except Timeout:
-                raise RunError(f"Another training is using {self._path}. Wait for it, or give another --out.") from None
+                raise RunError(f"Another training is using {self._out}. Wait for it, or give another --out.") from None
             try:
                 self._claim(config, fingerprint)
             except BaseException:
                 self._lock.release()
                 raise
+
+    @property
+    def _path(self) -> Path:
+        return self.folder.path
 
     def checkpoint_path(self, stage: str) -> Path:
         return self._path / CHECKPOINTS / stage / "checkpoint.pt"
@@ -140,7 +176,10 @@ class RunWriter:
         self._write_info(stages=(*earlier, stage))
 
     def expect_results(self) -> None:
-        """Count the files that appear from now on as the run's own, so that `overwrite` may remove them."""
+        """Call this once the model is written. Files that appear from now on are ours, for `overwrite` to remove."""
+        if self._path != self._out:
+            with writing_to(self._out):
+                self._replace_finished_run()
         self._before_results = set(self._files())
 
     def close(self) -> None:
@@ -179,12 +218,23 @@ class RunWriter:
             changes.insert(0, "the data")
         if changes:
             raise RunError(
-                f"Cannot resume {self._path}, because of changes to {', '.join(changes)}. "
+                f"Cannot resume {self._out}, because of changes to {', '.join(changes)}. "
                 "Undo them, or start anew with --overwrite."
             )
 
-    def _clear(self, old: RunInfo) -> None:
-        own = {CONFIG, MODEL, METRICS, REPORT, VALIDATION, *old.results}
+    def _replace_finished_run(self) -> None:
+        """The old model stays usable until the last three moves."""
+        aside, last = self._path, (CONFIG, MODEL, INFO)
+        new = [*self._files_of(self._info.stages), *aside.glob(METRICS), *(aside / name for name in last)]
+        self.folder = RunFolder(self._out)
+        self._clear(self.folder.info, kept=last)
+        for path in new:
+            (target := self._out / path.relative_to(aside)).parent.mkdir(parents=True, exist_ok=True)
+            path.replace(target)
+            self._remove([path])
+
+    def _clear(self, old: RunInfo, kept: Iterable[str] = ()) -> None:
+        own = {CONFIG, MODEL, METRICS, REPORT, VALIDATION, *old.results}.difference(kept)
         self._remove(self._files_of(old.stages))
         self._remove(path for name, path in self._files().items() if name in own)
 
@@ -199,7 +249,7 @@ class RunWriter:
 
     def _remove(self, paths: Iterable[Path]) -> None:
         for path in paths:
-            path.unlink()
+            path.unlink(missing_ok=True)
             with suppress(OSError):  # The first folder that still holds something ends this.
                 for parent in path.relative_to(self._path).parents[:-1]:
                     (self._path / parent).rmdir()

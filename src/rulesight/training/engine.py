@@ -17,7 +17,7 @@ from rulesight.runs.checkpoint import Checkpoint
 from rulesight.runs.folder import METRICS, MODEL, TENSORBOARD, RunFolder
 from rulesight.runs.trackers import JsonLinesTracker, TensorBoardTracker, Tracker, WandbTracker, wandb_run
 from rulesight.runs.weights import below, write_weights
-from rulesight.runs.writer import RunWriter, writing_to
+from rulesight.runs.writer import RunWriter, training_folder, writing_to
 from rulesight.threads import using_threads
 from rulesight.training.learner import Learner, Stage, StageResult
 from rulesight.training.loop import Loop, is_finished
@@ -49,7 +49,7 @@ class Engine:
             require("--wandb", "wandb", "wandb")
         self.processes = Processes.current()
         self.device = pick_device(config.device)
-        self.folder = RunFolder(config.out)
+        self.folder = training_folder(config)
         self.failures: list[str] = []
         self._config = config
         self._display = Display(quiet=not self.processes.is_main)
@@ -90,16 +90,24 @@ class Engine:
         self.processes.on_main(claim)
         torch.manual_seed(self.seed_for("start"))
 
-    def load_init(self, network: nn.Module, prefix: str | None = None) -> None:
-        """Give a network the weights of the run that `init` names, if it names one."""
-        if (init := self._config.init) is not None:
-            RunFolder(init).read_config(type(self._config))  # refuses a run of another task
-            weights = RunFolder(init).read_weights()
-            try:
-                stored = below(prefix, weights) if prefix else weights
-                network.load_state_dict({name: stored[name] for name in network.state_dict()})
-            except (RuntimeError, KeyError):
-                raise RunError(f"The networks of {init} have other sizes. Use its config.toml too.") from None
+    def load_init(self, network: nn.Module, prefix: str | None = None, name: str | None = None) -> bool:
+        """Give a network the weights of the run that `init` names, and tell whether it has them now.
+
+        A network with a `name` may be of a kind that the run lacks. It then starts anew, and the user is told.
+        """
+        if (init := self._config.init) is None:
+            return False
+        RunFolder(init).read_config(type(self._config))  # refuses a run of another task
+        weights = RunFolder(init).read_weights()
+        stored = below(prefix, weights) if prefix else weights
+        if name and not stored.keys() >= network.state_dict().keys():
+            self.note(f"{init} has no {name} of this kind, so that starts anew.")
+            return False
+        try:
+            network.load_state_dict({key: stored[key] for key in network.state_dict()})
+        except (RuntimeError, KeyError):
+            raise RunError(f"The networks of {init} have other sizes. Use its config.toml too.") from None
+        return True
 
     def seed_for(self, name: str) -> int:
         """Return a seed that depends only on the run's seed and on `name`."""
@@ -156,6 +164,7 @@ class Engine:
             write_weights(self.folder.path / MODEL, dict(weights))
             self._tracking.close()  # Its files are no results: they may still wait for an upload.
             self._writer.expect_results()
+        self.folder = RunFolder(self._config.out)
 
     def bar(self, title: str) -> AbstractContextManager[Callable[[int, int], None]]:
         """Yield a function that takes the count done and the total of some work outside a stage."""

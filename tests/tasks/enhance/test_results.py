@@ -10,7 +10,8 @@ from PIL import Image
 import rulesight
 from rulesight.io.photos.classes import Classes
 from rulesight.io.photos.photo import read_photo
-from rulesight.runs.weights import prefixed, read_weights, write_weights
+from rulesight.runs.folder import RunFolder
+from rulesight.runs.weights import prefixed, write_weights
 from rulesight.tasks.enhance import model
 from rulesight.tasks.enhance.demo import demo_config
 from rulesight.tasks.enhance.retired import AttentionUNet
@@ -159,11 +160,9 @@ def test_an_own_segmenter_need_not_know_an_ignored_class(tiny, names, order):
     assert OwnSegmenter.pretrained(tiny("segformer"), Classes(names, ()), [1]).head.order.tolist() == order
 
 
-def test_settings_of_the_curves_choose_that_enhancer_unless_another_is_named(train, tmp_path):
-    train("--curve.width", 4)
-    config = rulesight.load(tmp_path / "run").config
-    assert (config.enhancer, config.replace(enhancer="exposure").enhancer) == ("curve", "exposure")
-    assert "no effect" in train("--curve.width", 4, "--enhancer", "exposure", "--overwrite")
+def test_settings_of_the_curves_without_that_enhancer_get_a_warning(train, tmp_path):
+    assert "no effect" in train("--curve.width", 4)
+    assert rulesight.load(tmp_path / "run").config.enhancer == "exposure"
 
 
 def test_a_run_goes_on_with_the_enhancer_of_its_init(train, tmp_path):
@@ -173,10 +172,10 @@ def test_a_run_goes_on_with_the_enhancer_of_its_init(train, tmp_path):
     assert rulesight.load(tmp_path / "run").config.enhancer == "curve"
 
 
-def test_a_run_with_the_first_releases_unet_predicts_and_can_start_a_new_one(root, train, tmp_path):
+def test_a_run_with_the_retired_unet_predicts_and_can_start_a_new_one(root, train, tmp_path):
     old = shutil.copytree(root / "run", tmp_path / "old")
     (old / "config.toml").write_text((old / "config.toml").read_text().replace('"fixed"', '"gan"'))
-    unet, weights = AttentionUNet(8).state_dict(), read_weights(old / "model.safetensors")
+    unet, weights = AttentionUNet(8).state_dict(), RunFolder(root / "run").read_weights()
     unet["residual.weight"].zero_()
     unet["residual.bias"].fill_(0.05)
     del weights["level"]

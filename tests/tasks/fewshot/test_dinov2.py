@@ -12,7 +12,6 @@ from PIL import Image
 import rulesight
 from rulesight.runs import RunFolder
 from rulesight.tasks.fewshot.demo import demo_config, draw_view
-from rulesight.tasks.fewshot.dinov2.first_release import follow_edges
 from rulesight.tasks.fewshot.predictor import FewshotPredictor
 
 
@@ -116,7 +115,7 @@ def test_a_new_class_is_learned_and_the_old_prompts_do_not_change(root, data, tr
     assert "no class that" in train("--init", data.parent / "run", "--ignore", "other", out="again", code=2)
 
 
-def test_a_run_of_the_first_release_can_be_given_a_new_class(data, cli, tmp_path):
+def test_a_run_of_format_1_can_be_given_a_new_class(data, cli, tmp_path):
     first = Path(__file__).parents[2] / "product/stored/format-1/fewshot/run"
     for path in data.glob("images/*"):
         rewrite(path, lambda picture: np.where(np.arange(64)[:, None, None] < 16, np.uint8(250), picture))
@@ -128,7 +127,7 @@ def test_a_run_of_the_first_release_can_be_given_a_new_class(data, cli, tmp_path
     flags = "--classes", tmp_path / "classes.txt", "--init", first, "--steps", 100
     cli("fewshot", "train", data, *flags, "--out", tmp_path / "run")
     before, after = (RunFolder(path).read_weights() for path in (first, tmp_path / "run"))
-    assert all(torch.equal(before[name], after[name]) for name in before.keys() - {"plan"})
+    assert all(torch.equal(before[name], after[name]) for name in before.keys() - {"plan", "design", "channels"})
     assert cli("fewshot", "evaluate", tmp_path / "run", data, "--json")["iou"]["snow"] > 80
 
 
@@ -205,13 +204,6 @@ def test_one_bad_image_stops_no_other_and_overwrite_spares_the_users_files(root,
     cli(*predict, data.parent / "out", "--overwrite", code=1)
     assert "is kept" in cli(*predict, data, "--overwrite", code=2)
     assert (data / "labels/view0.png").read_bytes() == (root / "train/labels/view0.png").read_bytes()
-
-
-def test_refinement_moves_a_blurred_outline_onto_the_images_edge():
-    x = torch.arange(40.0).expand(20, -1)
-    right = torch.sigmoid((x - 21.5) / 8)
-    refined = follow_edges(torch.stack([1 - right, right]), 0.3 * (x >= 20).expand(3, -1, -1))
-    assert torch.equal(refined.argmax(0), (x >= 20).long())
 
 
 def test_two_processes_count_each_validation_pixel_once(root, tiny, torchrun, tmp_path):

@@ -67,14 +67,13 @@ def test_evaluate_scores_every_full_window_beside_the_simple_methods(run, cli):
     assert "Fan of 2" in (run / "report.html").read_text(encoding="utf-8")
 
 
-def test_a_run_of_the_first_release_is_scored_beside_an_untuned_fan_and_can_be_trained_on(run, cli, tmp_path):
+def test_a_run_of_format_1_is_scored_beside_an_untuned_fan_and_init_starts_anew(run, cli, tmp_path):
     walkers, old = run.parent / "walkers.csv", Path(__file__).parents[2] / "product/stored/format-1/forecast/run"
     scores = cli("forecast", "evaluate", old, walkers, "--json")
     assert scores.keys() & {"fan", "precedents", "tuned_guess"} == {"fan"}
-    same = "--modes", 2, "--tracks.width", 16, "--steps", 1, "--tracks.rate", 1e-9
-    cli("forecast", "train", walkers, "--init", old, "--out", tmp_path / "run", *same)
-    again = cli("forecast", "evaluate", tmp_path / "run", walkers, "--json")
-    assert again["model"]["ade_best"] == pytest.approx(scores["model"]["ade_best"], rel=1e-3)
+    flags = "--modes", 2, "--tracks.width", 16, "--steps", 1, "--init", old, "--out", tmp_path / "run"
+    assert "starts anew" in cli("forecast", "train", walkers, *flags)
+    assert "precedents" in cli("forecast", "evaluate", tmp_path / "run", walkers, "--json")
 
 
 def test_one_bad_table_stops_no_other(run, cli, tmp_path):

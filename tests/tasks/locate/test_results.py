@@ -55,8 +55,8 @@ def test_init_keeps_an_earlier_runs_votes(run, tmp_path):
     assert later.model.reduction.axes.equal(earlier.model.reduction.axes)
 
 
-def test_init_from_the_first_release_starts_afresh_and_says_so(run, tmp_path, capfd):
+def test_init_from_a_retired_agent_starts_afresh_and_says_so(run, tmp_path, capfd):
     first = Path(__file__).parents[2] / "product/stored/format-1/locate/run"
     rulesight.train(rulesight.load(run).config.replace(out=tmp_path, init=first, steps=1, data=[run.parent / "val"]))
-    assert "Starting afresh" in capfd.readouterr().err
+    assert "starts anew" in capfd.readouterr().err
     assert rulesight.load(tmp_path).model.reduction.axes.any()

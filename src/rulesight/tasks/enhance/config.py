@@ -1,9 +1,9 @@
 """The settings of `enhance`."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from rulesight.config import Positional, ResultOptions, Settings, TrainConfig
 
@@ -75,7 +75,7 @@ class EnhanceConfig(TrainConfig):
         default=None, description="Your own transformers model, by name or folder, in place of training one."
     )
     enhancer: Literal["exposure", "fixed", "curve", "gan"] = Field(
-        default="exposure", description="What one pass is. Left out, that of --init, or curve if that has settings."
+        default="exposure", description="What one pass is. Left out, that of any --init."
     )
     policy: Literal["stop", "recurrent", "count"] = Field(
         default="stop", description="Stop or continue after each pass, with or without a memory, or choose a count."
@@ -89,15 +89,6 @@ class EnhanceConfig(TrainConfig):
     gan: GanSettings = Field(default=GanSettings(), description=GanSettings.__doc__)
     denoiser: DenoiserSettings = Field(default=DenoiserSettings(), description=DenoiserSettings.__doc__)
     reinforce: ReinforceSettings = Field(default=ReinforceSettings(), description=ReinforceSettings.__doc__)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _curve_settings_choose_curves(cls, values: Any) -> Any:
-        """`curve` was the default of the first release, so a program may tune it without naming it."""
-        return {"enhancer": "curve"} | values if isinstance(values, dict) and "curve" in values else values
-
-    def _stages_date_from(self) -> int:
-        return 4
 
 
 class _Tiles(Settings):

@@ -16,7 +16,7 @@ from rulesight.runs.weights import as_tensor, below, from_tensor, prefixed
 from rulesight.tasks.enhance.config import EnhanceConfig
 from rulesight.tasks.enhance.enhancers import Denoiser, make_enhancer
 from rulesight.tasks.enhance.policies import CONTINUE, CountPolicy, StopPolicy, thumbnails
-from rulesight.tasks.enhance.retired import AttentionUNet
+from rulesight.tasks.enhance.retired import TELLING_WEIGHT, AttentionUNet
 from rulesight.tasks.enhance.samples import ignored_classes
 from rulesight.tasks.enhance.segmenters import LOADER, OwnSegmenter, TrainedSegmenter
 from rulesight.tiling import Scores, Tiling, Window
@@ -24,7 +24,6 @@ from rulesight.tiling import Scores, Tiling, Window
 _MOST_PIXELS = 2_250_000  # in one pass through a network
 _TILES = Tiling(1000, 50)
 _COUNTING_SIDE = 1500
-UNET_WEIGHT = "own.enhancer.residual.weight"  # only in runs of the first release's `gan`
 
 
 class Model(nn.Module):
@@ -32,7 +31,7 @@ class Model(nn.Module):
 
     Attributes:
         ignored: The indices of the classes that are never predicted.
-        level: The mean value of the bright images. Runs of the first release lack it.
+        level: The mean value of the bright images, if the run stored it.
     """
 
     def __init__(self, segmenter: TrainedSegmenter | OwnSegmenter, classes: Classes, config: EnhanceConfig) -> None:
@@ -66,7 +65,7 @@ class Model(nn.Module):
             model = cls(OwnSegmenter(restored(network, LOADER), len(classes)), classes, config)
         else:
             model = cls(TrainedSegmenter(restored(network), config.head.width, len(classes)), classes, config)
-        if UNET_WEIGHT in weights:
+        if TELLING_WEIGHT in weights:
             model.enhancer = AttentionUNet(config.gan.width).eval()
         if not below("own.denoiser", weights):
             model.denoiser = None
@@ -112,7 +111,7 @@ class Model(nn.Module):
     @torch.no_grad()
     def passes(self, image: Tensor) -> Iterator[Tensor]:
         """Yield the image, and then, without end, the result of one more pass. Each still has its noise."""
-        in_tiles = isinstance(self.enhancer, AttentionUNet) and image[0, 0].numel() > _MOST_PIXELS
+        in_tiles = getattr(self.enhancer, "needs_tiles", False) and image[0, 0].numel() > _MOST_PIXELS
         while True:
             yield image
             image = (_by_tiles(self.enhancer, image, _TILES) if in_tiles else self.enhancer(image)).clamp_(0, 1)

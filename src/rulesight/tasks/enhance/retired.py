@@ -1,4 +1,4 @@
-"""The generator of the first release's `gan`. It is no longer trained, but stored runs predict with it."""
+"""The generator of `gan` runs that add a residual. Their weights fit nothing else, so it predicts, but never trains."""
 
 from itertools import pairwise
 
@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from rulesight.nn.resizing import resized
 
+TELLING_WEIGHT = "own.enhancer.residual.weight"
 _RESIDUAL_SCALE = 4
 
 
@@ -20,6 +21,8 @@ def _twice(inputs: int, outputs: int) -> nn.Sequential:
 
 class AttentionUNet(nn.Module):
     """Adds a residual where the image is dark, after Jiang et al., "EnlightenGAN"."""
+
+    needs_tiles = True  # Its memory grows with the image.
 
     def __init__(self, width: int) -> None:
         super().__init__()

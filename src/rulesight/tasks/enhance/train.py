@@ -10,14 +10,13 @@ from rulesight.errors import ConfigError, InputError
 from rulesight.io.photos import Classes, Pair, digest_files, find_pairs, read_classes
 from rulesight.metrics.quality import BLOCK, NiqeModel, grey_levels, is_large_enough
 from rulesight.runs.folder import RunFolder
-from rulesight.runs.weights import below
 from rulesight.tasks.batch import Outcome, spread
 from rulesight.tasks.enhance.config import CurveSettings, EnhanceConfig
 from rulesight.tasks.enhance.enhancers import Curves, GainMaps
 from rulesight.tasks.enhance.learners.enhancing import fit_adversarially, fit_curves, fit_denoiser
 from rulesight.tasks.enhance.learners.reinforce import ChooseACount, StopOrContinue
 from rulesight.tasks.enhance.learners.segmenter import fit_segmenter
-from rulesight.tasks.enhance.model import UNET_WEIGHT, Model
+from rulesight.tasks.enhance.model import Model
 from rulesight.tasks.enhance.predictor import EnhancePredictor
 from rulesight.tasks.enhance.samples import Sample, Split, ignored_classes, read_samples
 from rulesight.tasks.enhance.scoring import write_validation
@@ -87,15 +86,9 @@ def train(config: EnhanceConfig, engine: Engine) -> None:
 
 def _start_from_init(model: Model, config: EnhanceConfig, engine: Engine) -> None:
     """Take over the networks of an earlier run, except those that its design lacks."""
-    if config.init is None:
-        return
     engine.load_init(model.segmenter.head, "own.head")
-    stored = RunFolder(config.init).read_weights()
     for name, part in model.own_parts().items():
-        if below(f"own.{name}", stored) and not (name == "enhancer" and UNET_WEIGHT in stored):
-            engine.load_init(part, f"own.{name}")
-        elif part.state_dict():
-            engine.note(f"{config.init} has no {name} of this kind, so that starts anew.")
+        engine.load_init(part, f"own.{name}", name)
 
 
 def _listed(folder: Path, need_labels: bool, config: EnhanceConfig, engine: Engine) -> list[Pair]:

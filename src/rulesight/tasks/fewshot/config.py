@@ -96,9 +96,6 @@ class FewshotConfig(Reading, TrainConfig):
     dinov2: PromptSettings = Field(default=PromptSettings(), description=PromptSettings.__doc__)
     seggpt: SegGptSettings = Field(default=SegGptSettings(), description=SegGptSettings.__doc__)
 
-    def _stages_date_from(self) -> int:
-        return 1 if self.model == "seggpt" else 4
-
 
 class PredictOptions(Reading, ResultOptions):
     """What `predict` reads and writes, and where it works."""

@@ -12,8 +12,7 @@ from rulesight.io.photos.planes import plane_from_array
 from rulesight.runs.folder import MODEL, RunFolder
 from rulesight.runs.weights import from_tensor, restoring
 from rulesight.tasks.fewshot.config import FewshotConfig
-from rulesight.tasks.fewshot.dinov2.first_release import FirstDino
-from rulesight.tasks.fewshot.dinov2.model import DESIGN, PromptedDino
+from rulesight.tasks.fewshot.dinov2.model import PromptedDino
 from rulesight.tasks.fewshot.seggpt.model import PromptedSegGpt
 from rulesight.tasks.fewshot.supports import Plan
 from rulesight.training.processes import pick_device
@@ -47,9 +46,8 @@ class FewshotPredictor:
         config, weights = folder.read_config(FewshotConfig), folder.read_weights()
         with restoring(folder.path):
             plan = Plan.from_plain(from_tensor(weights["plan"]))
-            channels = Channels.from_plain(from_tensor(weights["channels"])) if "channels" in weights else Channels()
-            kind = FirstDino if config.model == "dinov2" and DESIGN not in weights else MODELS[config.model or ""]
-            model = kind.from_weights(weights, config)
+            channels = Channels.from_plain(from_tensor(weights["channels"]))
+            model = MODELS[config.model or ""].from_weights(weights, config)
         predictor = cls(model.to(pick_device(device)), plan, channels, config, folder)
         predictor.stamp = (folder.path / MODEL).stat().st_mtime_ns
         return predictor

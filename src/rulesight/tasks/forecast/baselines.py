@@ -141,11 +141,11 @@ _AVERAGED = 5  # precedents
 
 @dataclass(frozen=True)
 class Baselines:
-    """Fans that are tuned on a model's training data. A run of the first release has only an even fan.
+    """Fans that are tuned on a model's training data.
 
     Attributes:
         fan: As many guesses as the model has modes.
-        guess: The best single guess.
+        guess: The best single guess. A run that tuned nothing lacks it.
         filler: The guesses that fill up a forecast from precedents, if the model sees those.
     """
 
@@ -161,9 +161,10 @@ class Baselines:
         return cls(fan, guess, Fan.tuned(past, truth, modes - min(precedents, modes // 2), goal))
 
     @classmethod
-    def from_weights(cls, weights: Mapping[str, Tensor], modes: int) -> Self:
+    def from_weights(cls, weights: Mapping[str, Tensor]) -> Self:
         fan, guess, filler = (Fan.stored(below(name, weights)) for name in ("fan", "guess", "filler"))
-        return cls(fan or Fan.even(modes), guess, filler)
+        assert fan is not None
+        return cls(fan, guess, filler)
 
     def weights(self) -> dict[str, Tensor]:
         fans = (prefixed(name, fan.weights()) for name, fan in vars(self).items() if fan)

@@ -74,9 +74,6 @@ class ForecastConfig(TrainConfig, Reading):
         history, future, modes = (8, 12, 20) if self.model in (None, "tracks") else (20, 50, 3)
         return self.history or history, self.future or future, self.modes or modes
 
-    def _stages_date_from(self) -> int:
-        return 4
-
 
 class PredictOptions(Reading, ResultOptions):
     """What `predict` reads and writes."""

@@ -19,13 +19,14 @@ class ForecastPredictor:
     def load(folder: RunFolder, device: str = "auto") -> "TablePredictor | RasterPredictor":
         config, weights, chosen = folder.read_config(ForecastConfig), folder.read_weights(), pick_device(device)
         with restoring(folder.path):
-            baselines = Baselines.from_weights(weights, config.sizes[2])
+            baselines = Baselines.from_weights(weights)
         if config.model == "tracks":
-            from rulesight.tasks.forecast.tables.model import model_for
+            from rulesight.tasks.forecast.retired import TELLING_WEIGHT, NeighbourModel
+            from rulesight.tasks.forecast.tables.model import LeadingModel
             from rulesight.tasks.forecast.tables.predictor import TablePredictor
 
             with restoring(folder.path):
-                network = model_for(config, weights)
+                network = (NeighbourModel if TELLING_WEIGHT in weights else LeadingModel)(config)
                 network.load_state_dict({name: weights[name] for name in network.state_dict()})
             return TablePredictor(network.eval().to(chosen), baselines, config, folder)
         require_level5()

@@ -59,9 +59,6 @@ class LocateConfig(TrainConfig, Sources):
     )
     q: QSettings = Field(default=QSettings(steps=200, rate=3e-4), description=QSettings.__doc__)
 
-    def _stages_date_from(self) -> int:
-        return 4
-
 
 class EvaluateOptions(Sources):
     """What `evaluate` scores."""

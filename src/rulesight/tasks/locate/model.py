@@ -28,7 +28,7 @@ class Proposals:
 
 
 class Proposer(nn.Module):
-    """What prediction needs of a model, whichever release trained it."""
+    """What prediction needs of a model."""
 
     reduction: nn.Module
     voter: nn.Module

@@ -12,7 +12,7 @@ from rulesight.runs.folder import RunFolder
 from rulesight.runs.weights import below, restoring
 from rulesight.tasks.locate.config import EvaluateOptions, LocateConfig
 from rulesight.tasks.locate.model import Model, Proposals, Proposer
-from rulesight.tasks.locate.retired import FirstModel, is_first_release
+from rulesight.tasks.locate.retired import TELLING_WEIGHT, GridModel
 from rulesight.training.processes import pick_device
 
 
@@ -46,7 +46,7 @@ class LocatePredictor:
     def load(cls, folder: RunFolder, device: str = "auto") -> Self:
         config, weights = folder.read_config(LocateConfig), folder.read_weights()
         with restoring(folder.path):
-            design = FirstModel if is_first_release(weights) else Model
+            design = GridModel if TELLING_WEIGHT in weights else Model
             model = design(restored(below("backbone", weights)), config)
             model.own_parts().load_state_dict(below("own", weights))
         return cls(model.to(pick_device(device)), config, folder)

@@ -1,6 +1,5 @@
 """The networks of runs whose agent reads feature maps on a grid. Their weights fit nothing else."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,12 @@ from rulesight.tasks.locate.config import LocateConfig
 from rulesight.tasks.locate.features import centres, square
 from rulesight.tasks.locate.model import Proposer
 from rulesight.tasks.locate.search import Tree
-from rulesight.tasks.locate.votes import N_MAPS, Guesses, Voter, scored, voted_boxes
+from rulesight.tasks.locate.votes import N_MAPS, Guesses, Voter, refined, scored, voted_boxes
 
+TELLING_WEIGHT = "own.agent.grid.0.weight"
 GRID = 16
 _CHANNELS = 96
 _SHARPNESSES = 4, 10
-_SAME_IOU = 0.7
 
 
 class Reduction(nn.Module):
@@ -49,19 +48,6 @@ class KinshipVoter(Voter):
             mean, square = ((sharpness * likeness).softmax(-1) @ torch.cat([places, places**2], 1)).chunk(2, -1)
             cues += [10 * (mean - places), 10 * (square - mean**2).clamp(min=1e-6).sqrt() - 1.5]
         return torch.cat([*cues, 4 * places.expand_as(mean) - 2], -1).mT.unflatten(2, (GRID, GRID))
-
-
-def refined(windows: Tensor, votes: Guesses) -> Tensor:
-    voted, trust, boxes = votes.boxes[0], votes.trust[0], windows.clone()
-    free, between, nearness = trust.clone(), all_ious(voted, voted), all_ious(windows, voted)
-    for _ in windows:
-        index, leader = divmod(int((nearness.sqrt() * free).argmax()), len(voted))
-        if nearness[index, leader] * free[leader] <= 0:
-            break
-        weights = trust * between[leader] ** 8
-        boxes[index], nearness[index] = weights @ voted / weights.sum(), 0
-        free *= (1 - between[leader] ** 2) * (between[leader] < _SAME_IOU)
-    return boxes
 
 
 _COMPONENTS = 16
@@ -135,11 +121,7 @@ def search(agent: GridAgent, view: Tensor, levels: int) -> Tree:
     return Tree(windows, torch.tensor(actions))
 
 
-def is_first_release(weights: Mapping[str, Tensor]) -> bool:
-    return "own.agent.grid.0.weight" in weights
-
-
-class FirstModel(Proposer):
+class GridModel(Proposer):
     agent: GridAgent
 
     def __init__(self, backbone: Any, config: LocateConfig) -> None:

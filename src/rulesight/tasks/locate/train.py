@@ -10,7 +10,7 @@ from torch import Tensor
 from rulesight.errors import InputError
 from rulesight.io.photos import digest_files
 from rulesight.nn.pretrained import DINOV2_KINDS, load_pretrained
-from rulesight.runs.folder import REPORT, RunFolder
+from rulesight.runs.folder import REPORT
 from rulesight.tasks.batch import Outcome, hold_out, spread
 from rulesight.tasks.locate import learners
 from rulesight.tasks.locate.agent import QNetwork
@@ -19,7 +19,6 @@ from rulesight.tasks.locate.config import Lesson, LocateConfig, Sources
 from rulesight.tasks.locate.examples import Examples, Marked, guessed, guessed_with_noise, make_examples
 from rulesight.tasks.locate.model import Model
 from rulesight.tasks.locate.predictor import LocatePredictor
-from rulesight.tasks.locate.retired import is_first_release
 from rulesight.tasks.locate.scoring import TEST_SPLITS, write_training_report
 from rulesight.tasks.locate.votes import Guesses, Voter
 from rulesight.training import Engine, Stage
@@ -42,7 +41,7 @@ def train(config: LocateConfig, engine: Engine) -> None:
     torch.manual_seed(engine.seed_for("model"))
     with engine.status("Loading the model"):
         model = Model(load_pretrained(config.backbone, "--backbone", *DINOV2_KINDS), config)
-        has_init = _load_init(model, config, engine)
+        has_init = engine.load_init(model.own_parts(), "own", "agent")
     files = dict.fromkeys(path for entry, _ in marked + held_out for path in (entry.image, entry.annotation))
     engine.start(config, digest_files(files))
     model.to(engine.device)
@@ -86,15 +85,6 @@ def fit_agent(
         stage = Stage("q-learning", config.q.steps, 200, keep_start=config.imitation.steps > 0)
         player = learners.QLearning(agent, config, examples, held_out)
         agent.load_state_dict(engine.fit(stage, player, partial(examples.draw, learners.EPISODES)).weights)
-
-
-def _load_init(model: Model, config: LocateConfig, engine: Engine) -> bool:
-    """Tell whether the model now has an earlier run's weights."""
-    if config.init is not None and is_first_release(RunFolder(config.init).read_weights()):
-        engine.note(f"{config.init} has the networks of the first release, which no longer train. Starting afresh.")
-        return False
-    engine.load_init(model.own_parts(), "own")
-    return config.init is not None
 
 
 def _read(sources: Sequence[Path], options: Sources, usual_splits: Sequence[str], engine: Engine) -> list[Marked]:

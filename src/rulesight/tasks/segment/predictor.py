@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.errors import RunError
-from rulesight.runs.model_file import write_model_file
+from rulesight.runs.writer import write_model_file
 from rulesight.tasks.segment.frames import frames_of, is_path
 from rulesight.tasks.segment.model.segmenter import Outliner
 from rulesight.tasks.segment.result import Segmentation, segment_frames
@@ -57,7 +57,7 @@ class SegmentPredictor(Outliner):
             raise RunError(
                 f"{self.folder.path} has changed since this model was loaded from it, so it cannot be saved."
             )
-        write_model_file(self.folder, Path(path))
+        write_model_file(self.folder, self.config, Path(path))
 
     @property
     def _usual_pixel_size(self) -> tuple[float, ...] | None:

@@ -13,9 +13,8 @@ from rulesight.atomic import PARTIAL_PREFIX
 from rulesight.errors import ConfigError, InputError, RunError
 from rulesight.io.images.labels import is_written_labels
 from rulesight.runs.folder import RunFolder
-from rulesight.runs.model_file import write_model_file
 from rulesight.runs.results import PARTS
-from rulesight.runs.writer import check_out
+from rulesight.runs.writer import check_out, write_model_file
 from rulesight.tasks.segment.batch.run import write_results
 from rulesight.tasks.segment.frames import is_path
 from rulesight.tasks.segment.images.listed import ImageList, list_inputs
@@ -61,7 +60,7 @@ def train_on_images(images: Any, settings: dict[str, Any]) -> SegmentPredictor:
         if settings.get("out") is not None:
             return SegmentPredictor.load(engine.folder, config.device)
         home = tempfile.TemporaryDirectory(prefix="rulesight-")
-        write_model_file(engine.folder, path := Path(home.name, "model"))
+        write_model_file(engine.folder, engine.folder.read_config(SegmentConfig), path := Path(home.name, "model"))
     predictor = SegmentPredictor.load(RunFolder(path), config.device)
     weakref.finalize(predictor, home.cleanup)
     return predictor

@@ -16,6 +16,7 @@ from rulesight.tasks.fewshot.config import FewshotConfig, PromptSettings
 from rulesight.tasks.fewshot.dinov2.pixels import Likeness, count_looks, looks_of
 from rulesight.tiling import Scores, Tiling, Window
 
+_HIDDEN = 32
 _PIXELS_AT_ONCE = 8192  # whose hidden values stay in the processor's cache
 
 
@@ -25,12 +26,12 @@ class Prompt(nn.Module):
     Its vectors match patches. A tiny network then weighs those matches with the look of each single pixel.
     """
 
-    def __init__(self, width: int, vectors: int, n_looks: int, hidden: int) -> None:
+    def __init__(self, width: int, vectors: int, n_looks: int) -> None:
         super().__init__()
         self.vectors = nn.Parameter(0.3 * torch.randn(vectors, width))
         self.offsets = nn.Parameter(torch.zeros(vectors))
-        self.hidden = nn.Linear(vectors + n_looks, hidden)
-        self.votes = nn.Parameter(torch.zeros(hidden))
+        self.hidden = nn.Linear(vectors + n_looks, _HIDDEN)
+        self.votes = nn.Parameter(torch.zeros(_HIDDEN))
         nn.init.normal_(self.hidden.weight, std=0.25)
 
     def match(self, patches: Tensor) -> Tensor:
@@ -43,14 +44,14 @@ class Prompt(nn.Module):
 class Prompts(nn.Module):
     """A prompt for each class, and the scales of the features, which the first run fixes."""
 
-    def __init__(self, width: int, n_looks: int, hidden: int) -> None:
+    def __init__(self, width: int, n_looks: int) -> None:
         super().__init__()
-        self.width, self.n_looks, self.hidden = width, n_looks, hidden
+        self.width, self.n_looks = width, n_looks
         self.patch_scale, self.pixel_scale = Standardise(width), Standardise(n_looks)
         self.classes: Any = nn.ModuleList()
 
     def add(self, count: int, vectors: int) -> None:
-        self.classes.extend(Prompt(self.width, vectors, self.n_looks, self.hidden) for _ in range(count))
+        self.classes.extend(Prompt(self.width, vectors, self.n_looks) for _ in range(count))
 
     def forward(self, patches: Tensor, pixels: Tensor) -> Tensor:
         """Score the classes (N, C) at N pixels, from features that are already scaled."""
@@ -66,11 +67,9 @@ class Prompts(nn.Module):
         return torch.stack(scores).unflatten(1, shape)
 
 
-DESIGN = "design"  # among the weights; the first release's lack it
 _DEPTHS = 0.5, 0.75, 1  # earlier blocks keep the texture and colour that the last one has abstracted away
 _TILES = Tiling(28, 2, snug=True)  # in patches. Attention takes the longer per patch, the larger a tile is.
 _BLOCK_PATCHES, _LONGEST_BLOCK = 84, 1400
-_HIDDEN = 32
 
 
 class PromptedDino(nn.Module):
@@ -86,7 +85,7 @@ class PromptedDino(nn.Module):
         super().__init__()
         self.backbone, self.zoom, self.patch = backbone, settings.zoom or 1, int(backbone.config.patch_size)
         self.n_further, self.known = n_further, list[int]()
-        self.prompts = Prompts(len(_DEPTHS) * backbone.config.hidden_size, count_looks(n_further), _HIDDEN)
+        self.prompts = Prompts(len(_DEPTHS) * backbone.config.hidden_size, count_looks(n_further))
         self.tiling = Tiling(self.pixels_in(_TILES.side), self.pixels_in(_TILES.overlap), snug=True)
         side = max(min(self.pixels_in(_BLOCK_PATCHES), _LONGEST_BLOCK), self.tiling.side)
         self.blocks = Tiling(side, self.tiling.overlap, snug=True)
@@ -97,15 +96,15 @@ class PromptedDino(nn.Module):
 
     @classmethod
     def from_weights(cls, weights: Mapping[str, Tensor], config: FewshotConfig) -> Self:
-        design, prompts = from_tensor(weights[DESIGN]) if DESIGN in weights else {}, below("prompts", weights)
-        model = cls(restored(below("backbone", weights)), config.dinov2, design.get("n_further", 0))
+        design, prompts = from_tensor(weights["design"]), below("prompts", weights)
+        model = cls(restored(below("backbone", weights)), config.dinov2, design["n_further"])
         model.prompts.add(sum(name.endswith(".vectors") for name in prompts), config.dinov2.vectors)
         model.prompts.load_state_dict(prompts)
-        model.known = design.get("known", [])
+        model.known = design["known"]
         return model
 
     def weights(self) -> dict[str, Tensor]:
-        design = {DESIGN: as_tensor({"n_further": self.n_further, "known": self.known})}
+        design = {"design": as_tensor({"n_further": self.n_further, "known": self.known})}
         return prefixed("backbone", stored(self.backbone)) | prefixed("prompts", self.prompts.state_dict()) | design
 
     def add_classes(self, count: int, vectors: int) -> None:

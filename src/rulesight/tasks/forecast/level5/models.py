@@ -45,7 +45,7 @@ class Chained(nn.Module):
 
 
 class RasterModel(nn.Module):
-    anchor: Fan | None = None  # what it departs from; runs of the first release have none, and give positions
+    anchor: Fan | None = None  # what its outputs depart from; without one they are positions
 
     def __init__(self, backbone: Any, config: ForecastConfig) -> None:
         super().__init__()

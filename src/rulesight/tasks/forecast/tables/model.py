@@ -1,6 +1,5 @@
 """A small network that sees a track's last steps and the tracks round it, turned so that the track heads along x."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -8,9 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rulesight.tasks.forecast.config import ForecastConfig
-from rulesight.tasks.forecast.tables.windows import REACH
 
-_SOCIAL = 32
+SOCIAL = 32
 _FAINT = 0.02  # of a usual step; shorter lengths look alike
 
 
@@ -75,11 +73,11 @@ class Pool(nn.Module):
 
     def __init__(self, hints: int) -> None:
         super().__init__()
-        self.each = nn.Sequential(nn.Linear(6 + hints, _SOCIAL), nn.ReLU(), nn.Linear(_SOCIAL, _SOCIAL), nn.ReLU())
-        self.attention = nn.Linear(_SOCIAL, 1)
+        self.each = nn.Sequential(nn.Linear(6 + hints, SOCIAL), nn.ReLU(), nn.Linear(SOCIAL, SOCIAL), nn.ReLU())
+        self.attention = nn.Linear(SOCIAL, 1)
 
     def forward(self, places: Tensor, relative: Tensor, hints: Tensor, is_there: Tensor) -> Tensor:
-        """Give (B, 2 * _SOCIAL + F), which ends in the attended mean of the `hints` (B, M, F).
+        """Give (B, 2 * SOCIAL + F), which ends in the attended mean of the `hints` (B, M, F).
 
         `places` and the `relative` steps (B, M, 2) are as seen from the agent.
         """
@@ -95,7 +93,7 @@ class LeadingModel(TrackModel):
     """Its first mode leads: it is always the most confident, so it can be trained as the best single guess."""
 
     def __init__(self, config: ForecastConfig) -> None:
-        super().__init__(config, 4 * (config.sizes[0] - 1) + (2 * _SOCIAL + 2) + (2 * _SOCIAL + 4) + 1)
+        super().__init__(config, 4 * (config.sizes[0] - 1) + (2 * SOCIAL + 2) + (2 * SOCIAL + 4) + 1)
         self.company, self.experience = Pool(hints=2), Pool(hints=4)
         # It starts near constant velocity, with modes just different enough to share the windows out.
         with torch.no_grad():
@@ -125,26 +123,3 @@ class LeadingModel(TrackModel):
         if self.modes > 1:
             lead = others.amax(1, keepdim=True) + functional.softplus(lead)
         return changes, torch.cat([lead, others], 1)
-
-
-class OlderModel(TrackModel):
-    """The network of the first release's runs. It sees no precedents."""
-
-    def __init__(self, config: ForecastConfig) -> None:
-        super().__init__(config, 3 * (config.sizes[0] - 1) + 2 * _SOCIAL + 1)
-        self.social = nn.Sequential(nn.Linear(4, _SOCIAL), nn.ReLU())
-
-    def departures(
-        self, steps: Aligned, last: Tensor, neighbours: Aligned, precedents: Aligned, side: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        around = (neighbours.vectors * last.new_tensor([[3 / REACH], [1]])).flatten(2)
-        around = self.social(around) * neighbours.is_known[:, :, 0]
-        bends = 4 * steps.vectors.diff(dim=1) * steps.is_known[:, :-1]
-        own = [steps.vectors[:, -1:].flatten(1), bends.flatten(1), steps.is_known[..., 0]]
-        hidden = self.body(torch.cat([*own, around.amax(1), around.mean(1), side], 1))
-        return self.steps(hidden).float().view(-1, self.modes, self.future, 2), self.odds(hidden).float()
-
-
-def model_for(config: ForecastConfig, weights: Mapping[str, Tensor] | None) -> TrackModel:
-    """Build the untrained network that a run's weights fit, or today's."""
-    return OlderModel(config) if weights and "social.0.weight" in weights else LeadingModel(config)

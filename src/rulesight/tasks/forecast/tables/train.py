@@ -17,12 +17,11 @@ from torch.nn import functional
 from rulesight.errors import InputError
 from rulesight.io.photos import digest_files
 from rulesight.metrics.trajectories import squared_errors
-from rulesight.runs.folder import RunFolder
 from rulesight.tasks.batch import Outcome, counted, spread_indices
 from rulesight.tasks.forecast.baselines import TUNING_WINDOWS, Baselines
 from rulesight.tasks.forecast.config import DEBUG_STEPS, ForecastConfig
 from rulesight.tasks.forecast.scoring import write_validation
-from rulesight.tasks.forecast.tables.model import TrackModel, model_for
+from rulesight.tasks.forecast.tables.model import LeadingModel, TrackModel
 from rulesight.tasks.forecast.tables.predictor import TablePredictor
 from rulesight.tasks.forecast.tables.reader import read_tracks
 from rulesight.tasks.forecast.tables.windows import Rows, Timeline, Windows
@@ -126,9 +125,9 @@ def train_on_tables(config: ForecastConfig, paths: Sequence[Path], val: Sequence
     chosen, held_out = _at_most(chosen, _MOST_WINDOWS), _at_most(_fullest(held_out, history, future), _MOST_HELD_OUT)
 
     torch.manual_seed(engine.seed_for("model"))
-    model = model_for(config, RunFolder(config.init).read_weights() if config.init else None)
+    model = LeadingModel(config)
     model.unit.fill_(_usual_step(chosen))
-    engine.load_init(model)
+    engine.load_init(model, name="network")
     model.temperature.fill_(1)
     engine.start(config, digest_files([*paths, *val]))
 

@@ -4,15 +4,16 @@ from collections.abc import Callable
 
 from rulesight.errors import ConfigError
 from rulesight.runs.folder import CONFIG, RunFolder
+from rulesight.runs.writer import training_folder
 from rulesight.tasks.segment.model.weights import ReadyWeights, is_ready_model, read_ready
 from rulesight.tasks.segment.settings import NetworkSettings, SegmentConfig
 
 
 def choose_start(config: SegmentConfig, note: Callable[[str], None]) -> tuple[SegmentConfig, ReadyWeights | None]:
     """Settle `evidence` and the network's widths. Give the ready weights, unless the run does not start from them."""
-    if config.resume and (config.out / CONFIG).exists():
+    if config.resume and ((begun := training_folder(config)).path / CONFIG).exists():
         # What the run inferred when it began stands, whatever would be inferred today.
-        stored = RunFolder(config.out).read_config(SegmentConfig)
+        stored = begun.read_config(SegmentConfig)
         left_out = [name for name in ("objects", "walls", "colour") if getattr(config, name) is None]
         kept = {name: getattr(stored, name) for name in left_out if config.objects in (None, stored.objects)}
         config = config.replace(**kept, evidence=stored.evidence if config.evidence == "ready" else config.evidence)

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from rulesight.errors import RunError
-from rulesight.runs.checksums import read_arrays
+from rulesight.runs.arrays import read_arrays
 from rulesight.runs.folder import MODEL, RunFolder, is_model_file
+from rulesight.runs.migrations import migrated_weights
 from rulesight.tasks.segment.settings import Description
 from rulesight.tasks.segment.settings.pretraining import SHIPPED, PretrainConfig
 
@@ -31,7 +32,7 @@ class ReadyWeights:
     network: Arrays  # of a ReadyNetwork
     policy: Arrays  # of an Actor
     rater: Arrays  # of a Rater
-    object_policy: Arrays  # of an ObjectPolicy; empty in format 2
+    object_policy: Arrays  # of an ObjectPolicy
     ranges: NDArray[np.float32]  # see `ReadyNetwork.output_ranges`
 
     @cached_property
@@ -71,7 +72,8 @@ def read_ready(path: Path | None = None) -> ReadyWeights:
         return _shipped()
     if not is_ready_model(path):
         raise RunError(f"{path} is no run of `segment pretrain`. To use a run of `train`, give it to `predict`.")
-    arrays = read_arrays(path if path.suffix == ".safetensors" else RunFolder(path).finished_model())
+    file = path if path.suffix == ".safetensors" else RunFolder(path).finished_model()
+    arrays = migrated_weights(PretrainConfig.task, read_arrays(file))
     arrays = {name: each.astype(np.float32) if each.dtype.kind == "f" else each for name, each in arrays.items()}
     if "ranges" not in arrays:
         raise RunError(f"{path} is no ready model. Give a run of `segment pretrain`, or its {MODEL}.")
