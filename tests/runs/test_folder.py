@@ -16,7 +16,7 @@ from rulesight.runs.weights import write_weights
 from rulesight.runs.writer import RunWriter
 
 MATRIX = torch.arange(6.0).reshape(2, 3)
-WEIGHTS = {"plain": MATRIX, "shared": MATRIX.T, "count": torch.tensor(3), "half": MATRIX.float16()}
+WEIGHTS = {"plain": MATRIX, "shared": MATRIX.T, "count": torch.tensor(3), "half": MATRIX.half()}
 
 
 class ToyConfig(TrainConfig):
