@@ -10,7 +10,7 @@ from rulesight.tasks.segment.graph.region_graph import build_graph
 from rulesight.tasks.segment.images.listed import LoadedImage
 from rulesight.tasks.segment.images.working import to_working
 from rulesight.tasks.segment.model.rater import Judge
-from rulesight.tasks.segment.model.ready_model import ReadyModel
+from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.greedy_merging import membership, touching_pairs
 
@@ -48,7 +48,7 @@ def _outcomes(judge: Judge, node_halves: np.ndarray) -> tuple[np.ndarray, np.nda
     return true[:, can_split] > halves * _OF_TWO, (true[:, one] + true[:, other]) * _OF_TWO > merged
 
 
-def audit(model: ReadyModel, sources: list[LoadedImage], *, as_drawn: bool) -> tuple[np.ndarray, np.ndarray]:
+def audit(model: Segmenter, sources: list[LoadedImage], *, as_drawn: bool) -> tuple[np.ndarray, np.ndarray]:
     """Tell for each true object whether it outscores its halves, and for each touching pair, their union.
 
     The first row goes by the reward, and the second by the rules alone. The objects are made of the superpixels that

@@ -17,7 +17,7 @@ from rulesight.tasks.segment.images.listed import LoadedImage
 from rulesight.tasks.segment.images.working import to_working
 from rulesight.tasks.segment.learn import baselines
 from rulesight.tasks.segment.model.decide import choose_objects
-from rulesight.tasks.segment.model.ready_model import ReadyModel
+from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.rules.greedy_merging import greedy_search
 from rulesight.tasks.segment.settings.find import FindSettings
 
@@ -42,7 +42,7 @@ def accuracy() -> None:
     with_means([show(kind, [each.f1(0.5), each.f1(0.75), each.average_precision]) for kind, each in totals])
 
 
-def _decisions(model: ReadyModel, regions: Regions) -> dict[str, np.ndarray]:
+def _decisions(model: Segmenter, regions: Regions) -> dict[str, np.ndarray]:
     graph, reward, judge = regions.graph, model.reward, model.judge(regions)
     return {
         "Greedy search": greedy_search(graph, reward),
@@ -57,7 +57,7 @@ def _decisions(model: ReadyModel, regions: Regions) -> dict[str, np.ndarray]:
 def decisions() -> None:
     rows = []
     for kind in KINDS:
-        model, totals = finder(kind).model, defaultdict(InstanceScores)
+        model, totals = finder(kind), defaultdict(InstanceScores)
         for source in labelled(kind):
             regions = model.regions(to_working(source, model.config))
             for method, objects in _decisions(model, regions).items():
@@ -75,7 +75,7 @@ def rewards() -> None:
         header(title, "Beats its halves", "By the rules alone", "Beats its merges", "By the rules alone")
         for kind in KINDS:
             cells = []
-            for wins in audit(finder(kind).model, labelled(kind, "train"), as_drawn=as_drawn):
+            for wins in audit(finder(kind), labelled(kind, "train"), as_drawn=as_drawn):
                 count = wins.shape[1]
                 cells += [f"{wins[0].mean():.1%} of {count:,}", f"{wins[1].mean():.1%}"] if count else ["", ""]
             row(kind, *cells)

@@ -18,7 +18,7 @@ from scipy import ndimage
 import rulesight
 from rulesight.tasks.segment.arrays.labels import changed_objects
 
-STORED = Path(__file__).parents[3] / "product/stored"
+STORED = Path(__file__).parents[2] / "product/stored"
 SAID = {"diameter": (14, 26), "objects": "bright"}
 
 

@@ -14,7 +14,7 @@ from skimage import data
 import rulesight
 from rulesight.cli.parser import build_parser
 from rulesight.rules import Aspect, Circle, Intensity
-from rulesight.tasks.segment.model.runtime import OnnxNetwork
+from rulesight.tasks.segment.model.evidence import OnnxNetwork
 from rulesight.tasks.segment.settings.pretraining import SHIPPED
 
 DISCS = {"diameter": (16, 28), "objects": "bright"}

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.errors import InputError
+from rulesight.extras import require
 from rulesight.metrics.instances import InstanceScores
 from rulesight.metrics.overlap import (
     AdaptedRand,
@@ -23,12 +24,11 @@ from rulesight.tasks.segment.batch.pieces import segment_tile
 from rulesight.tasks.segment.images.listed import ListedImage, list_inputs, naming
 from rulesight.tasks.segment.images.tiles import expose, plan_tiles
 from rulesight.tasks.segment.images.working import check_fits
-from rulesight.tasks.segment.learn.compare import Comparison, overlaps_of_every_method
-from rulesight.tasks.segment.learn.networks.run_model import Model
 from rulesight.tasks.segment.settings import EvaluateOptions
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.model.segmenter import Outliner
+    from rulesight.tasks.segment.learn.compare import Comparison
+    from rulesight.tasks.segment.model.segmenter import Segmenter
 
 THRESHOLDS_IN_TEXT = (0.1, 0.3, 0.5, 0.6, 0.7, 0.75, 0.8, 0.9)
 
@@ -42,7 +42,7 @@ class Evaluation:
     rands: list[AdaptedRand] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    comparison: Comparison | None = None
+    comparison: "Comparison | None" = None
 
     def add(self, overlap: Overlap) -> None:
         self.instances.add_overlap(overlap)
@@ -96,7 +96,7 @@ class Evaluation:
 
 
 def evaluate(
-    predictor: "Outliner",
+    predictor: "Segmenter",
     data: Path,
     options: EvaluateOptions | None = None,
     on_progress: Callable[[int, int], None] | None = None,
@@ -111,9 +111,14 @@ def evaluate(
             raise InputError(f"{folder} is not a folder. Name a folder that holds images/ and labels/.")
     options = options or EvaluateOptions()
     inputs = list_inputs([data], options, predictor.config, labels=data / "labels")
-    evaluation = Evaluation(
-        failures=inputs.failures, warnings=inputs.warnings, comparison=Comparison() if options.compare else None
-    )
+    evaluation = Evaluation(failures=inputs.failures, warnings=inputs.warnings)
+    if options.compare:
+        require("--compare", "train", "torch")
+        from rulesight.tasks.segment.learn.compare import Comparison, overlaps_of_every_method
+        from rulesight.tasks.segment.learn.networks.run_model import read_model
+
+        assert predictor.folder is not None
+        model, evaluation = read_model(predictor.folder), replace(evaluation, comparison=Comparison())
     time_points = [(entry, t) for entry in inputs.entries for t in range(entry.source.n_time_points)]
     for done, (entry, t) in enumerate(time_points, start=1):
         try:
@@ -124,9 +129,8 @@ def evaluate(
                 evaluation.add(Overlap.between(_segment_time_point(predictor, entry, t), truth))
             else:
                 loaded = replace(entry.read(t), labels=truth)
-                assert isinstance(predictor.model, Model)
                 with naming(entry):
-                    overlaps = overlaps_of_every_method(predictor.model, loaded)
+                    overlaps = overlaps_of_every_method(model, loaded)
                 evaluation.add(overlaps["policy"])
                 evaluation.comparison.add(overlaps)
         except InputError as error:
@@ -138,7 +142,7 @@ def evaluate(
     return evaluation
 
 
-def _segment_time_point(predictor: "Outliner", entry: ListedImage, t: int) -> NDArray[np.int32]:
+def _segment_time_point(predictor: "Segmenter", entry: ListedImage, t: int) -> NDArray[np.int32]:
     """Give the labels that `predict` would write."""
     with naming(entry):
         check_fits(entry.source, predictor.config)

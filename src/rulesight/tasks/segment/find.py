@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,16 @@ import numpy as np
 
 from rulesight.errors import InputError
 from rulesight.io.images.image import Image, errors_naming
-from rulesight.io.images.lazy import pick_channel
+from rulesight.io.images.lazy import Failure, LazyImage, pick_channel
 from rulesight.tasks.segment.frames import frames_of
 from rulesight.tasks.segment.images.dataset import some_images, with_geometry
-from rulesight.tasks.segment.images.listed import list_inputs
+from rulesight.tasks.segment.images.listed import ImageList, ListedImage, list_inputs
 from rulesight.tasks.segment.images.survey import inferences
 from rulesight.tasks.segment.images.working import spacing_of
 from rulesight.tasks.segment.model.describe import MOST_IMAGES, infer_diameters, with_look
-from rulesight.tasks.segment.model.segmenter import Outliner
+from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.model.weights import read_ready
+from rulesight.tasks.segment.predictor import ready_on
 from rulesight.tasks.segment.result import Segmentation, segment_frames
 from rulesight.tasks.segment.settings import Appearance, SegmentConfig, working_pixel
 from rulesight.tasks.segment.settings.find import FindSettings
@@ -27,6 +29,7 @@ _STAND_IN = (16.0, 32.0)  # for diameters that are still to be estimated, or tha
 _MOST_PIXELS = 2**27  # of an array on the working grid, which is segmented whole
 
 Note = Callable[[str], None]
+Inferred = dict[str, Any]
 
 
 def _described(settings: FindSettings) -> SegmentConfig:
@@ -36,39 +39,57 @@ def _described(settings: FindSettings) -> SegmentConfig:
     return SegmentConfig(images=(Path(),), out=Path(), diameter=settings.diameter or _STAND_IN, **said)
 
 
-def _completed(
-    config: SegmentConfig, settings: FindSettings, images: Callable[[], Sequence[Image]], note: Note
-) -> SegmentConfig:
-    """Infer what the user left out, and say so. A whole description needs no look at the images."""
-    if settings.diameter is None or config.objects is None or (config.objects == "tiled" and config.walls is None):
-        given, surveyed, weights = config, images(), read_ready(settings.model)
-        if settings.diameter is None:
-            diameters = infer_diameters(surveyed, config, weights)
-            config = config.replace(diameter=diameters or _STAND_IN, rules=settings.rules if diameters else ())
-            size = (
-                "The objects look {:g} to {:g} pixels across."
-                if diameters
-                else "No size shows; {:g} to {:g} is assumed."
-            )
-            note(size.format(*config.diameter) + " If that is wrong, give --diameter.")
-        config = with_look(config, surveyed, weights)
-        for line in inferences(given, config):
-            note(line)
+def _infer(config: SegmentConfig, settings: FindSettings, images: Callable[[], Sequence[Image]]) -> Inferred:
+    """Give the settings that the user left out. A whole description needs no look at the images."""
+    if settings.diameter and config.objects and (config.objects != "tiled" or config.walls):
+        return {}
+    surveyed, weights, inferred = images(), read_ready(settings.model), dict[str, Any]()
+    if settings.diameter is None:
+        inferred["diameter"] = infer_diameters(surveyed, config, weights)
+    looked = with_look(config.replace(diameter=inferred.get("diameter") or config.diameter), surveyed, weights)
+    return inferred | {name: getattr(looked, name) for name in ("objects", "walls") if getattr(config, name) is None}
+
+
+def _completed(given: SegmentConfig, settings: FindSettings, inferred: Inferred, note: Note) -> SegmentConfig:
+    """Fill in what was inferred, and say so."""
+    config = given.replace(rules=settings.rules, **{name: value for name, value in inferred.items() if value})
+    if "diameter" in inferred:
+        size = "The objects look {:g} to {:g} pixels across."
+        size = size if inferred["diameter"] else "No size shows; {:g} to {:g} is assumed."
+        note(size.format(*config.diameter) + " If that is wrong, give --diameter.")
+    for line in inferences(given, config) if inferred else ():
+        note(line)
     return config.completed()
 
 
-def predictor_for_files(settings: FindSettings, paths: Sequence[Path], device: str, note: Note) -> Outliner:
-    inputs, config = list_inputs(paths, settings), _described(settings)
+def segmenter_for(
+    settings: FindSettings, inputs: ImageList, device: str, note: Note, inferred: Inferred | None = None
+) -> Segmenter:
+    """Give the ready model for a batch. What an earlier call `inferred` spares the look at its images."""
+    config = _described(settings)
     if not inputs.entries:  # The batch names the failures.
-        return Outliner.ready(config.completed(), settings.model, device)
+        return ready_on(device, config.completed(), settings.model)
     measured = with_geometry(config, inputs, check_diameter=settings.diameter is not None)
-    # Diameters in pixels are each image's own, so that no result depends on the rest of the batch.
-    config = config.replace(ndim=measured.ndim, pixel_um=measured.pixel_um if config.in_micrometres else None)
+    # Each image keeps its own geometry, so that no result depends on the rest of the batch.
+    config = config.replace(pixel_um=measured.pixel_um if config.in_micrometres else None)
 
     def images() -> list[Image]:
-        return list(itertools.islice(some_images(inputs, config), MOST_IMAGES))
+        in_order = replace(inputs, items=sorted(inputs.items, key=lambda each: _source(each).id))
+        return list(itertools.islice(some_images(in_order, config), MOST_IMAGES))
 
-    return Outliner.ready(_completed(config, settings, images, note), settings.model, device)
+    inferred = _infer(config, settings, images) if inferred is None else inferred
+    segmenter = ready_on(device, _completed(config, settings, inferred, note), settings.model)
+    segmenter.config.replace(ndim=measured.ndim)  # A rule that suits few of the images is refused now.
+    segmenter.inferred = inferred
+    return segmenter
+
+
+def _source(item: ListedImage | Failure) -> LazyImage | Failure:
+    return item.source if isinstance(item, ListedImage) else item
+
+
+def predictor_for_files(settings: FindSettings, paths: Sequence[Path], device: str, note: Note) -> Segmenter:
+    return segmenter_for(settings, list_inputs(paths, settings), device, note)
 
 
 def find_in_image(image: Any, settings: FindSettings, note: Note, boundaries: Any, superpixels: Any) -> Segmentation:
@@ -86,22 +107,19 @@ def find_in_image(image: Any, settings: FindSettings, note: Note, boundaries: An
         with errors_naming(frames.subject):
             return [pick_channel(each, settings.channel) for each in read]
 
-    predictor = _predictor(_completed(config, settings, images, note), settings.model)
-    sides = spacing_of(arranged, predictor.config) * arranged.pixels.shape[:-1]
-    if settings.diameter and predictor.config.diameter_px[0] > sides.max() > _STAND_IN[0]:
+    config = _completed(config, settings, _infer(config, settings, images), note)
+    sides = spacing_of(arranged, config) * arranged.pixels.shape[:-1]
+    if settings.diameter and config.diameter_px[0] > sides.max() > _STAND_IN[0]:
         raise InputError(f"The smallest diameter exceeds the longest side, {sides.max():,.0f} pixels. Check its unit.")
-    if np.prod(sides / working_pixel(predictor.config)) > _MOST_PIXELS:
+    if np.prod(sides / working_pixel(config)) > _MOST_PIXELS:
         raise InputError(
             f"{frames.subject} has over 2^27 pixels once resampled. The command `segment find` works on files in tiles."
         )
-    return segment_frames(predictor, frames, arranged, settings.channel, boundaries, superpixels)
-
-
-def _predictor(config: SegmentConfig, model: Path | None) -> Outliner:
-    """Keep the shipped model ready for a loop over images. Another model's file may change between calls."""
-    return Outliner.ready(config, model) if model else _shipped_predictor(config)
+    # The shipped model stays ready for a loop over images. Another model's file may change between calls.
+    segmenter = Segmenter.ready(config, settings.model) if settings.model else _shipped(config)
+    return segment_frames(segmenter, frames, arranged, settings.channel, boundaries, superpixels)
 
 
 @lru_cache(maxsize=1)
-def _shipped_predictor(config: SegmentConfig) -> Outliner:
-    return Outliner.ready(config)
+def _shipped(config: SegmentConfig) -> Segmenter:
+    return Segmenter.ready(config)

@@ -1,22 +1,60 @@
-"""A trained model, as `rulesight.load` and `rulesight.train` give it to a program."""
+"""A trained model, as `rulesight.load` and `rulesight.train` give it to a program, and the choice of its device."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.errors import RunError
+from rulesight.extras import require
+from rulesight.runs.folder import RunFolder
 from rulesight.runs.writer import write_model_file
 from rulesight.tasks.segment.frames import frames_of, is_path
-from rulesight.tasks.segment.model.segmenter import Outliner
+from rulesight.tasks.segment.model.segmenter import Networks, Segmenter, needs_torch, ready_networks
+from rulesight.tasks.segment.model.weights import read_ready
 from rulesight.tasks.segment.result import Segmentation, segment_frames
-from rulesight.tasks.segment.settings import Reading
+from rulesight.tasks.segment.settings import Reading, SegmentConfig
+
+_WITHOUT_TORCH = "auto", "cpu"  # torch takes longer to import than most batches take on the CPU
 
 
-class SegmentPredictor(Outliner):
-    """Outlines objects with the networks and rules of a run."""
+def ready_on(device: str, config: SegmentConfig, path: Path | None = None) -> Segmenter:
+    """Give the ready model at `path`, or the shipped one, for a completed config."""
+    return Segmenter.ready(config, path, ready_networks if device in _WITHOUT_TORCH else partial(_in_torch, device))
+
+
+def _in_torch(device: str, path: Path | None, config: SegmentConfig) -> Networks:
+    require(f"The device {device}", "train", "torch")
+    from rulesight.tasks.segment.learn.networks.run_model import Model
+    from rulesight.training.processes import pick_device
+
+    weights = read_ready(path)
+    model = Model(config.replace(network=config.network.replace(widths=weights.widths)))
+    model.start_from(weights)
+    return model.to(pick_device(device)).segmenter().networks
+
+
+class SegmentPredictor(Segmenter):
+    """The segmenter of a run, with the methods that programs call."""
+
+    @classmethod
+    def load(cls, folder: RunFolder, device: str = "auto") -> Self:
+        config = folder.read_config(SegmentConfig)
+        if device in _WITHOUT_TORCH and not needs_torch(config):
+            networks = Networks.stored(config, folder.read_arrays(), folder.path)
+        else:
+            require(f"The run {folder.path}" if needs_torch(config) else f"The device {device}", "train", "torch")
+            from rulesight.tasks.segment.learn.networks.run_model import read_model
+            from rulesight.training.processes import pick_device
+
+            networks = read_model(folder).to(pick_device(device)).segmenter().networks
+        predictor = cls(config, networks, folder)
+        # A cluster's workers may have other devices than we do, so they choose their own.
+        predictor.reload = partial(cls.load, RunFolder(folder.path.absolute()), device)
+        return predictor
 
     def predict(
         self,

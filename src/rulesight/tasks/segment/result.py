@@ -24,7 +24,7 @@ from rulesight.tasks.segment.images.working import spacing_of
 from rulesight.tasks.segment.measuring.measure import Request
 from rulesight.tasks.segment.measuring.shapes import centres_of, nearest_columns
 from rulesight.tasks.segment.model.rater import LOWEST_TRUST
-from rulesight.tasks.segment.model.segmenter import Outliner, Outlines
+from rulesight.tasks.segment.model.segmenter import Outlines, Segmenter
 from rulesight.tasks.segment.settings import Measuring, SegmentConfig
 from rulesight.threads import using_threads
 from rulesight.tiling import Tile
@@ -134,12 +134,12 @@ class Segmentation(Outlines):
 
 
 def segment_frames(
-    outliner: Outliner, frames: Frames, first: Image, channel: str | None, boundaries: Any, superpixels: Any
+    segmenter: Segmenter, frames: Frames, first: Image, channel: str | None, boundaries: Any, superpixels: Any
 ) -> Segmentation:
     """Take the `first` time point as it was read, and any own maps with the shape that the labels will have."""
     maps = {"boundaries": boundaries, "superpixels": superpixels}
     for name, values in maps.items():
-        if values is None and getattr(outliner.config, name) is not None:
+        if values is None and getattr(segmenter.config, name) is not None:
             raise InputError(f"The run was trained with your own {name}. Give them here too.")
 
     def outline(t: int) -> Outlines:
@@ -150,7 +150,7 @@ def segment_frames(
                 raise InputError(f"The {name} have shape {np.shape(values)}, but the image has shape {shape}.")
             own[name] = None if values is None else np.asarray(values[t] if len(frames) > 1 else values)
         with errors_naming(frames.subject), using_threads(None):
-            return outliner.segment(LoadedImage(image, own["boundaries"], own["superpixels"], channel=channel))
+            return segmenter.segment(LoadedImage(image, own["boundaries"], own["superpixels"], channel=channel))
 
     parts: list[Outlines] = []
     if len(frames) == 1:
@@ -160,7 +160,7 @@ def segment_frames(
             for t in range(len(frames)):
                 on_progress(t, len(frames))
                 parts.append(outline(t))
-    origin = _Origin(frames, channel, outliner.config, [each.count for each in parts])
+    origin = _Origin(frames, channel, segmenter.config, [each.count for each in parts])
     return Segmentation(**vars(parts[0] if len(parts) == 1 else _joined(parts)), _origin=origin)
 
 

@@ -20,7 +20,6 @@ from rulesight.tasks.segment.frames import is_path
 from rulesight.tasks.segment.images.listed import ImageList, list_inputs
 from rulesight.tasks.segment.learn.examples import several, write_examples
 from rulesight.tasks.segment.learn.plan import learn
-from rulesight.tasks.segment.model.segmenter import Outliner
 from rulesight.tasks.segment.predictor import SegmentPredictor
 from rulesight.tasks.segment.settings import Reading, SegmentConfig
 from rulesight.training import Engine
@@ -37,7 +36,7 @@ def train(given: SegmentConfig, engine: Engine) -> None:
         return
     with engine.status("Segmenting the training images"):
         # A pool of processes is no option here: it would run the script that called `train` again.
-        results = write_results(Outliner(model, engine.folder), _still_there(config), config.out)
+        results = write_results(model.segmenter(engine.folder), _still_there(config), config.out)
         shutil.rmtree(config.out / PARTS, ignore_errors=True)
     for failure in results.failures:
         if not failure.startswith(tuple(engine.failures)):

@@ -10,14 +10,16 @@ from skimage import data
 
 from rulesight import SegmentConfig
 from rulesight.nn.onnx import OnnxGraph
-from rulesight.runs.weights import load_arrays
+from rulesight.runs.weights import arrays_of, load_arrays
 from rulesight.tasks.segment.graph.evidence import Grid, WorkingImage
+from rulesight.tasks.segment.learn.networks.policies import Actor
 from rulesight.tasks.segment.learn.networks.ready import ReadyNetwork
 from rulesight.tasks.segment.learn.networks.run_model import Model
-from rulesight.tasks.segment.model import views
+from rulesight.tasks.segment.model import evidence
 from rulesight.tasks.segment.model.decide import Search
+from rulesight.tasks.segment.model.edges import cut_chances
 from rulesight.tasks.segment.model.rater import perceptron
-from rulesight.tasks.segment.model.ready_model import ReadyModel
+from rulesight.tasks.segment.model.segmenter import Networks, Segmenter
 from rulesight.tasks.segment.model.weights import read_ready
 
 COLOURS = np.moveaxis(data.immunohistochemistry()[:160, :192] / np.float32(255), -1, 0)
@@ -30,13 +32,13 @@ def models(objects):
     config = SegmentConfig(images="a", out="b", diameter=(14, 34), objects=objects, network={"widths": weights.widths})
     in_torch = Model(config.completed())
     in_torch.start_from(weights)
-    return in_torch, ReadyModel(config.completed(), weights)
+    return in_torch, Segmenter.ready(config.completed())
 
 
 def test_folding_the_description_in_changes_no_output():
-    model, ready = models("dark")
-    network = ReadyNetwork(ready.weights.widths).eval()
-    load_arrays(network, ready.weights.network)
+    model, _ = models("dark")
+    network = ReadyNetwork(read_ready().widths).eval()
+    load_arrays(network, read_ready().network)
     with torch.no_grad():
         tuned = network(torch.from_numpy(COLOURS)[None], torch.from_numpy(model.description.encoded())[None])
         assert model.evidence(torch.from_numpy(IMAGE.channels)[None]).numpy() == pytest.approx(tuned.numpy(), abs=1e-3)
@@ -50,29 +52,51 @@ def test_bytes_give_the_evidence_of_floats(image, objects):
         assert np.abs(floats[name] - integers[name]).mean() < 0.1 * floats[name].std() + 0.005
 
 
+def test_a_taught_network_gives_its_evidence_in_floats_and_once_settled_in_bytes():
+    model, _ = models("dark")
+    with torch.no_grad():
+        model.evidence.unet.stem[1].weight *= 1.5
+    expected = model.regions(IMAGE).evidence.foreground
+
+    def stored():
+        weights = {name: each.numpy() for name, each in model.stored().items()}
+        return Networks.stored(model.config, weights, None).read(IMAGE.channels).foreground
+
+    assert stored() == pytest.approx(expected, abs=1e-3)
+    model.settle([IMAGE], read_ready())
+    assert 1e-4 < np.abs(stored() - expected).mean() < 0.1 * expected.std() + 0.005
+
+
+def test_a_deeper_policy_in_numpy_equals_that_in_torch():
+    model, _ = models("dark")
+    model.actor, regions = Actor(8, 3), model.regions(IMAGE)
+    in_numpy = cut_chances(arrays_of(model.actor), regions.graph, model.reward)
+    assert in_numpy == pytest.approx(model.actions(regions), abs=1e-5)
+
+
 def test_the_policy_and_the_rater_in_numpy_equal_those_in_torch():
     model, ready = models("dark")
     regions = model.regions(IMAGE)
-    chances = ready.actions(regions.graph)
+    chances = ready.cut_chances(regions)
     assert np.ptp(chances) > 0.5
     assert chances == pytest.approx(model.actions(regions), abs=1e-4)
     features = Search(model.judge(regions)).verdicts.features
     expected = model.rater(torch.from_numpy(features)).detach().numpy()[:, 0]
-    assert perceptron(ready.weights.rater, features) == pytest.approx(expected, abs=1e-4)
+    assert perceptron(ready.networks.rater, features) == pytest.approx(expected, abs=1e-4)
     assert ready.choose(regions).node_objects.tolist() == model.decide(regions).tolist()
 
 
 @given(count=st.integers(1, 8), seed=st.integers(0, 99))
 def test_every_view_is_turned_back(count, seed):
     planes, seen = np.random.default_rng(seed).random((1, 3, 4, 6), np.float32), set()
-    assert views.from_views(lambda view: seen.add(view.tobytes()) or view, count)(planes) == pytest.approx(planes)
+    assert evidence.from_views(lambda view: seen.add(view.tobytes()) or view, count)(planes) == pytest.approx(planes)
     assert len(seen) == count
 
 
 def test_a_large_plane_is_read_in_parts_that_leave_no_seam(monkeypatch):
     model, channels = models("bright")[0], np.tile(COINS.channels, (1, 3, 3))
     whole = model.evidence.read(channels)
-    monkeypatch.setattr(views, "_MOST_PIXELS", 400**2)
+    monkeypatch.setattr(evidence, "_MOST_PIXELS", 400**2)
     assert 0 < np.abs(model.evidence.read(channels).foreground - whole.foreground).mean() < 2e-3
 
 

@@ -15,7 +15,14 @@ from rulesight.tasks.segment.arrays.saturation import highest_values
 from rulesight.tasks.segment.graph import WorkingImage
 from rulesight.tasks.segment.images.exposure import Exposure, IntensitySample
 from rulesight.tasks.segment.images.listed import ListedImage, naming, survived
-from rulesight.tasks.segment.images.working import intensity_samples, levels_of, signals_of, spacing_of, within_specimen
+from rulesight.tasks.segment.images.working import (
+    intensity_samples,
+    levels_of,
+    own_geometry,
+    signals_of,
+    spacing_of,
+    within_specimen,
+)
 from rulesight.tasks.segment.rules import Rod, Spacing
 from rulesight.tasks.segment.settings import SegmentConfig, working_pixel
 from rulesight.tiling import Tile, Window, size_of, tiles_with_margins
@@ -31,6 +38,7 @@ _BYTES_PER_WORKING_PIXEL, _BYTES_PER_INPUT_PIXEL, _BYTES_OF_PROCESS = 110, 30, 4
 
 def working_size(source: LazyImage, config: SegmentConfig, pixels: int) -> float:
     """Give how many working pixels some input pixels become."""
+    config = own_geometry(source, config)
     return pixels * float(np.prod(spacing_of(source, config) / working_pixel(config)))
 
 
@@ -39,7 +47,7 @@ def plan_tiles(source: LazyImage, config: SegmentConfig, side: int | None = None
 
     `reach` is how far beyond its objects a tile must see, in the run's pixels.
     """
-    shape, pixels = source.shape, math.prod(source.shape)
+    shape, pixels, config = source.shape, math.prod(source.shape), own_geometry(source, config)
     if side is None and pixels <= MOST_INPUT_PIXELS and working_size(source, config, pixels) <= _MOST_WORKING_PIXELS:
         return [Tile.whole(shape)]
     (low, high), spacing = config.diameter_px, spacing_of(source, config)
@@ -82,7 +90,7 @@ def expose(
         return None
     pedestal = entry.source.read(t, (slice(0, 1),) * len(entry.source.shape)).pixels.min().item()
     cores = [tile.core for tile in tiles]
-    look = partial(_look, config, entry, t, pedestal, sum(map(size_of, cores)))
+    look = partial(_look, own_geometry(entry.source, config), entry, t, pedestal, sum(map(size_of, cores)))
     lights, highest = zip(*(survived(each, entry) for each in workers.map(look, cores)), strict=True)
     maps = (entry.maps["boundaries"].values(t, core) for core in cores if "boundaries" in entry.maps)
     ends = [float(end) for each in maps for end in (each.min(), each.max())]

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.errors import InputError
+from rulesight.errors import ConfigError, InputError
 from rulesight.io.images.image import Image
 from rulesight.io.images.lazy import LazyImage, pick_channel
 from rulesight.tasks.segment.arrays.labels import renumbered
@@ -39,8 +40,26 @@ def spacing_of(image: Image | LazyImage, config: SegmentConfig) -> NDArray[np.fl
     return np.array(image.pixel_size) / (config.pixel_um or image.pixel_size[-1])
 
 
+def own_geometry(image: Image | LazyImage, config: SegmentConfig) -> SegmentConfig:
+    """Suit a description to one image, whatever lies beside it. A run, which has an `ndim`, keeps its own geometry."""
+    ndim = len(_spatial_shape(image))
+    pixel_um = image.pixel_size[-1] if image.pixel_size and config.in_micrometres else config.pixel_um
+    if config.ndim is not None or (ndim, pixel_um) == (2, config.pixel_um):
+        return config
+    try:
+        return _in_geometry(config, ndim, pixel_um)
+    except ConfigError as error:
+        raise InputError(f"does not suit the description: {error}") from error
+
+
+@lru_cache(maxsize=16)
+def _in_geometry(config: SegmentConfig, ndim: int, pixel_um: float | None) -> SegmentConfig:
+    return config.replace(ndim=ndim, pixel_um=pixel_um)
+
+
 def check_fits(image: Image | LazyImage, config: SegmentConfig) -> None:
     """Raise an InputError, to be put after the image's name, unless the run can segment such an image."""
+    config = own_geometry(image, config)
     if config.ndim == 2 and len(_spatial_shape(image)) == 3:
         raise InputError("is a stack, but the model is for 2D images. Add --project max, or work on stacks apart.")
     if config.ndim == 3 and len(_spatial_shape(image)) == 2:
@@ -120,7 +139,7 @@ def _choose_scale(
 
 def to_working(loaded: LoadedImage, config: SegmentConfig) -> WorkingImage | None:
     """Resample and scale an image, with a config whose inferred settings are filled in. Give None for a blank field."""
-    check_fits(loaded.image, config)
+    check_fits(loaded.image, config := own_geometry(loaded.image, config))
     exposure, spacing, pixel = loaded.exposure, spacing_of(loaded.image, config), working_pixel(config)
     signal, *colours = signals = signals_of(loaded, config, exposure.pedestal if exposure else None)
     loaded, specimen = within_specimen(loaded, signal, config)

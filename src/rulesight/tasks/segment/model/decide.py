@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rulesight.tasks.segment.arrays.labels import renumbered
-from rulesight.tasks.segment.graph import Floats, Hierarchy, Indices, Joins, Objects
+from rulesight.tasks.segment.graph import Floats, Hierarchy, Indices, Joins, Objects, RegionGraph
 from rulesight.tasks.segment.model.rater import N_FEATURES, Judge, Verdicts, perceptron, trust_in
 from rulesight.tasks.segment.model.weights import Arrays
 from rulesight.tasks.segment.rules import Count, Rule, Spacing
+from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.greedy_merging import after_merging, first_choice_rows, membership
+from rulesight.tasks.segment.rules.reward import RuleReward
 
 KEEP_FEATURES = N_FEATURES + 2
 JOIN_FEATURES = 3 * KEEP_FEATURES + 13
@@ -231,6 +233,15 @@ def _counted(search: Search, choice: Choice, rule: Count, on_number: Sequence[Ru
         near, far = (price, far) if miss(found) * excess > 0 else (near, price)
         choice = min(found, choice, key=lambda each: abs(miss(each)))
     return choice
+
+
+def choose_by_edges(graph: RegionGraph, cut_chances: Floats, reward: RuleReward) -> Choice:
+    """Decide without a rater: the edge policy's partition stands, and the rules rate its objects."""
+    unselective = reward.unselective()
+    node_objects = unselective.final_objects(graph, cut_chances)
+    objects = reward.objects(graph, node_objects)
+    fits = combine(unselective.rules, objects)
+    return Choice(node_objects, fits, trust_in(objects, fits)).only(~reward.unwanted(objects))
 
 
 def choose_objects(judge: Judge, policy: Arrays) -> Choice:

@@ -12,7 +12,7 @@ from rulesight.tasks.segment.images.listed import LoadedImage
 from rulesight.tasks.segment.images.survey import with_colour, with_walls
 from rulesight.tasks.segment.images.tiles import busiest_window
 from rulesight.tasks.segment.images.working import spacing_of, to_working
-from rulesight.tasks.segment.model.ready_model import ReadyModel
+from rulesight.tasks.segment.model.segmenter import Networks, Segmenter
 from rulesight.tasks.segment.model.weights import ReadyWeights
 from rulesight.tasks.segment.settings import Arrangement, SegmentConfig, working_pixel
 
@@ -57,7 +57,8 @@ def _try(images: Sequence[Image], config: SegmentConfig, weights: ReadyWeights, 
         sides = np.rint(_SIDE * working_pixel(config) / spacing_of(image, config)[-2:]).astype(int).tolist()
         pixel_size = image.pixel_size and image.pixel_size[-2:]
         parts.append(replace(image, pixels=plane[busiest_window(plane[..., 0], sides)], pixel_size=pixel_size))
-    model = ReadyModel(with_walls(config, parts).completed(), weights)
+    config = with_walls(config, parts).completed()
+    model = Segmenter(config, Networks.ready(config, weights))
     lit = [working for part in parts if (working := to_working(LoadedImage(part), model.config)) is not None]
     columns = [np.zeros((len(_Trial._fields), 0))]
     for regions in map(model.regions, lit):

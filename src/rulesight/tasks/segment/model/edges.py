@@ -1,5 +1,7 @@
 """The edge policy in NumPy, and the features of a region graph that it and the critics read."""
 
+from itertools import count, takewhile
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -81,10 +83,9 @@ def graph_features(graph: RegionGraph, reward: RuleReward) -> tuple[Floats, Floa
     return np.clip(node_features, -5, 5).astype(np.float32), np.clip(edge_features, -5, 5).astype(np.float32)
 
 
-def cut_chances(
-    weights: Arrays, graph: RegionGraph, node_features: Floats, edge_features: Floats
-) -> NDArray[np.float32]:
+def cut_chances(weights: Arrays, graph: RegionGraph, reward: RuleReward) -> NDArray[np.float32]:
     """Give each edge (E,) its chance of being cut."""
+    node_features, edge_features = graph_features(graph, reward)
 
     def linear(name: str, rows: Floats) -> Floats:
         return rows @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
@@ -99,8 +100,10 @@ def cut_chances(
     both_ways, nodes = np.tile(edge_features, (2, 1)), linear("encoder.embed", node_features)
     shares = (1 / np.bincount(one)[one]).astype(np.float32)
     mean = sparse.csr_array((shares, (one, np.arange(len(one)))), shape=(graph.n_nodes, len(one)))
-    heard = mean @ perceptron("node_steps.0.message", nodes[one], nodes[other], both_ways)
-    nodes = nodes + perceptron("node_steps.0.update", nodes, heard) * ~graph.nodes.is_background[:, None]
+    steps = (f"node_steps.{number}" for number in count())
+    for step in takewhile(lambda step: f"encoder.{step}.message.0.bias" in weights, steps):
+        heard = mean @ perceptron(f"{step}.message", nodes[one], nodes[other], both_ways)
+        nodes = nodes + perceptron(f"{step}.update", nodes, heard) * ~graph.nodes.is_background[:, None]
     forth, back = np.split(perceptron("edge_step.directed", nodes[one], nodes[other], both_ways), 2)
     logits = linear("head", perceptron("edge_step.output", (forth + back) / 2, edge_features))[:, 0]
     return expit(5 * np.tanh(logits / 5))

@@ -1,12 +1,14 @@
 """Evidence from plain filters, for objects that cannot be drawn."""
 
+from typing import Self
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
-from torch import nn
 
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.graph import Evidence
+from rulesight.tasks.segment.settings import SegmentConfig, working_pixel
 
 Map = NDArray[np.float32]
 
@@ -74,15 +76,19 @@ def _depth(inside: NDArray[np.bool_], smallest: float, largest: float) -> Map:
     return np.divide(distance, np.minimum(deepest, largest)[pieces], dtype=np.float32)
 
 
-class FilterEvidence(nn.Module):
+class FilterEvidence:
     """Stands in for the evidence network, and has no weights. Diameters are in working pixels."""
 
     def __init__(self, diameters: tuple[float, float], objects: str) -> None:
-        super().__init__()
         self.diameters, self.objects = diameters, objects
         self.typical = float(np.sqrt(diameters[0] * diameters[1]))
 
-    def read(self, channels: Map) -> Evidence:
+    @classmethod
+    def of(cls, config: SegmentConfig) -> Self:
+        (low, high), pixel = config.diameter_px, working_pixel(config)
+        return cls((low / pixel, high / pixel), config.objects or "bright")
+
+    def read(self, channels: Map, views: int | None = None) -> Evidence:
         """Give the evidence of one working image (1, *sides), in which objects, or else their walls, are bright."""
         (image,) = channels
         foreground, boundary = self._walls(image) if self.objects == "tiled" else self._objects(image)

@@ -1,28 +1,39 @@
-"""A model with all that it takes to outline an image, here or on a worker."""
+"""The one way from an image to its objects: evidence, graph, decisions."""
 
 import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.errors import RunError
+from rulesight.io.images.image import Image
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks.segment.arrays.labels import renumbered
-from rulesight.tasks.segment.graph import Regions, WorkingImage, project_labels, project_onto_superpixels
+from rulesight.tasks.segment.graph import (
+    Evidence,
+    Floats,
+    Regions,
+    WorkingImage,
+    project_labels,
+    project_onto_superpixels,
+)
 from rulesight.tasks.segment.images.listed import LoadedImage
-from rulesight.tasks.segment.images.working import to_working
-from rulesight.tasks.segment.model.decide import Choice
-from rulesight.tasks.segment.model.weights import read_ready
+from rulesight.tasks.segment.images.working import own_geometry, to_working
+from rulesight.tasks.segment.model.decide import Choice, choose_by_edges, choose_objects
+from rulesight.tasks.segment.model.edges import cut_chances
+from rulesight.tasks.segment.model.evidence import Maps, OnnxNetwork, read_evidence
+from rulesight.tasks.segment.model.filters import FilterEvidence
+from rulesight.tasks.segment.model.rater import Judge
+from rulesight.tasks.segment.model.weights import Arrays, ReadyWeights, read_ready
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.reward import RuleReward
-from rulesight.tasks.segment.settings import SegmentConfig
+from rulesight.tasks.segment.settings import Description, Recipe, SegmentConfig
 
 
 @dataclass(frozen=True)
@@ -35,104 +46,191 @@ class Outlines:
     blank: bool = False
     confidence: NDArray[np.floating] = field(default_factory=lambda: np.zeros(0))
     trust: float = math.nan
+    doubt: str = ""
+    nuclei: NDArray[np.int32] | None = None
+    cells: NDArray[np.int32] | None = None
+    specimen: NDArray[np.bool_] | None = None
 
     @property
     def count(self) -> int:
         return len(self.rule_fit)
 
 
-class Segmenter(Protocol):
-    """The way from a working image to its objects: a run's `Model`, or the `ReadyModel`."""
+class Networks(NamedTuple):
+    """What a segmenter computes with. Torch gives the same functions in training and on a GPU."""
 
-    config: SegmentConfig
-    reward: RuleReward
+    read: Callable[[Maps], Evidence]  # takes the channels of a working image
+    cut: Callable[[Regions], Floats]  # gives each edge its chance of being cut
+    rater: Arrays  # this and the next are empty unless the evidence is the ready network's
+    object_policy: Arrays
+    digest: Callable[[], str]
+    device: str = "cpu"
 
-    @property
-    def device(self) -> str: ...
+    @classmethod
+    def ready(cls, config: SegmentConfig, weights: ReadyWeights) -> Self:
+        unet = OnnxNetwork(weights.specialised(Description.of(Recipe.of(config))), weights.ranges)
+        read, cut = _reader(config, unet, config.views or 1), _cutter(config, weights.policy)
+        return cls(read, cut, weights.rater, weights.object_policy, lambda: weights.digest)
 
-    def digest(self) -> str: ...
+    @classmethod
+    def stored(cls, config: SegmentConfig, weights: Arrays, path: Path) -> Self:
+        """Take the weights of a run that does not need torch."""
 
-    def regions(self, image: WorkingImage) -> Regions: ...
+        def below(prefix: str) -> Arrays:
+            return {name.removeprefix(prefix): each for name, each in weights.items() if name.startswith(prefix)}
 
-    def choose(self, regions: Regions) -> Choice: ...
+        def digest() -> str:
+            return hashlib.sha256(b"".join(weights[name].tobytes() for name in sorted(weights))).hexdigest()
 
-
-_on_worker: dict[str, "Outliner"] = {}  # the latest one, by its stamp
-
-
-def _load_on_worker(load: Callable[[], "Outliner"], stamp: str) -> "Outliner":
-    if (outliner := _on_worker.get(stamp)) is None:
-        if (outliner := load()).stamp != stamp:
-            raise RunError(
-                "The model has changed since this prediction began, or a worker has other files or versions."
-            )
-        _on_worker.clear()
-        _on_worker[stamp] = outliner
-    return outliner
+        policy, has_unet = weights.get("actor.head.weight"), "rater.0.bias" in weights
+        if policy is None or (policy.shape[1], has_unet) != (config.policy.width, config.evidence == "ready"):
+            raise RunError(f"The weights in {path} do not fit its config.toml. Restore that file.")
+        read: Callable[[Maps], Evidence] = FilterEvidence.of(config).read
+        if config.evidence == "ready":
+            read = _reader(config, OnnxNetwork(below("evidence.unet."), weights.get("ranges")), weights["views"].item())
+        return cls(read, _cutter(config, below("actor.")), below("rater."), below("object_policy."), digest)
 
 
-class Outliner:
-    """Outlines objects with the networks and rules of a run, or with the ready model."""
+def needs_torch(config: SegmentConfig) -> bool:
+    """Tell whether a run has a network that neither ONNX Runtime nor NumPy computes."""
+    return config.evidence == "network" or config.embeddings.use != "none"
 
-    def __init__(self, model: Segmenter, folder: RunFolder | None, load: Callable[[], Self] | None = None) -> None:
-        """Take the run's `folder`, if there is one, and how a worker can `load` the same."""
-        self.model, self.config, self.device, self.folder, self._load = model, model.config, model.device, folder, load
+
+def _reader(config: SegmentConfig, unet: OnnxNetwork, views: int) -> Callable[[Maps], Evidence]:
+    return partial(read_evidence, unet, inverted=config.is_inverted, tiled=config.objects == "tiled", views=views)
+
+
+def _cutter(config: SegmentConfig, policy: Arrays) -> Callable[[Regions], Floats]:
+    reward = RuleReward(config.rules, config.diameter_px)
+    return lambda regions: cut_chances(policy, regions.graph, reward)
+
+
+def ready_networks(path: Path | None, config: SegmentConfig) -> Networks:
+    return Networks.ready(config, read_ready(path))
+
+
+class Segmenter:
+    """Outlines the objects that a completed config describes, with the ready model or with the networks of a run.
+
+    Attributes:
+        folder: That of the run.
+        inferred: The settings that the user left out, and that a look at the images filled in.
+        reload: How a worker gets the same segmenter.
+        networks_for: Gives the ready networks for another description.
+    """
+
+    def __init__(self, config: SegmentConfig, networks: Networks, folder: RunFolder | None = None) -> None:
+        self.config, self.networks, self.folder, self.device = config, networks, folder, networks.device
+        self.reward = RuleReward(config.rules, config.diameter_px)
+        self.inferred: dict[str, Any] = {}
+        self.reload: Callable[[], Segmenter] | None = None
+        self.networks_for: Callable[[SegmentConfig], Networks] = partial(ready_networks, None)
+        self._others: dict[SegmentConfig, Segmenter] = {}
+
+    @classmethod
+    def ready(
+        cls,
+        config: SegmentConfig,
+        path: Path | None = None,
+        networks: Callable[[Path | None, SegmentConfig], Networks] = ready_networks,
+    ) -> Self:
+        """Give the ready model at `path`, or the shipped one."""
+        path = path and path.absolute()
+        segmenter = cls(config, networks(path, config))
+        segmenter.reload, segmenter.networks_for = partial(cls.ready, config, path, networks), partial(networks, path)
+        return segmenter
+
+    def segment(self, loaded: LoadedImage) -> Outlines:
+        """Take all the steps below. Errors are to be put after the file's name."""
+        segmenter = self.suited_to(loaded.image)
+        if (working := segmenter.working(loaded)) is None:
+            return Outlines(np.zeros(loaded.image.pixels.shape[:-1], np.int32), np.zeros(0), np.zeros(0), blank=True)
+        regions = segmenter.regions(working)
+        return segmenter.outlines(loaded, regions, segmenter.choose(regions))
+
+    def suited_to(self, image: Image) -> "Segmenter":
+        """A description serves flat images, stacks and any pixel size, each with networks of their own."""
+        return self.described(own_geometry(image, self.config))
+
+    def described(self, config: SegmentConfig) -> "Segmenter":
+        """Give the ready model for another description."""
+        if config is not self.config and config not in self._others:
+            self._others[config] = other = Segmenter(config, self.networks_for(config))
+            other.networks_for = self.networks_for
+        return self if config is self.config else self._others[config]
+
+    def working(self, loaded: LoadedImage) -> WorkingImage | None:
+        """Resample and scale the image. Give None for a blank one."""
+        return to_working(loaded, self.config)
+
+    def evidence(self, working: WorkingImage) -> Evidence:
+        return self.networks.read(working.channels)
+
+    def regions(self, working: WorkingImage) -> Regions:
+        """Cut the evidence into superpixels, and build their graph. No later step reads a pixel to decide."""
+        return Regions.of(working, self.evidence(working))
+
+    def cut_chances(self, regions: Regions) -> Floats:
+        return self.networks.cut(regions)
+
+    def judge(self, regions: Regions, reward: RuleReward | None = None) -> Judge:
+        rules = reward or self.reward
+        return Judge(regions.graph, self.cut_chances(regions), self.networks.rater, self.description, rules)
+
+    def choose(self, regions: Regions, reward: RuleReward | None = None) -> Choice:
+        """Decide which superpixels make up each object, by the config's rules or by those of `reward`."""
+        if not self.networks.rater:
+            return choose_by_edges(regions.graph, self.cut_chances(regions), reward or self.reward)
+        return choose_objects(self.judge(regions, reward), self.networks.object_policy)
+
+    def outlines(self, loaded: LoadedImage, regions: Regions, choice: Choice) -> Outlines:
+        """Bring the chosen objects back to the input's pixels, and score them by the rules."""
+        node_objects, own = choice.node_objects, loaded.superpixels
+        if own is None:
+            labels = project_labels(regions, node_objects, loaded.image.pixels.shape[:-1])
+        else:
+            labels = project_onto_superpixels(regions, node_objects, own)
+        if loaded.region is not None:
+            labels = labels * loaded.region
+        # On a coarser input grid, a speck may get no pixel.
+        present = np.bincount(labels[labels > 0], minlength=choice.count + 1)[1:] > 0
+        labels = labels if present.all() else renumbered(labels, present)
+        objects, rules = self.reward.objects(regions.graph, node_objects), self.config.rules
+        shape_rules = [rule for rule in rules if rule.judges_shape]
+        rule_fit, shape_fit = (combine(each, objects)[present] for each in (rules, shape_rules))
+        trust = choice.trust if loaded.region is None or loaded.region.any() else math.nan
+        return Outlines(labels, rule_fit, shape_fit, confidence=choice.ratings[present], trust=trust)
+
+    @cached_property
+    def description(self) -> Description:
+        return Description.of(Recipe.of(self.config))
 
     @cached_property
     def stamp(self) -> str:
         """A digest of the weights, the settings and our version."""
-        causes = version("rulesight"), self.config.model_dump_json(), self.model.digest()
-        return hashlib.sha256("".join(causes).encode()).hexdigest()
+        from importlib.metadata import version
+
+        # Without a geometry of its own, a config's pixel size is only the unit of reports.
+        settings = self.config.model_dump_json(exclude=set() if self.config.ndim else {"pixel_um"})
+        return hashlib.sha256(f"{version('rulesight')}{settings}{self.networks.digest()}".encode()).hexdigest()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A worker gets an outliner with every task, and reads the weights only once.
-        return _load_on_worker, (self._load, self.stamp)
+        # A worker gets a segmenter with every task, and reads the weights only once.
+        return _load_on_worker, (self.reload, self.stamp, self.config.pixel_um)
 
-    @classmethod
-    def load(cls, folder: RunFolder, device: str = "auto") -> Self:
-        from rulesight.tasks.segment.learn.networks.run_model import read_model  # not above, as `ready` needs no torch
-        from rulesight.training.processes import pick_device
 
-        # A cluster's workers may have other devices than we do, so they choose their own.
-        load = partial(cls.load, RunFolder(folder.path.absolute()), device)
-        return cls(read_model(folder).to(pick_device(device)), folder, load)
+_on_worker: dict[tuple[str, float | None], Segmenter] = {}  # only the latest
 
-    @classmethod
-    def ready(cls, config: SegmentConfig, path: Path | None = None, device: str = "auto") -> Self:
-        """Give the ready model at `path`, or the shipped one, for a completed config. "auto" stays on the CPU."""
-        weights, load = read_ready(path), partial(cls.ready, config, path and path.absolute(), device)
-        if device in ("auto", "cpu"):
-            from rulesight.tasks.segment.model.ready_model import ReadyModel
 
-            return cls(ReadyModel(config, weights), None, load)
-        from rulesight.tasks.segment.learn.networks.run_model import Model
-        from rulesight.training.processes import pick_device
+def _load_on_worker(reload: Callable[[], Segmenter], stamp: str, pixel_um: float | None) -> Segmenter:
+    if (segmenter := _on_worker.get((stamp, pixel_um))) is None:
+        if (segmenter := reload()).stamp != stamp:
+            raise RunError(
+                "The model has changed since this prediction began, or a worker has other files or versions."
+            )
+        _on_worker.clear()
+        _on_worker[stamp, pixel_um] = segmenter
+    return segmenter
 
-        model = Model(config.replace(network=config.network.replace(widths=weights.widths)))
-        model.start_from(weights)
-        return cls(model.to(pick_device(device)), None, load)
 
-    def segment(self, loaded: LoadedImage) -> Outlines:
-        """Segment what was read from a file. Its errors are to be put after the file's name."""
-        model, shape = self.model, loaded.image.pixels.shape[:-1]
-        working = to_working(loaded, self.config)
-        if working is None:
-            return Outlines(np.zeros(shape, np.int32), np.zeros(0), np.zeros(0), blank=True)
-        regions = model.regions(working)
-        choice = model.choose(regions)
-        node_objects = choice.node_objects
-        own, objects = loaded.superpixels, model.reward.objects(regions.graph, node_objects)
-        labels = (
-            project_labels(regions, node_objects, shape)
-            if own is None
-            else project_onto_superpixels(regions, node_objects, own)
-        )
-        if loaded.region is not None:
-            labels = labels * loaded.region
-        # On a coarser input grid, a speck may get no pixel.
-        present = np.bincount(labels[labels > 0], minlength=len(objects) + 1)[1:] > 0
-        labels = labels if present.all() else renumbered(labels, present)
-        shape_rules = [rule for rule in self.config.rules if rule.judges_shape]
-        rule_fit, shape_fit = (combine(rules, objects)[present] for rules in (self.config.rules, shape_rules))
-        trust = choice.trust if loaded.region is None or loaded.region.any() else math.nan
-        return Outlines(labels, rule_fit, shape_fit, confidence=choice.ratings[present], trust=trust)
+Outliner = Segmenter

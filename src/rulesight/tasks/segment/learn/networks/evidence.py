@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from rulesight.nn.unet import UNet
 from rulesight.runs.weights import arrays_of
 from rulesight.tasks.segment.graph import Evidence
-from rulesight.tasks.segment.learn.networks.ready import N_INPUTS, network_inputs
-from rulesight.tasks.segment.model.ready_model import InBytes
-from rulesight.tasks.segment.model.views import Maps, from_views, read_evidence
+from rulesight.tasks.segment.images.tiles import STRIDE
+from rulesight.tasks.segment.learn.networks.ready import N_INPUTS, ReadyNetwork, network_inputs
+from rulesight.tasks.segment.model.evidence import Maps, OnnxNetwork, read_evidence
 
 
 class EvidenceNetwork(nn.Module):
@@ -27,7 +27,7 @@ class EvidenceNetwork(nn.Module):
         assert self.unet.head.bias is not None
         self.unet.head.bias[0] += logit
 
-    def read(self, channels: Maps) -> Evidence:
+    def read(self, channels: Maps, views: int | None = None) -> Evidence:
         """Give the evidence of one working image (C, *sides). The network must be in evaluation mode."""
         raise NotImplementedError
 
@@ -55,7 +55,7 @@ class GreyEvidence(EvidenceNetwork):
         return self.unet(torch.stack([2 * images - 0.5, logarithm], -1).movedim(-1, 1))
 
     @torch.inference_mode()
-    def read(self, channels: Maps) -> Evidence:
+    def read(self, channels: Maps, views: int | None = None) -> Evidence:
         maps = as_chances(self(self._as_tensor(channels[None])))[0]
         if self.objects == "tiled":
             maps[0] = 1
@@ -68,11 +68,26 @@ class ReadyEvidence(EvidenceNetwork):
     def __init__(self, widths: Sequence[int], objects: str, *, inverted: bool, views: int = 1) -> None:
         super().__init__(UNet(2, N_INPUTS, 3, widths), objects)
         self.inverted, self.views = inverted, views
-        self.in_bytes: InBytes | None = None
+        self.in_bytes: OnnxNetwork | None = None
 
     def compute_as_find_does(self, ranges: Maps) -> None:
-        """Read in bytes on the CPU from now on. The `ranges` hold only for weights that have learned nothing."""
-        self.in_bytes = InBytes(arrays_of(self.unet), ranges, len(self.unet.down))
+        """Read in bytes on the CPU from now on. The `ranges` hold only while the weights learn no more."""
+        self.in_bytes = OnnxNetwork(arrays_of(self.unet), ranges)
+
+    @torch.no_grad()
+    def output_ranges(self, images: Sequence[Maps]) -> Maps:
+        """Give the least and the most (R, 2) of each hidden layer's output on some working images (C, *sides)."""
+        device, ends = self.unet.head.weight.device, []
+        with torch.random.fork_rng(devices=[]):
+            untuned = ReadyNetwork([block[0].out_channels for block in self.unet.down]).eval().to(device)
+        untuned.unet.load_state_dict(self.unet.state_dict())
+        said = torch.zeros(1, untuned.reader[0].in_features, device=device)
+        for channels in images:
+            plane = channels if channels.ndim == 3 else channels[:, channels.shape[1] // 2]
+            plane = np.pad(plane, [(0, 0), *((0, -side % STRIDE) for side in plane.shape[1:])], mode="symmetric")
+            ends.append(untuned.output_ranges(self._as_tensor(1 - plane if self.inverted else plane)[None], said))
+        lows, highs = torch.cat(ends).cpu().numpy().transpose(2, 0, 1)
+        return np.column_stack([np.minimum(lows.min(0), 0), highs.max(0)])
 
     def train(self, mode: bool = True) -> Self:
         # The norm layers hold the statistics of all kinds of image, which those of one kind must not replace.
@@ -98,5 +113,5 @@ class ReadyEvidence(EvidenceNetwork):
             return as_chances(self.unet(network_inputs(self._as_tensor(colours))))
 
         in_bytes = self.in_bytes if self.unet.head.weight.is_cpu else None
-        averaged = from_views(in_bytes or network, views or self.views)
-        return read_evidence(averaged, channels, inverted=self.inverted, tiled=self.objects == "tiled")
+        tiled, views = self.objects == "tiled", views or self.views
+        return read_evidence(in_bytes or network, channels, inverted=self.inverted, tiled=tiled, views=views)

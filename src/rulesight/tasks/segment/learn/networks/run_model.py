@@ -1,4 +1,4 @@
-"""The networks of a run, and the way from a working image to its objects."""
+"""The networks of a run in torch, for training, for a GPU, and where they have no translation to ONNX or NumPy."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -14,28 +14,29 @@ from rulesight.tasks.segment.graph import Indices, RegionGraph, Regions, Working
 from rulesight.tasks.segment.learn.networks.embedder import Embedder, embedding_features
 from rulesight.tasks.segment.learn.networks.evidence import EvidenceNetwork, GreyEvidence, ReadyEvidence
 from rulesight.tasks.segment.learn.networks.policies import Actor, ObjectPolicy, Observation, Rater, observe
-from rulesight.tasks.segment.model.decide import Choice, choose_objects
+from rulesight.tasks.segment.model.decide import Choice
 from rulesight.tasks.segment.model.filters import FilterEvidence
-from rulesight.tasks.segment.model.rater import Judge, trust_in
-from rulesight.tasks.segment.model.weights import ReadyWeights
-from rulesight.tasks.segment.rules.base import combine
+from rulesight.tasks.segment.model.rater import Judge
+from rulesight.tasks.segment.model.segmenter import Networks, Segmenter
+from rulesight.tasks.segment.model.weights import ReadyWeights, read_ready
 from rulesight.tasks.segment.rules.reward import RuleReward
-from rulesight.tasks.segment.settings import Description, PolicySettings, Recipe, SegmentConfig, working_pixel
+from rulesight.tasks.segment.settings import Description, PolicySettings, Recipe, SegmentConfig
 
 _VIEWS, _RANGES = "views", "ranges"
+_TILES_FOR_RANGES = 6
 
 
 def _evidence(config: SegmentConfig) -> EvidenceNetwork | FilterEvidence:
-    objects, (low, high), pixel = config.objects or "bright", config.diameter_px, working_pixel(config)
+    objects = config.objects or "bright"
     if config.evidence == "ready":
         return ReadyEvidence(config.network.widths, objects, inverted=config.is_inverted, views=config.views or 1)
     if config.evidence == "network":
         return GreyEvidence(config.ndim or 2, config.network.widths, objects)
-    return FilterEvidence((low / pixel, high / pixel), objects)
+    return FilterEvidence.of(config)
 
 
 class Model(nn.Module):
-    """Everything that prediction needs. Its config has the inferred settings filled in."""
+    """All networks of a run. Its config has the inferred settings filled in."""
 
     def __init__(self, config: SegmentConfig, *, with_embedder: bool = False) -> None:
         super().__init__()
@@ -67,24 +68,39 @@ class Model(nn.Module):
         """Take the ready network for this description and, where its sizes fit, the ready policy."""
         assert isinstance(self.evidence, ReadyEvidence)
         assert self.rater is not None
+        assert self.object_policy is not None
         load_arrays(self.evidence.unet, ready.specialised(self.description))
         load_arrays(self.rater, ready.rater)
-        if self.object_policy is not None and ready.object_policy:
-            load_arrays(self.object_policy, ready.object_policy)
-        else:
-            self.object_policy = None
+        load_arrays(self.object_policy, ready.object_policy)
         if self.fits_ready_policy:
             load_arrays(self.actor, ready.policy)
 
+    def settle(self, tiles: Sequence[WorkingImage], ready: ReadyWeights | None) -> None:
+        """End the training: find the ranges with which the network computes in bytes, as that of `find` does."""
+        if not isinstance(self.evidence, ReadyEvidence):
+            return
+        own, start = arrays_of(self.evidence.unet), ready.specialised(self.description) if ready else {}
+        if ready and all(np.array_equal(own[name], values) for name, values in start.items()):
+            self.evidence.compute_as_find_does(ready.ranges)  # so a run that kept nothing gives the labels of `find`
+        elif tiles:
+            ranges = self.evidence.output_ranges([tile.channels for tile in tiles[:_TILES_FOR_RANGES]])
+            # Other images may lie beyond these few, as far as all those that the ready network has met.
+            usual = (ready or read_ready()).ranges
+            both = np.stack([ranges, usual if usual.shape == ranges.shape else 1.5 * ranges])
+            if np.isfinite(both).all():
+                self.evidence.compute_as_find_does(np.column_stack([both[..., 0].min(0), both[..., 1].max(0)]))
+
     def equal_find_if_unchanged(self, ready: ReadyWeights) -> None:
-        """Floats and bytes part a few objects differently, by which a run that kept nothing could lose to `find`."""
-        assert isinstance(self.evidence, ReadyEvidence)
-        own = arrays_of(self.evidence.unet)
-        if all(np.array_equal(own[name], values) for name, values in ready.specialised(self.description).items()):
-            self.evidence.compute_as_find_does(ready.ranges)
+        self.settle((), ready)
+
+    def segmenter(self, folder: RunFolder | None = None) -> Segmenter:
+        """Give the segmenter that computes with these networks, as they are now."""
+        rater, on_objects = (arrays_of(each) if each else {} for each in (self.rater, self.object_policy))
+        networks = Networks(self.evidence.read, self.actions, rater, on_objects, self.digest, self.device)
+        return Segmenter(self.config, networks, folder)
 
     def regions(self, image: WorkingImage) -> Regions:
-        return Regions.of(image, self.evidence.read(image.channels))
+        return self.segmenter().regions(image)
 
     @torch.no_grad()
     def observe(self, graph: RegionGraph, images: Sequence[Regions]) -> Observation:
@@ -99,22 +115,10 @@ class Model(nn.Module):
         return self.actor.distribution(self.observe(regions.graph, [regions])).mode().cpu().numpy()
 
     def judge(self, regions: Regions, reward: RuleReward | None = None) -> Judge:
-        assert self.rater is not None
-        rules = reward or self.reward
-        return Judge(regions.graph, self.actions(regions), arrays_of(self.rater), self.description, rules)
+        return self.segmenter().judge(regions, reward)
 
     def choose(self, regions: Regions, reward: RuleReward | None = None) -> Choice:
-        """Choose the objects by the run's rules, or by those of `reward`. Without a rater, the rules rate them."""
-        if self.rater is None:
-            return self._by_edge_policy(regions, reward or self.reward)
-        return choose_objects(self.judge(regions, reward), arrays_of(self.object_policy) if self.object_policy else {})
-
-    def _by_edge_policy(self, regions: Regions, reward: RuleReward) -> Choice:
-        graph, unselective = regions.graph, reward.unselective()
-        node_objects = unselective.final_objects(graph, self.actions(regions))
-        objects = reward.objects(graph, node_objects)
-        fits = combine(unselective.rules, objects)
-        return Choice(node_objects, fits, trust_in(objects, fits)).only(~reward.unwanted(objects))
+        return self.segmenter().choose(regions, reward)
 
     def decide(self, regions: Regions, reward: RuleReward | None = None) -> Indices:
         """Give each superpixel (N,) its object, with 0 for the background."""
@@ -130,10 +134,8 @@ class Model(nn.Module):
         return weights
 
     def restore(self, weights: Mapping[str, Tensor]) -> None:
-        """Undo `stored`. Runs of earlier formats have one view, and no object policy."""
-        if not below("object_policy", weights):
-            self.object_policy = None
-        if _VIEWS in weights and isinstance(self.evidence, ReadyEvidence):
+        """Undo `stored`."""
+        if isinstance(self.evidence, ReadyEvidence):
             self.evidence.views = int(weights[_VIEWS])
         self.load_state_dict({name: values for name, values in weights.items() if name not in (_VIEWS, _RANGES)})
         if _RANGES in weights and isinstance(self.evidence, ReadyEvidence):
@@ -144,6 +146,6 @@ def read_model(folder: RunFolder) -> Model:
     """Build a run's networks from its settings, and fill in its weights."""
     with restoring(folder.path):
         config, weights = folder.read_config(SegmentConfig), folder.read_weights()
-        model = Model(config, with_embedder=bool(below("embedder", weights)))  # every run of format 1 has one
+        model = Model(config, with_embedder=bool(below("embedder", weights)))
         model.restore(weights)
     return model
