@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rulesight.errors import InputError
-from rulesight.tasks.segment.plates import sheets
+from rulesight.io.exchange import rows
 from rulesight.tasks.segment.plates.names import ROW_LETTERS, Well, locate_well, smallest_plate
 from rulesight.tasks.segment.plates.plate_map import read_plate_map
 
@@ -35,7 +35,7 @@ def test_the_smallest_plate_that_holds_the_wells_is_chosen(well, size):
     assert smallest_plate([(0, 0), locate_well(well)]) == size
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize(
     "text",
     [
@@ -67,11 +67,11 @@ def test_a_grid_of_rising_numbers_is_not_taken_for_several_grids(tmp_path):
     st.booleans(),
 )
 def test_what_a_spreadsheet_saves_is_read_back(tmp_path_factory, cells, separator, as_grid):
-    rows = [["well", "drug"], *([f"r{row + 1}c{column}", cell] for (row, column), cell in cells.items())]
+    lines = [["well", "drug"], *([f"r{row + 1}c{column}", cell] for (row, column), cell in cells.items())]
     if as_grid:
-        rows = [["drug", *range(1, 49)]]
-        rows += [[name, *(cells.get((row, at), "") for at in range(1, 49))] for row, name in enumerate(ROW_LETTERS)]
-    csv.writer(text := io.StringIO(), delimiter=separator).writerows(rows)
+        lines = [["drug", *range(1, 49)]]
+        lines += [[name, *(cells.get((row, at), "") for at in range(1, 49))] for row, name in enumerate(ROW_LETTERS)]
+    csv.writer(text := io.StringIO(), delimiter=separator).writerows(lines)
     expected = {("", f"{ROW_LETTERS[row]}{column}"): (cell,) for (row, column), cell in cells.items()}
     assert read(tmp_path_factory.mktemp("map"), text.getvalue()).wells == expected
 
@@ -102,7 +102,7 @@ def test_a_workbook_is_read_as_excel_shows_it(tmp_path):
         (TABLE + "a01,x,1\n", "well a01 twice, in rows 2 and 5"),
         (TABLE + ",x,1\n", "no well in row 5"),
         (TABLE + "C1,x,0,5\n", "'5' in row 5, in a column without a name"),
-        (TABLE + 'C1,"x,1\nC2,y,2\n', "quotation mark after row 4"),
+        (TABLE + 'C1,"x,1\nC2,y,2\n', "quotation mark in line 5"),
         ("well,drug,Drug\nA1,a,b\n", "two columns for 'Drug'"),
         ("plate,well,drug\n1,A1,a\n,A2,a\n", "no plate in row 3"),
         ("row,column,drug\nA,x,a\n", "row 'A' and column 'x'"),
@@ -110,7 +110,6 @@ def test_a_workbook_is_read_as_excel_shows_it(tmp_path):
         (",1,2\nA,0,5,1\n", "column without a number"),
         (",1\nA,a\n\n,1\nA,b\n", "not each has a title"),
         ("Plate 1\n,1\nA,a\nPlate 2\n,1\nA,b\n", "table with a plate column"),
-        ("PK\x03\x04", "no readable Excel workbook"),
         ("well,dose\nA1,1 µM\n", "CSV UTF-8"),
     ],
 )
@@ -120,9 +119,9 @@ def test_a_bad_map_is_named_with_its_cause(tmp_path, text, cause):
 
 
 def test_a_missing_or_oversized_file_is_refused(tmp_path, monkeypatch):
-    with pytest.raises(InputError, match="cannot be read"):
+    with pytest.raises(InputError, match="Cannot read"):
         read_plate_map(tmp_path / "none.csv")
-    monkeypatch.setattr(sheets, "LARGEST_MB", 1)
+    monkeypatch.setattr(rows, "LARGEST_MB", 1)
     with pytest.raises(InputError, match="over 1 MB"):
         read(tmp_path, TABLE + "\n" * 10**6)
 

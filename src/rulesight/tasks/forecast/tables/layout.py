@@ -1,15 +1,13 @@
-"""Where a table of tracks has its header and its columns, and how it writes numbers."""
+"""Where a table of tracks has its header and its columns."""
 
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from rulesight.errors import InputError
-from rulesight.io.exchange.rows import SEPARATORS, QuoteError, read_rows
+from rulesight.io.exchange.rows import decimal_mark, is_number, plain_name, read_number, split_each_way, with_point  # noqa: F401
 
 HEAD_LINES = 500
 
@@ -22,42 +20,6 @@ ROLES = {
     "x": "x positionx posx xposition xpos centroidx centerx centrex",
     "y": "y positiony posy yposition ypos centroidy centery centrey",
 }
-_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
-_TIDY = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys(" '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"))
-_TIDY |= str.maketrans("\uff0e\uff0d", ".-")  # in full width; float reads such digits itself
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d*)?") for mark, other in (",.", ".,")}
-
-
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell.translate(_TIDY)))
-
-
-def split_each_way(head: Sequence[str]) -> dict[str, list[list[str]]]:
-    """Give, for each separator, the cells of the row that starts in each line."""
-    tables: dict[str, list[list[str]]] = {separator: [[] for _ in head] for separator in SEPARATORS + " "}
-    for separator, rows in tables.items():
-        with suppress(QuoteError):  # The separator may be the wrong one, or the head may end within a cell.
-            for line, cells in read_rows(head, separator):
-                rows[line - 1] = cells
-    return tables
-
-
-def with_point(cell: str, decimal: str) -> str:
-    """Spell a number as Python does, or raise a ValueError."""
-    grouping = "," if decimal == "." else "."
-    if grouping in (cell := cell.translate(_TIDY)) and not _GROUPED[grouping].fullmatch(cell):
-        raise ValueError
-    return cell.replace(grouping, "").replace(",", ".")
-
-
-def read_number(cell: str, decimal: str) -> float:
-    """Raises ValueError."""
-    if decimal == ".":
-        try:
-            return float(cell)  # five times as quick
-        except ValueError:
-            pass
-    return float(with_point(cell, decimal))
 
 
 @dataclass(frozen=True)
@@ -127,15 +89,10 @@ def _is_position(name: str) -> bool:
     return bool(re.fullmatch(r"[1-9]\d{0,5}", name))
 
 
-def _plain(name: str) -> str:
-    """Drop letter case, punctuation, a unit in brackets, and bytes that were not UTF-8."""
-    return re.sub(r"[(\[].*|\\x[0-9a-f]{2}|[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
-
-
 def _named_columns(cells: list[str], names: Sequence[str] | None, path: Path) -> tuple[int, ...] | None:
-    plain, exact = list(map(_plain, cells)), [cell.casefold() for cell in cells]
+    plain, exact = list(map(plain_name, cells)), [cell.casefold() for cell in cells]
     known = exact if names and all(name.casefold() in exact for name in names) else plain
-    wanted = [[name.casefold() if known is exact else _plain(name)] for name in names or ()] or map(
+    wanted = [[name.casefold() if known is exact else plain_name(name)] for name in names or ()] or map(
         str.split, ROLES.values()
     )
     found = [next((name for name in choices if name in known), "") for choices in wanted]
@@ -144,13 +101,3 @@ def _named_columns(cells: list[str], names: Sequence[str] | None, path: Path) ->
     if repeated := [name for name in found if known.count(name) > 1]:
         raise InputError(f"{path} has several columns for {repeated[0]!r}. Choose by name or number, with --columns.")
     return tuple(map(known.index, found))
-
-
-def decimal_mark(rows: Iterable[list[str]], columns: Sequence[int], separator: str, path: Path) -> str:
-    cells = [row[column].translate(_TIDY) for row in rows for column in columns if column < len(row)]
-    commas, points = ([cell for cell in cells if mark in cell and is_number(cell)] for mark in ",.")
-    if not commas or any(not _GROUPED["."].fullmatch(cell) for cell in points):
-        return "."
-    if separator == ";" or any(not _GROUPED[","].fullmatch(cell) for cell in commas):
-        return ","
-    raise InputError(f"In {path}, {commas[0]!r} may have a decimal comma or a thousands comma. Use decimal points.")

@@ -16,18 +16,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.errors import InputError
-from rulesight.io.exchange.rows import QuoteError, is_total, read_lines, read_rows, whole_number
-from rulesight.metrics.trajectories import Floats
-from rulesight.tasks.forecast.config import Reading
-from rulesight.tasks.forecast.tables.layout import (
-    HEAD_LINES,
-    ROLES,
-    Layout,
-    find_layout,
+from rulesight.io.exchange.rows import (
+    QuoteError,
     is_number,
+    is_total,
+    read_lines,
     read_number,
+    read_rows,
+    whole_number,
     with_point,
 )
+from rulesight.metrics.trajectories import Floats
+from rulesight.tasks.forecast.config import Reading
+from rulesight.tasks.forecast.tables.layout import HEAD_LINES, ROLES, Layout, find_layout
 
 _LARGEST = 1e19
 _CLOCK = 10**9  # Later frames are times by a clock, which may have more digits than a float.

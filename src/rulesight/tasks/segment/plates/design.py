@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from rulesight.errors import InputError
+from rulesight.io.exchange.rows import tidy
 from rulesight.tasks.segment.plates.names import Well
 from rulesight.tasks.segment.plates.plate_map import PlateMap, bare, listed
-from rulesight.tasks.segment.plates.sheets import tidy
 
 Condition = tuple[str, ...]
 _REPLICATES = r"(bio(logical)?|tech(nical)?)?(rep|repl|replica|replicate|repeat)s?(id|no|nr|num|number)?"

@@ -7,10 +7,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from rulesight.errors import InputError
-from rulesight.io.exchange.rows import is_total, is_units, whole_number
+from rulesight.io.exchange.rows import Line, headed, is_total, is_units, read_sheets, tidy, whole_number
 from rulesight.io.images.image import errors_naming
 from rulesight.tasks.segment.plates.names import ROW_LETTERS, Well, locate_well, standard_name
-from rulesight.tasks.segment.plates.sheets import Line, read_sheets, tidy
 
 UNTITLED = "condition"
 _PLACES = {
@@ -64,8 +63,8 @@ class PlateMap:
 
 
 def read_plate_map(path: Path) -> PlateMap:
+    sheets = read_sheets(path, lambda lines: _start(lines) is not None)
     with errors_naming(f"The plate map {path}"):
-        sheets = read_sheets(path, lambda lines: _start(lines) is not None)
         if not sheets:
             raise InputError(
                 "is neither a table nor a grid. Give it a column named well and one for what the wells hold, "
@@ -101,7 +100,7 @@ def _whole(text: str) -> int | None:
 
 
 def _table(lines: list[Line]) -> _Wells:
-    header, *rows = lines
+    header, rows = headed(lines)
     places: dict[str, int] = {}
     columns: dict[str, int] = {}
     for at, name in enumerate(header.cells):
@@ -111,7 +110,7 @@ def _table(lines: list[Line]) -> _Wells:
             (places if role else columns)[role or name] = at
     wells: _Wells = {}
     first: dict[tuple[str, str], int] = {}
-    for line in (each for each in rows if each.cells != header.cells):
+    for line in rows:
         if stray := [cell for at, cell in enumerate(line.cells) if cell and not header.at(at)]:
             raise InputError(
                 f"has {stray[0]!r} in row {line.number}, in a column without a name. "
