@@ -13,7 +13,10 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
-demo: install
+$(BIN)/rulesight: | $(BIN)/python
+	$(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt --editable .
+
+demo: $(BIN)/rulesight
 	$(BIN)/rulesight demo
 
 test: install

@@ -55,7 +55,7 @@ def reference() -> str:
             extra = file_only_rows(TASKS[words[0]].load("config"))
         elif words[-1] == "pretrain":
             actions = [action for action in actions if action.dest not in SHARED - {"setting.init"}]
-        sections.append(section(" ".join(words), command.description, [*map(flag_row, actions), *extra]))
+        sections.append(section(" ".join(words), command.description.split("\n")[0], [*map(flag_row, actions), *extra]))
     common = section(
         "Every `train` and `pretrain`",
         "A switch that is on by default is turned off by `--no-NAME`.",

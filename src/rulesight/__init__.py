@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # On its import, ONNX Runtime would store an ID of the device and queue an event for upload. Its own switch comes later.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConfigError",

@@ -67,7 +67,7 @@ def train(config: Any, **settings: Any) -> Any:
     if not isinstance(config, TrainConfig):
         wait_passively()
         with Display().status("Loading torch", announce=False):
-            from rulesight.tasks.segment.train import train_on_images
+            train_on_images = TASKS["segment"].resolve("train:train_on_images")
         return train_on_images(config, settings)
     if settings:
         raise ConfigError(f"Give {min(settings)} within the config, or give images in the config's place.")
@@ -76,9 +76,8 @@ def train(config: Any, **settings: Any) -> Any:
     name, _, pretraining = config.task.partition(" ")
     task = TASKS[name]
     with Display().status("Loading torch", announce=False):
-        from rulesight.training import Engine
-
         work = task.resolve(task.ready.pretrain if pretraining and task.ready else task.train)
+        from rulesight.training import Engine
     with Engine(config) as engine:
         if current := across_formats(config, engine.note):
             work(current, engine)

@@ -114,6 +114,7 @@ class Settings(BaseModel, metaclass=_RaisesConfigError):
 class TrainConfig(Settings):
     """The settings that every task's training shares."""
 
+    heading = "How should the training run?"
     task: ClassVar[str]
 
     out: Path = Field(description="The run folder to write.")
@@ -140,6 +141,8 @@ class TrainConfig(Settings):
 
 class ResultOptions(Settings):
     """The flags of `predict` that every task has."""
+
+    heading = "What should be written?"
 
     report: bool = Field(default=True, description="Write report.html.")
     overwrite: bool = Field(default=False, exclude=True, description="Replace earlier results in the folder.")

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -153,3 +154,27 @@ def test_running_out_of_memory_ends_in_one_line(library: str, cli, monkeypatch: 
     monkeypatch.setattr(api, "train", lambda config: import_module(library).empty(2**58))
     (line,) = cli(*TRAIN, code=2).splitlines()
     assert "Out of memory" in line
+
+
+def test_the_help_of_find_begins_with_an_example_and_groups_its_flags_by_question(capsys) -> None:
+    with pytest.raises(SystemExit):
+        main(["segment", "find", "--help"])
+    top, *groups = re.split(r"\n(?=[A-Z].*\?\n)", capsys.readouterr().out)
+    assert "\n  rulesight segment find nuclei/ --diameter" in top
+    assert re.findall(r"\n  (--[\w-]+)", top) == ["--out", "--config"]
+    assert "--diameter" in groups[0]
+    assert max(group.count("\n  --") for group in groups) <= 15
+
+
+def test_the_demo_outlines_the_coins_and_measure_takes_threads(cli, tmp_path: Path) -> None:
+    assert "Found 24 objects" in cli("demo", "--out", tmp_path / "demo")
+    found = tmp_path / "demo/images", tmp_path / "demo/found/labels"
+    assert "24 objects" in cli("segment", "measure", *found, "--out", tmp_path / "measured", "--threads", 1)
+
+
+@pytest.mark.parametrize(("task", "extra"), [("forecast", "train"), ("locate", "pretrained")])
+def test_without_torch_a_command_that_needs_it_names_the_line_to_type(task, extra, tmp_path: Path) -> None:
+    program = "import sys; sys.modules['torch'] = None; from rulesight.cli.main import main; sys.exit(main())"
+    done = subprocess.run([sys.executable, "-c", program, task, "train", "x", "--out", tmp_path], capture_output=True)
+    assert done.returncode == 2
+    assert f'pip install ".[{extra}]"' in done.stderr.decode()

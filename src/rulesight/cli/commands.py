@@ -1,6 +1,5 @@
 """What each command does and prints. Each returns the number of inputs that failed."""
 
-import csv
 import json
 import os
 import sys
@@ -15,9 +14,8 @@ from rulesight.cli.flags import PREFIX, config_from_flags, given_flags, settings
 from rulesight.cli.output import show
 from rulesight.errors import ConfigError, InputError, RunError
 from rulesight.extras import require
-from rulesight.io.exchange.tables import TEXT_OPTIONS
-from rulesight.runs.folder import REPORT, RunFolder
-from rulesight.tasks import TASKS, Task
+from rulesight.runs.folder import RunFolder
+from rulesight.tasks import TASKS
 from rulesight.threads import using_threads
 from rulesight.training.progress import Display
 
@@ -26,39 +24,19 @@ _MOST_FAILURES_SHOWN = 5  # when all fail, they mostly share one cause
 
 def demo(arguments: Namespace) -> int:
     overrides = {name: value for name, value in vars(arguments).items() if name in ("steps", "seed", "threads")}
-    out = arguments.out or Path("rulesight-demo" + f"-{arguments.task}" * (arguments.task != "segment"))
+    out = arguments.out or Path("rulesight-demo" if arguments.task == "segment" else f"rulesight-demo-{arguments.task}")
     mark = out / f".{arguments.task}-demo"
     if not mark.exists() and any(out.glob("*")):
         raise RunError(f"{out} is not empty, and the demo would write over its files. Give another --out.")
     write_atomically(mark, b"")
     task = TASKS[arguments.task]
-    config = task.load("demo")(out, overwrite=True, **overrides)
     if task.ready:
-        return _demo_with_ready_model(task, config, out)
-    run = api.train(config)
+        arguments.inputs, settings = task.load("demo")(out)
+        vars(arguments).update(task=task, out=out / "found", device="auto", dry_run=False, preview=None)
+        return _find(arguments, settings)
+    run = api.train(task.load("demo")(out, overwrite=True, **overrides))
     show(f"Report: {run.report}")
     return len(run.failures)
-
-
-def _demo_with_ready_model(task: Task, config: Any, out: Path) -> int:
-    """Show outlines at once, and then what training makes of the same description."""
-    assert task.ready
-    settings_class = task.resolve(task.ready.find_settings)
-    shared = config.model_fields_set & settings_class.model_fields.keys()
-    settings = settings_class(**{name: getattr(config, name) for name in shared})
-    with using_threads(config.threads):
-        predictor = task.resolve(task.ready.predictor)(settings, config.images, "cpu", Display().note)
-        task.load("predict_files")(predictor, config.images, out / "found", settings.prediction())
-    show(f"With no training: {_count_and_fit(out / 'found')}\nReport: {out / 'found' / REPORT}")
-    run = api.train(config)
-    show(f"After training: {_count_and_fit(run.path)}\nReport: {run.report}")
-    return len(run.failures)
-
-
-def _count_and_fit(results: Path) -> str:
-    with (results / "images.csv").open(**TEXT_OPTIONS) as table:
-        (row,) = csv.DictReader(table)
-    return f"{row['n_objects']} objects, with a rule fit of {float(row['rule_fit'] or 0):.3f}"
 
 
 def view(arguments: Namespace) -> int:
@@ -93,7 +71,7 @@ def train(arguments: Namespace) -> int:
 
 
 def predict(arguments: Namespace) -> int:
-    options = arguments.task.load("predict_options")(**given_flags(arguments))
+    options = config_from_flags(arguments, arguments.task.load("predict_options"))
     _require_out(arguments)
     predictor = _load_predictor(arguments)
     with using_threads(arguments.threads):
@@ -101,8 +79,11 @@ def predict(arguments: Namespace) -> int:
 
 
 def find(arguments: Namespace) -> int:
+    return _find(arguments, config_from_flags(arguments, arguments.task.resolve(arguments.task.ready.find_settings)))
+
+
+def _find(arguments: Namespace, settings: Any) -> int:
     task, display = arguments.task, Display()
-    settings = config_from_flags(arguments, task.resolve(task.ready.find_settings))
     _require_out(arguments)
     with using_threads(arguments.threads):
         with display.status("Looking at the images", announce=False):
@@ -127,7 +108,7 @@ def _predict(arguments: Namespace, predictor: Any, options: Any) -> int:
 def measure(arguments: Namespace) -> int:
     settings_class, measure_files = map(arguments.task.resolve, arguments.task.measuring)
     settings = config_from_flags(arguments, settings_class)
-    with Display().bar("Measuring") as on_progress:
+    with using_threads(arguments.threads), Display().bar("Measuring") as on_progress:
         result = measure_files(arguments.inputs, arguments.labels, arguments.out, settings, on_progress)
     return _tell_result(result, arguments.out)
 

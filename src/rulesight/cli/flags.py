@@ -25,12 +25,25 @@ def add_config_flags(parser: ArgumentParser, config_class: type[Settings]) -> No
 
 
 def add_flags(parser: ArgumentParser, settings_class: type[Settings]) -> None:
-    """Add a flag for each field. What must be given comes first in the help, and then the class's own fields."""
-    own = [name for base in settings_class.__mro__ for name in inspect.get_annotations(base)]
+    """Add a flag for each field, under the `heading` of the class that first declares it. Required ones come first."""
+    bases = [base for base in reversed(settings_class.__mro__) if issubclass(base, Settings)]
+    for heading in reversed(dict.fromkeys(vars(base).get("heading") for base in bases)):
+        section_of(parser, heading)
+    declared = {name: base for base in reversed(bases) for name in inspect.get_annotations(base)}
+    own_first = list(declared)
     for name, field in sorted(
-        settings_class.model_fields.items(), key=lambda item: (not item[1].is_required(), own.index(item[0]))
+        settings_class.model_fields.items(), key=lambda item: (not item[1].is_required(), own_first.index(item[0]))
     ):
-        _add_field(parser, parser, name, field, field.get_default(call_default_factory=True))
+        section = section_of(parser, None if field.is_required() else vars(declared[name]).get("heading"))
+        _add_field(parser, section, name, field, field.get_default(call_default_factory=True))
+
+
+def section_of(parser: ArgumentParser, heading: str | None) -> _ActionsContainer:
+    """Give the part of the help that has this heading, and add it if it is new."""
+    if heading is None:
+        return parser
+    known = (group for group in parser._action_groups if group.title == heading)
+    return next(known, None) or parser.add_argument_group(heading)
 
 
 def given_flags(arguments: Namespace) -> dict[str, Any]:
@@ -85,14 +98,17 @@ def _add_field(parser: ArgumentParser, section: _ActionsContainer, key: str, fie
 
     if field.is_required():
         options["help"] += " (required)"
-    elif default not in (None, ()) and not field.exclude:
+    elif default not in (None, ()) and default is not False and not field.exclude:
         shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
         options["help"] += f" (default: {shown})"
     if kind is bool:
         options["action"] = "store_true" if field.exclude else BooleanOptionalAction
     elif get_origin(kind) is tuple and ... in get_args(kind):
         options |= {"nargs": "+", "metavar": _metavar(get_args(kind)[0])}
-        if get_args(kind)[0] is str:  # one name for each flag, so that a path after it is not taken for a name
+        is_short = any(hasattr(mark, "max_length") for mark in field.metadata)  # such as one or two channels
+        if (
+            get_args(kind)[0] is str and not is_short
+        ):  # one name for each flag, so that a path after it is not taken for a name
             options |= {"nargs": None, "action": "append", "metavar": "NAME"}
         if get_origin(get_args(kind)[0]) is Literal:  # choices add up, as in `--drop small --drop large`
             options["action"] = "extend"
@@ -103,6 +119,8 @@ def _add_field(parser: ArgumentParser, section: _ActionsContainer, key: str, fie
             options["metavar"] = "NAME"
     else:
         options["metavar"] = _metavar(kind)
+    if isinstance(field.json_schema_extra, dict) and "metavar" in field.json_schema_extra:
+        options["metavar"] = field.json_schema_extra["metavar"]
     for mark in field.metadata:
         options |= {"nargs": "?", "const": mark.value} if isinstance(mark, Bare) else {}
     section.add_argument(_flag(key), dest=PREFIX + key, **options)

@@ -21,11 +21,11 @@ class ExitCode(IntEnum):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Results go to standard output, and everything else to standard error."""
-    can_resume = False
+    can_resume, argv = False, sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A file name may not fit the terminal's encoding.
     try:
-        arguments = build_parser().parse_args(argv)
+        arguments = build_parser(argv).parse_args(argv)
         command = arguments.command
         can_resume = command in ("train", "pretrain", "find") or (
             command == "predict" and "resume" in arguments.task.load("predict_options").model_fields

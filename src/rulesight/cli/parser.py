@@ -1,16 +1,29 @@
 """The commands and their flags."""
 
 import difflib
-from argparse import SUPPRESS, ArgumentParser, _SubParsersAction
+from argparse import SUPPRESS, ArgumentParser, HelpFormatter, _SubParsersAction
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from rulesight import __version__
-from rulesight.cli.flags import add_config_flags, add_flags
+from rulesight.cli.flags import add_config_flags, add_flags, section_of
 from rulesight.cli.output import show
 from rulesight.config import THREADS_HELP, Device
 from rulesight.errors import ConfigError
 from rulesight.tasks import TASKS, Task
+
+_RUNNING = "Where should it run?"
+
+
+class _Help(HelpFormatter):
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        """Keep the lines of an example as they are."""
+        fill = super()._fill_text
+        return "\n".join(line if line.startswith("  ") else fill(line, width, indent) for line in text.split("\n"))
+
+    def format_help(self) -> str:
+        return super().format_help().replace("?:\n", "?\n")  # argparse puts a colon after every heading
 
 
 class Parser(ArgumentParser):
@@ -18,7 +31,7 @@ class Parser(ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         # A script that shortened a flag would break when a later release adds a similar one.
-        super().__init__(allow_abbrev=False, **options)
+        super().__init__(allow_abbrev=False, formatter_class=_Help, **options)
 
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
@@ -35,8 +48,11 @@ class Parser(ArgumentParser):
         return arguments, unknown
 
 
-def build_parser() -> Parser:
-    """The parsed arguments hold `command`, the name of a function in `commands`, and for a task's command `task`."""
+def build_parser(words: Sequence[str] | None = None) -> Parser:
+    """The parsed arguments hold `command`, the name of a function in `commands`, and for a task's command `task`.
+
+    Given the `words` of a call, only the task that they name gets its flags, which spares importing the others.
+    """
     parser = Parser(prog="rulesight", description="Vision models that learn from rules, rewards and a few examples.")
     parser.add_argument("--version", action="version", version=f"rulesight {__version__}")
     commands = parser.add_subparsers(required=True, title="commands", metavar="COMMAND")
@@ -49,16 +65,18 @@ def build_parser() -> Parser:
         "task", nargs="?", choices=list(TASKS), default="segment", help="The task to show. (default: %(default)s)"
     )
     demo.add_argument("--out", type=Path, metavar="DIR", help="The folder to write. (default: rulesight-demo[-TASK])")
-    demo.add_argument("--steps", default=SUPPRESS, metavar="N", help="Steps of every stage, for a quick trial.")
+    demo.add_argument("--steps", default=SUPPRESS, metavar="N", help="Steps of every stage, for the tasks that train.")
     demo.add_argument("--threads", type=int, metavar="N", help=THREADS_HELP)
-    demo.add_argument("--seed", default=SUPPRESS, metavar="N", help="The seed of all random draws.")
+    demo.add_argument("--seed", default=SUPPRESS, metavar="N", help="Their seed for all random draws.")
 
     view = _add_command(commands, "view", "Open images or results in napari, to find and correct objects there.")
     view.set_defaults(command="view")
     view.add_argument("paths", type=Path, nargs="*", metavar="PATH", help="Images, a folder of them, or of results.")
 
     for task in TASKS.values():
-        _add_task(_add_command(commands, task.name, task.summary), task)
+        command = _add_command(commands, task.name, task.summary)
+        if words is None or task.name in words:
+            _add_task(command, task)
     return parser
 
 
@@ -69,6 +87,7 @@ def _add_task(parser: Parser, task: Task) -> None:
     if task.ready:
         find = _add_command(commands, "find", (settings := task.resolve(task.ready.find_settings)).__doc__)
         find.usage = "%(prog)s INPUT... --diameter LO HI --out DIR [options]"
+        find.description = f"{find.description}\n\n{task.ready.examples}"
         _add_inputs(find)
         add_config_flags(find, settings)
         _add_computing(find)
@@ -81,6 +100,7 @@ def _add_task(parser: Parser, task: Task) -> None:
         measure.add_argument("labels", type=Path, metavar="LABELS", help="Their label images or outlines, named alike.")
         measure.add_argument("--out", type=Path, metavar="DIR", required=True, help="The folder for the results.")
         add_config_flags(measure, settings)
+        _add_threads(measure)
 
     train = _add_command(commands, "train", "Train a model and write its run folder.")
     add_config_flags(train, task.load("config"))
@@ -92,14 +112,16 @@ def _add_task(parser: Parser, task: Task) -> None:
     evaluate = _add_command(commands, "evaluate", "Score a trained run against labelled data.")
     for command in (predict, evaluate):
         command.add_argument("run", type=Path, metavar="RUN", help="The run folder of `train`, or a saved model.")
-        _add_computing(command)
+    predict.usage, evaluate.usage = "%(prog)s RUN INPUT... --out DIR [options]", "%(prog)s RUN DATA [options]"
     _add_inputs(predict)
-    add_flags(predict, task.load("predict_options"))
+    add_config_flags(predict, task.load("predict_options"))
+    _add_computing(predict)
     for command in (train, predict) if task.inspection else ():
         _add_checks(command)
     evaluate.add_argument("data", type=Path, metavar="DATA", help=task.labelled_data)
     evaluate.add_argument("--json", action="store_true", help="Print the scores as JSON.")
     add_flags(evaluate, task.load("evaluate_options"))
+    _add_computing(evaluate)
     if task.ready:
         pretrain = _add_command(commands, "pretrain", (settings := task.resolve(task.ready.pretrain_config)).__doc__)
         pretrain.usage = "%(prog)s --out PATH [options]"
@@ -117,15 +139,19 @@ def _add_inputs(command: Parser) -> None:
 
 
 def _add_computing(command: Parser) -> None:
-    command.add_argument(
+    section_of(command, _RUNNING).add_argument(
         "--device", choices=get_args(Device), default="auto", help="Where to compute. (default: %(default)s)"
     )
-    command.add_argument("--threads", type=int, metavar="N", help=THREADS_HELP)
+    _add_threads(command)
+
+
+def _add_threads(command: Parser) -> None:
+    section_of(command, _RUNNING).add_argument("--threads", type=int, metavar="N", help=THREADS_HELP)
 
 
 def _add_checks(command: Parser) -> None:
-    checks = command.add_argument_group("checks", "Look at the inputs, and stop.")
-    checks.add_argument("--dry-run", action="store_true", help="List the images as they would be read.")
+    checks = command.add_argument_group("Is it set up right?", "Look at the inputs, and stop.")
+    checks.add_argument("--dry-run", action="store_true", help="List the images as they would be read, and any stages.")
     checks.add_argument(
         "--preview",
         type=int,

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any, Literal
 
+from rulesight.extras import require
+
 Part = Literal[
     "config",
     "train",
@@ -27,12 +29,14 @@ class Ready:
         predictor: `predictor(settings, inputs, device, note)`.
         pretrain_config: The TrainConfig of `pretrain`, whose `task` is the task's name and " pretrain".
         pretrain: `pretrain(config, engine)`.
+        examples: The top of `find --help`.
     """
 
     find_settings: str
     predictor: str
     pretrain_config: str
     pretrain: str
+    examples: str
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,9 @@ class Task:
         predict_files: `predict_files(predictor, inputs, out, options, on_progress)`.
         evaluate: `evaluate(predictor, data, options, on_progress)`.
         predict_options: The Settings that give `predict` its flags, as `evaluate_options` does for `evaluate`.
-        demo: `demo_config(out, **settings)`, which writes a small example to `out` and gives its config.
+        demo: `demo_config(out, **settings)`, which writes a small example to `out` and gives its config. A task
+            with a ready model gives the inputs and the settings of `find`.
+        extra: The one to install where a part needs a library that the light install lacks.
         inspection: A class for `--dry-run` and `--preview`, made from a config, and for `predict` inputs and options.
         ready: The parts of a task that ships a model, and so has the commands `find` and `pretrain`.
         measuring: The Settings of `measure`, and its function of images, labels, out, those and on_progress.
@@ -65,6 +71,7 @@ class Task:
     predict_options: str = "config:PredictOptions"
     evaluate_options: str = "config:EvaluateOptions"
     demo: str = "demo:demo_config"
+    extra: str = "train"
     inspection: str | None = None
     ready: Ready | None = None
     measuring: tuple[str, str] | None = None
@@ -74,7 +81,11 @@ class Task:
         return self.resolve(getattr(self, part))
 
     def resolve(self, place: str) -> Any:
-        return resolve_name(f"{__name__}.{self.name}.{place}")
+        try:
+            return resolve_name(f"{__name__}.{self.name}.{place}")
+        except ModuleNotFoundError:
+            require("Training" if self.ready else f"`{self.name}`", self.extra, "torch", "lightning_fabric")
+            raise
 
 
 _PAIRS = "A folder with images/ and labels/, paired by name."
@@ -90,6 +101,7 @@ TASKS = {
         evaluate="evaluate:evaluate",
         predict_options="settings.options:PredictOptions",
         evaluate_options="settings.options:EvaluateOptions",
+        demo="demo:demo_inputs",
         inspection="inspection:Inspection",
         measuring=("settings.options:MeasureSettings", "measure:measure_files"),
         ready=Ready(
@@ -97,6 +109,9 @@ TASKS = {
             predictor="find:predictor_for_files",
             pretrain_config="settings.pretraining:PretrainConfig",
             pretrain="learn.pretraining.run:pretrain",
+            examples="""Examples:
+  rulesight segment find nuclei/ --diameter 15 45 --out found
+  rulesight segment find plate/ --diameter 8um 20um --channel DAPI --plate-map map.csv --out found""",
         ),
         tools={"export": ("settings.options:ExportOptions", "export:export")},
     ),
@@ -106,6 +121,7 @@ TASKS = {
         labelled_data=_PAIRS,
         config="config:FewshotConfig",
         predictor="predictor:FewshotPredictor",
+        extra="pretrained",
     ),
     "enhance": Task(
         name="enhance",
@@ -113,6 +129,7 @@ TASKS = {
         labelled_data="A folder with images/ and, for mIoU, labels/.",
         config="config:EnhanceConfig",
         predictor="predictor:EnhancePredictor",
+        extra="pretrained",
         evaluate="scoring:evaluate",
     ),
     "locate": Task(
@@ -121,6 +138,7 @@ TASKS = {
         labelled_data="A Pascal VOC folder or a COCO JSON file.",
         config="config:LocateConfig",
         predictor="predictor:LocatePredictor",
+        extra="pretrained",
         evaluate="scoring:evaluate",
     ),
     "forecast": Task(

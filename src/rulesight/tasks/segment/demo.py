@@ -1,20 +1,16 @@
 """The demo: the coins of Pompeii, a photograph that comes with scikit-image."""
 
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 from skimage import data
 
 from rulesight.atomic import atomic_path
-from rulesight.tasks.segment.rules import Intensity
-from rulesight.tasks.segment.settings import SegmentConfig
+from rulesight.tasks.segment.settings.find import FindSettings
 
 
-def demo_config(out: Path, **overrides: Any) -> SegmentConfig:
-    """Write the photograph to `out`/images, and give the settings that train on it in `out`/run."""
+def demo_inputs(out: Path) -> tuple[list[Path], FindSettings]:
+    """Write the photograph to `out`/images, and give that folder and the settings for `find`."""
     with atomic_path(out / "images" / "coins.png") as temporary:
         Image.fromarray(data.coins()).save(temporary, format="PNG")
-    # Beside the photograph's black edge, the grey ground could pass for a dim coin.
-    coins = {"diameter": (35, 70), "objects": "bright", "rules": (Intensity(range=(0.45, 2)),)}
-    return SegmentConfig(images=(out / "images",), out=out / "run", **coins | overrides)
+    return [out / "images"], FindSettings(diameter=(35, 70), objects="bright", overwrite=True)

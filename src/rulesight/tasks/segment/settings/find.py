@@ -13,6 +13,8 @@ from rulesight.tasks.segment.settings.training import DIAMETER_HELP, Appearance,
 class FindSettings(Appearance, PredictOptions):
     """Outline and measure objects from a description of them, with the ready model and no training."""
 
+    heading = Appearance.heading
+
     diameter: Diameters | None = Field(default=None, description=f"{DIAMETER_HELP} Left out, it is estimated.")
     model: Path | None = Field(default=None, description="A run of `pretrain`, in place of the model that is shipped.")
 
