@@ -70,7 +70,7 @@ def test_a_taught_network_gives_its_evidence_in_floats_and_once_settled_in_bytes
 def test_a_deeper_policy_in_numpy_equals_that_in_torch():
     model, _ = models("dark")
     model.actor, regions = Actor(8, 3), model.regions(IMAGE)
-    in_numpy = cut_chances(arrays_of(model.actor), regions.graph, model.reward)
+    in_numpy = cut_chances(arrays_of(model.actor), model.reward, regions)
     assert in_numpy == pytest.approx(model.actions(regions), abs=1e-5)
 
 

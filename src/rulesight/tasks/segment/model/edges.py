@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import expit
 
-from rulesight.tasks.segment.graph import Floats, Objects, RegionGraph
+from rulesight.tasks.segment.graph import Floats, Objects, RegionGraph, Regions
 from rulesight.tasks.segment.model.weights import Arrays
 from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.reward import RuleReward
@@ -83,9 +83,9 @@ def graph_features(graph: RegionGraph, reward: RuleReward) -> tuple[Floats, Floa
     return np.clip(node_features, -5, 5).astype(np.float32), np.clip(edge_features, -5, 5).astype(np.float32)
 
 
-def cut_chances(weights: Arrays, graph: RegionGraph, reward: RuleReward) -> NDArray[np.float32]:
+def cut_chances(weights: Arrays, reward: RuleReward, regions: Regions) -> NDArray[np.float32]:
     """Give each edge (E,) its chance of being cut."""
-    node_features, edge_features = graph_features(graph, reward)
+    node_features, edge_features = graph_features(graph := regions.graph, reward)
 
     def linear(name: str, rows: Floats) -> Floats:
         return rows @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]

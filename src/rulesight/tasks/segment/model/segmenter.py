@@ -101,8 +101,7 @@ def _reader(config: SegmentConfig, unet: OnnxNetwork, views: int) -> Callable[[M
 
 
 def _cutter(config: SegmentConfig, policy: Arrays) -> Callable[[Regions], Floats]:
-    reward = RuleReward(config.rules, config.diameter_px)
-    return lambda regions: cut_chances(policy, regions.graph, reward)
+    return partial(cut_chances, policy, RuleReward(config.rules, config.diameter_px))
 
 
 def ready_networks(path: Path | None, config: SegmentConfig) -> Networks:
