@@ -58,6 +58,7 @@ class Header:
     pixel_size: tuple[float, ...] | None = None  # µm: (y, x) or (z, y, x)
     interval: float | None = None  # seconds between time points
     channel_names: tuple[str, ...] = ()
+    data_bar: int = 0  # the rows at the bottom in which an electron microscope wrote its settings
     warnings: tuple[str, ...] = ()
 
 

@@ -28,6 +28,7 @@ class Image:
     warnings: tuple[str, ...] = ()
     rgb: bool = False  # the channels are the colours of a photograph
     lossy: bool = False
+    data_bar: int = 0  # the rows at the bottom of the whole image that show a microscope's settings, and no specimen
 
 
 def image_from_array(array: NDArray[Any], axes: str, pixel_size: Sequence[float] | None = None) -> Image:
@@ -87,7 +88,16 @@ def image_from_time_point(array: NDArray[Any], layout: AxisLayout, *, merge_grey
     pixels = pixels.reshape(*pixels.shape[3 - len(layout.shape) : 3], -1)
     pixels = np.ascontiguousarray(pixels, np.uint8 if pixels.dtype.kind == "b" else pixels.dtype.newbyteorder("="))
     return Image(
-        pixels, header.axes, header.shape, layout.pixel_size, layout.pixel_source, names, warnings, rgb, header.lossy
+        pixels,
+        header.axes,
+        header.shape,
+        layout.pixel_size,
+        layout.pixel_source,
+        names,
+        warnings,
+        rgb,
+        header.lossy,
+        header.data_bar,
     )
 
 

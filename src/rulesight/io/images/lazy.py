@@ -40,6 +40,7 @@ class LazyImage:
     frames: tuple["LazyImage", ...] = field(default=(), repr=False)  # if each time point has files of its own
     is_grey: bool = False  # all of it was seen to be grey, though it is stored as RGB
     fault: str | None = None  # of a frame whose header cannot be used, and which borrows that of another
+    data_bar: int = 0  # as in `Image`
 
     @property
     def all_paths(self) -> list[Path]:
@@ -72,6 +73,7 @@ class LazyImage:
             self.pixel_source,
             self.channel_names,
             tuple(dict.fromkeys((*self.warnings, *(warning for image in images for warning in image.warnings)))),
+            data_bar=self.data_bar,
         )
 
     def with_grey_merged(self, windows: Sequence[tuple[slice, ...]]) -> "LazyImage":

@@ -209,6 +209,7 @@ def _source(site: Site, parts: tuple[SeriesReader, ...]) -> LazyImage:
         file_ids=tuple(file.id for file in site.files),
         parts=parts,
         interval=first.header.interval,
+        data_bar=first.header.data_bar,
     )
 
 

@@ -50,6 +50,13 @@ class Experiment:
                 )
             self._design = Design.of(read_plate_map(asked.plate_map), self.wells, asked.controls or ())
 
+    def metadata(self) -> dict[str, dict[str, str]]:
+        """Give the plate map's cells by image ID and column."""
+        if (design := self._design) is None:
+            return {}
+        cells = [dict(zip(design.columns, each, strict=True)) for each in design.contents]
+        return {image: cells[well] for image, well in self._well_of.items()}
+
     def answer(self, objects: Path, images: Path, wells: Path | None) -> Answer | None:
         """Write the tables beside `objects`. `wells` is None if that file must be left alone."""
         if not self.wells:
@@ -87,7 +94,9 @@ class Experiment:
             warnings += _lacking_controls(z_primes)
 
         def shown() -> dict[str, Any]:
-            return {"view": plate_view(table, self.wells, design, most_telling(table, ranked), charts), "best": best}
+            facts: dict[str, Any] = {"table": table, "wells": self.wells, "well_of": self._well_of, "design": design}
+            facts["view"] = plate_view(table, self.wells, design, most_telling(table, ranked), charts)
+            return facts | {"ranked": ranked, "best": best, "charts": charts, "curves": [], "comparisons": []}
 
         return Answer(lines, "plates.html", shown, warnings)
 
