@@ -19,7 +19,7 @@ from rulesight.tasks.segment.batch.run import write_results
 from rulesight.tasks.segment.frames import is_path
 from rulesight.tasks.segment.images.listed import ImageList, list_inputs
 from rulesight.tasks.segment.learn.examples import several, write_examples
-from rulesight.tasks.segment.learn.plan import learn
+from rulesight.tasks.segment.learn.stages import learn
 from rulesight.tasks.segment.predictor import SegmentPredictor
 from rulesight.tasks.segment.settings import Reading, SegmentConfig
 from rulesight.training import Engine

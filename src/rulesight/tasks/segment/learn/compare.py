@@ -19,6 +19,7 @@ from rulesight.tasks.segment.learn import baselines
 from rulesight.tasks.segment.learn.embeddings import fit_embeddings
 from rulesight.tasks.segment.learn.networks.embedder import Embedder, embedding_features
 from rulesight.tasks.segment.learn.networks.run_model import Model
+from rulesight.tasks.segment.learn.plan import stack_share
 from rulesight.tasks.segment.rules.greedy_merging import greedy_search
 from rulesight.training import Engine
 
@@ -50,7 +51,9 @@ def _borrow_embedder(model: Model, image: WorkingImage) -> Embedder:
         with Engine(config := model.config.replace(out=folder, **changes)) as engine:
             engine.start(config, "")
             model.embedder = Embedder(image.pixels.ndim, config.embeddings)
-            fit_embeddings(model, Dataset(config, tiles, tiles, "", []), engine)
+            fit_embeddings(
+                stack_share(config, config.embeddings.steps), model, Dataset(config, tiles, tiles, "", []), engine
+            )
     return model.embedder
 
 

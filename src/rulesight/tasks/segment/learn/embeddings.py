@@ -12,7 +12,6 @@ from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.graph import Regions, WorkingImage
 from rulesight.tasks.segment.images.dataset import Dataset
 from rulesight.tasks.segment.images.tiles import excerpt
-from rulesight.tasks.segment.learn.budgets import stack_share
 from rulesight.tasks.segment.learn.embedding_losses import LOSSES
 from rulesight.tasks.segment.learn.networks.embedder import Embedder, input_maps
 from rulesight.tasks.segment.learn.networks.run_model import Model
@@ -84,14 +83,12 @@ def embedding_loss(dataset: Dataset) -> Loss:
     return dataset.config.embeddings.chosen_loss(has_labels=any(tile.labels is not None for tile in dataset.tiles))
 
 
-def fit_embeddings(model: Model, dataset: Dataset, engine: Engine) -> None:
-    if model.embedder is None:
-        return
-    config, settings = model.config, model.config.embeddings
-    steps = stack_share(config, settings.steps)
+def fit_embeddings(steps: int, model: Model, dataset: Dataset, engine: Engine) -> None:
+    assert model.embedder is not None
+    settings = model.config.embeddings
     stage = Stage("embeddings", steps, validate_every=max(steps // 3, 40))
     if (result := engine.finished(stage)) is None:
-        loss, most = embedding_loss(dataset), max(_MOST_EXCERPTS, (config.steps or steps) // 8)
+        loss, most = embedding_loss(dataset), max(_MOST_EXCERPTS, steps // 8)
         examples = _examples(model, dataset.tiles, loss, most)
         held_out = _examples(model, dataset.held_out, loss, _MOST_EXCERPTS // 4)
         learner = EmbeddingLearner(model.embedder, settings.rate, loss, held_out or examples)

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from rulesight.tasks.segment.images.dataset import Dataset
-from rulesight.tasks.segment.learn.budgets import fine_tuning, has_news_for_ready, image_count, stack_share
 from rulesight.tasks.segment.learn.networks.run_model import Model
+from rulesight.tasks.segment.learn.plan import PlannedStage, stack_share
 from rulesight.tasks.segment.learn.synthetic.images import SIDE, TrainingImage, synthetic_images
-from rulesight.tasks.segment.settings import NetworkSettings, Recipe
+from rulesight.tasks.segment.settings import Recipe, SegmentConfig
 from rulesight.training import Engine, Stage, Validation
 from rulesight.training.supervised import Supervised
 
@@ -73,12 +73,13 @@ class EvidenceLearner(Supervised[Batch]):
         return Validation(-float(np.mean([self.loss(self.network, batch).item() for batch in self.held_out])))
 
 
-def fit_evidence(model: Model, dataset: Dataset, engine: Engine) -> None:
-    config, settings = model.config, model.config.network
-    has_news = has_news_for_ready(config, config.labels is None and settings != NetworkSettings(widths=settings.widths))
-    if config.evidence == "filters" or (config.evidence == "ready" and not has_news):
-        return
-    steps, rate = fine_tuning(config, settings.steps, settings.rate, 10)
+def image_count(config: SegmentConfig, count: int, steps: int) -> int:
+    """Give a third of `count`, as an image holds some three crops, or less when training is too short for that many."""
+    return max(stack_share(config, min(count, 16 + 4 * steps) // 3), 8)
+
+
+def fit_evidence(planned: PlannedStage, model: Model, dataset: Dataset, engine: Engine) -> None:
+    config, settings, steps, rate = model.config, model.config.network, planned.steps, planned.rate
     stage = Stage("evidence", steps, validate_every=500)
     if (result := engine.finished(stage)) is None:
         recipe, rng = Recipe.of(config), np.random.default_rng(engine.seed_for("evidence scenes"))

@@ -1,4 +1,4 @@
-"""The stages that fit the ready model to the user's images. Each is kept only if it does better in held-out exams."""
+"""The stages that fit a model to the user's images. Each is kept only if it does better in held-out exams."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,21 +12,19 @@ from rulesight.runs.weights import snapshot
 from rulesight.tasks.batch import counted
 from rulesight.tasks.segment.graph import Regions
 from rulesight.tasks.segment.images.dataset import Dataset, first_pixels
-from rulesight.tasks.segment.learn.budgets import fine_tuning, for_labels, stack_share
 from rulesight.tasks.segment.learn.evidence import EvidenceLearner
 from rulesight.tasks.segment.learn.lessons import Course, Crops, Lesson, draw_batch, found_labels
 from rulesight.tasks.segment.learn.networks.evidence import ReadyEvidence
 from rulesight.tasks.segment.learn.networks.run_model import Model
+from rulesight.tasks.segment.learn.plan import PlannedStage, stack_share
 from rulesight.tasks.segment.learn.rating import RatingLearner, draw_candidates, pooled, rated_candidates
 from rulesight.tasks.segment.learn.rl.object_policy import ObjectPolicyLearner, Problem
-from rulesight.tasks.segment.model.rater import own_rules, shared_pixels
+from rulesight.tasks.segment.model.rater import shared_pixels
 from rulesight.training import Engine, Stage, Validation
 from rulesight.training.learner import Learner
 
 _FEWEST_OWN_OBJECTS = 5  # in the exams; fewer say nothing of the model's own labels
 _LESSONS_TO_COUNT = 8
-_RATER_STEPS, _RATER_RATE = 100, 5e-4
-_OBJECT_STEPS, _OBJECT_RATE = 60, 1e-3
 _VIEWS, _STEADY, _PIXELS_FOR_VIEWS = 4, 0.98, 600_000
 
 B = TypeVar("B")
@@ -36,6 +34,10 @@ class _Examined(EvidenceLearner):
     def __init__(self, model: Model, rate: float, course: Course) -> None:
         super().__init__(model.evidence, rate, [])
         self.model, self.course = model, course
+
+    def loss(self, network: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
+        self.network.eval()  # The statistics of a few crops must not replace those in the norm layers.
+        return super().loss(network, batch)
 
     def validate(self) -> Validation:
         return Validation(self.course.score(self.model))
@@ -81,7 +83,8 @@ def _fit_if_better(
     return result.step > 0
 
 
-def _fit_evidence(name: str, model: Model, course: Course, steps: int, rate: float, engine: Engine) -> bool:
+def _fit_evidence(stage: PlannedStage, model: Model, course: Course, engine: Engine) -> bool:
+    name, steps, rate, _ = stage
     # Lessons of its own keep the network from forgetting the images that have no labels.
     given, own = Crops(course.given or course.own), Crops(course.own or course.given)
     sources = [given, own, given][: stack_share(model.config, 3)]
@@ -95,16 +98,16 @@ def _taught_regions(model: Model, lesson: Lesson) -> Regions:
 
 
 class _ExaminedRating(RatingLearner):
-    def __init__(self, model: Model, course: Course, seen: tuple[Tensor, Tensor]) -> None:
+    def __init__(self, model: Model, rate: float, course: Course, seen: tuple[Tensor, Tensor]) -> None:
         assert model.rater is not None
-        super().__init__(model.rater, _RATER_RATE, seen)
+        super().__init__(model.rater, rate, seen)
         self.model, self.course = model, course
 
     def validate(self) -> Validation:
         return Validation(self.course.score(self.model))
 
 
-def _fit_rater(model: Model, course: Course, engine: Engine) -> None:
+def _fit_rater(stage: PlannedStage, model: Model, course: Course, engine: Engine) -> None:
     """Teach what the user counts as one object, which no evidence can tell a rater that expects another shape."""
     rated = [
         rated_candidates(model.judge(regions), shared_pixels(regions.superpixels, lesson.labels))
@@ -112,27 +115,27 @@ def _fit_rater(model: Model, course: Course, engine: Engine) -> None:
         if (regions := _taught_regions(model, lesson)).graph.n_edges
     ]
     if rated:
-        learner = _ExaminedRating(model, course, pool := pooled(rated))
+        learner = _ExaminedRating(model, stage.rate, course, pool := pooled(rated))
         batches = partial(draw_candidates, [pool])
-        _fit_if_better("label-rating", _RATER_STEPS, learner.network, learner, batches, course, engine)
+        _fit_if_better(stage.name, stage.steps, learner.network, learner, batches, course, engine)
 
 
-def _fit_object_policy(model: Model, course: Course, engine: Engine) -> None:
+def _fit_object_policy(stage: PlannedStage, model: Model, course: Course, engine: Engine) -> None:
     """Reward the policy by the user's labels or, without any, by the rater and the user's rules."""
     problems = []
-    for lesson in course.given or course.own * bool(own_rules(model.reward, model.description)):
+    for lesson in course.given or course.own:
         regions = _taught_regions(model, lesson) if course.given else model.regions(lesson.tile)
         judge = model.judge(regions).of_single_objects()
         if regions.graph.n_edges and (course.given or judge.own_rules):
             shared = shared_pixels(regions.superpixels, lesson.labels) if course.given else None
             problems.append(Problem(judge, shared))
     if problems and (policy := model.object_policy) is not None:
-        learner = ObjectPolicyLearner(policy, _OBJECT_RATE, lambda: course.score(model))
+        learner = ObjectPolicyLearner(policy, stage.rate, lambda: course.score(model))
 
         def batch(rng: np.random.Generator) -> list[Problem]:
             return [problems[rng.integers(len(problems))]]
 
-        _fit_if_better("objects", _OBJECT_STEPS, policy, learner, batch, course, engine)
+        _fit_if_better(stage.name, stage.steps, policy, learner, batch, course, engine)
 
 
 def _warn_of_sparse_labels(model: Model, course: Course, engine: Engine) -> None:
@@ -146,26 +149,24 @@ def _warn_of_sparse_labels(model: Model, course: Course, engine: Engine) -> None
         )
 
 
-def fine_tune(model: Model, dataset: Dataset, engine: Engine) -> Course:
+def fine_tune(stages: dict[str, PlannedStage], model: Model, dataset: Dataset, engine: Engine) -> Course:
     """Learn from the labels, or else adapt in rounds until one is refused. Give the last course."""
-    config = model.config
     with engine.status("Making lessons from your images"):
         course = Course.of(model, dataset)
     if course.given:
         _warn_of_sparse_labels(model, course, engine)
-        _fit_evidence("labels", model, course, *for_labels(config), engine)
-        if config.partial:  # Those lessons are mostly the model's own decisions, which can teach it nothing.
-            return course
-        _fit_rater(model, course, engine)
+        _fit_evidence(stages["labels"], model, course, engine)
+        if "label-rating" in stages:
+            _fit_rater(stages["label-rating"], model, course, engine)
     elif course.n_examined < _FEWEST_OWN_OBJECTS or not course.is_held_out:
         engine.note(f"adaptation: left out, as fewer than {_FEWEST_OWN_OBJECTS} objects can be held out to judge it by")
         return course
-    for number in range(1, 1 + config.adaptation.rounds * (not course.given)):
-        course = Course.of(model, dataset) if number > 1 else course
-        steps, rate = fine_tuning(config, config.adaptation.steps, config.adaptation.rate, 4)
-        if not _fit_evidence(f"adaptation-{number}", model, course, steps, rate, engine):
+    for number, stage in enumerate(stage for stage in stages.values() if stage.name.startswith("adaptation")):
+        course = Course.of(model, dataset) if number else course
+        if not _fit_evidence(stage, model, course, engine):
             break
-    _fit_object_policy(model, course, engine)
+    if "objects" in stages:
+        _fit_object_policy(stages["objects"], model, course, engine)
     return course
 
 

@@ -1,6 +1,4 @@
-"""What a run that starts from the ready model learns from and is judged by, and the batches that are cut from it.
-
-What a run that starts from the ready model learns from and is judged by, made of the user's own images.
+"""What a run learns from and is judged by, made of the user's own images.
 
 The user's labels count where there are any. Elsewhere the model teaches itself: the mean of its evidence over eight
 views is better than any one of them. Lessons and exams never share an object.
@@ -20,7 +18,7 @@ from rulesight.metrics.instances import InstanceScores
 from rulesight.tasks.segment.arrays.label_maps import LabelMaps
 from rulesight.tasks.segment.arrays.labels import renumbered
 from rulesight.tasks.segment.arrays.native import distance_to_zero, spread_labels
-from rulesight.tasks.segment.graph import Regions, WorkingImage
+from rulesight.tasks.segment.graph import Evidence, Regions, WorkingImage
 from rulesight.tasks.segment.images.dataset import Dataset, first_pixels
 from rulesight.tasks.segment.learn.networks.evidence import ReadyEvidence
 from rulesight.tasks.segment.learn.networks.run_model import Model
@@ -53,9 +51,14 @@ class Exam:
     zone: Mask  # where the labels are complete
 
 
-def _ready_regions(model: Model, tile: WorkingImage, views: int) -> Regions:
-    assert isinstance(model.evidence, ReadyEvidence)
-    return Regions.of(tile, model.evidence.read(tile.channels, views))
+def _regions_in_views(model: Model, tile: WorkingImage, views: int) -> Regions:
+    network, channels = model.evidence, tile.channels
+    if isinstance(network, ReadyEvidence):
+        return Regions.of(tile, network.read(channels, views))
+    # The small network has no views of its own, so it reads mirror images.
+    mirrors = [(), (-1, -2), (-1,), (-2,)][:views]
+    read = [np.flip(list(vars(network.read(np.flip(channels, axes))).values()), axes) for axes in mirrors]
+    return Regions.of(tile, Evidence(*np.mean(read, axis=0)))
 
 
 def _labels_of(model: Model, regions: Regions) -> Labels:
@@ -64,7 +67,7 @@ def _labels_of(model: Model, regions: Regions) -> Labels:
 
 
 def found_labels(model: Model, tile: WorkingImage, views: int = 1) -> Labels:
-    return _labels_of(model, _ready_regions(model, tile, views))
+    return _labels_of(model, _regions_in_views(model, tile, views))
 
 
 def _targets(labels: Labels) -> NDArray[np.float32]:
@@ -73,7 +76,7 @@ def _targets(labels: Labels) -> NDArray[np.float32]:
 
 def _own_lesson(model: Model, tile: WorkingImage) -> Lesson:
     """Blend the steady evidence with the objects that were chosen from it, and so with what the rules say."""
-    regions = _ready_regions(model, tile, _VIEWS)
+    regions = _regions_in_views(model, tile, _VIEWS)
     labels = _labels_of(model, regions)
     targets, is_dropped = _targets(labels), (regions.superpixels > 0) & (labels == 0)
     targets[:3] = (targets[:3] + np.stack(list(vars(regions.evidence).values())) * ~is_dropped) / 2

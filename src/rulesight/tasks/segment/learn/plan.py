@@ -1,100 +1,145 @@
-"""The stages of `train`, in their order."""
+"""What a training starts from, and which stages it has. It needs no torch, so `--dry-run` can print it."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import islice
-from pathlib import Path
+from collections.abc import Callable
+from typing import NamedTuple
 
-import torch
-
-from rulesight.io.images.image import Image
-from rulesight.runs.folder import INFO, RunFolder
-from rulesight.runs.weights import below, snapshot
-from rulesight.tasks.segment.images.dataset import Dataset, read_dataset
-from rulesight.tasks.segment.images.survey import inferences, range_warning
-from rulesight.tasks.segment.learn.adaptation import adapt
-from rulesight.tasks.segment.learn.calibration import calibrate
-from rulesight.tasks.segment.learn.embeddings import embedding_loss, fit_embeddings
-from rulesight.tasks.segment.learn.evidence import fit_evidence
-from rulesight.tasks.segment.learn.fine_tuning import choose_views, fine_tune, undo_unless_better
-from rulesight.tasks.segment.learn.lessons import Course
-from rulesight.tasks.segment.learn.networks.run_model import Model
-from rulesight.tasks.segment.learn.rewards import learn_from_rewards, rewards_are_asked_for
-from rulesight.tasks.segment.learn.starting import choose_start
-from rulesight.tasks.segment.learn.warm_start import warm_start
-from rulesight.tasks.segment.model.describe import with_look
-from rulesight.tasks.segment.model.weights import read_ready
-from rulesight.tasks.segment.settings import SegmentConfig
-from rulesight.training import Engine
-
-_SURVEYED_IMAGES = 9
+from rulesight.errors import ConfigError
+from rulesight.runs.folder import CONFIG, RunFolder
+from rulesight.runs.writer import training_folder
+from rulesight.tasks.segment.model.rater import own_rules
+from rulesight.tasks.segment.model.weights import ReadyWeights, is_ready_model, read_ready
+from rulesight.tasks.segment.rules.reward import RuleReward
+from rulesight.tasks.segment.settings import Description, NetworkSettings, PolicySettings, Recipe, SegmentConfig
 
 
-def learn(given: SegmentConfig, engine: Engine) -> tuple[Model, str | None]:
-    """Give the trained model, and any warning about the range of diameters that the user has been given."""
-    given, ready = choose_start(given, engine.note)
+class PlannedStage(NamedTuple):
+    """A stage's name, the most steps that it takes, its highest learning rate, and its purpose in the user's words."""
 
-    def surveyed(config: SegmentConfig, images: Iterator[Image]) -> SegmentConfig:
-        return with_look(config, list(islice(images, _SURVEYED_IMAGES)), ready or read_ready())
+    name: str
+    steps: int
+    rate: float
+    purpose: str
 
-    with engine.status("Reading images"):
-        dataset = read_dataset(given, engine.fail, surveyed)
-    config = dataset.config
-    embedding_loss(dataset)  # A loss that needs labels is refused now, before anything is trained or written.
-    for line in inferences(given, config):
-        engine.note(line)
-    if wrong_range := range_warning(dataset.typical_diameters, config):
-        engine.note(f"Warning: {wrong_range}")
-    torch.manual_seed(engine.seed_for("model"))
-    begun = engine.folder.info.stages if config.resume and (config.out / INFO).exists() else ()
-    model = Model(config, with_embedder="embeddings" in begun)  # Every run of format 1 has that stage.
+
+def stack_share(config: SegmentConfig, amount: int) -> int:
+    """Give a stack its smaller share of an amount, so that it trains in about the time of an image."""
+    return -(-amount // 2) if config.ndim == 3 else amount
+
+
+def plan(config: SegmentConfig, earlier: SegmentConfig | None = None) -> list[PlannedStage]:
+    """List the stages in their order. Training leaves one out if the images give it nothing to learn from.
+
+    Args:
+        config: As `choose_start` gives it.
+        earlier: The config of the run that `init` names, unless that is a ready model.
+
+    Examples:
+        >>> config = SegmentConfig(images="images", out="run", diameter=(15, 45))
+        >>> [stage.name for stage in plan(config)], [stage.name for stage in plan(config.replace(algorithm="sac"))]
+        (['adaptation-1'], ['adaptation-1', 'rewards'])
+    """
+    config = config.completed()
+    stages = [*_preparation(config, earlier), *_fine_tuning(config)]
+    if config.algorithm is not None:
+        purpose = f"the edge policy learns from rewards, by {config.algorithm}"
+        stages.append(PlannedStage("rewards", config.tuning.steps, config.tuning.actor_rate, purpose))
+    return [stage._replace(steps=config.steps or stage.steps) for stage in stages]
+
+
+def _sized(name: str, steps: int, rate: float, divisor: int, purpose: str) -> PlannedStage:
+    return PlannedStage(name, -(-steps // divisor), rate / divisor, purpose)
+
+
+def _preparation(config: SegmentConfig, earlier: SegmentConfig | None) -> list[PlannedStage]:
+    """The ready model goes back to synthetic images only for what it has not met, and for a part of the steps."""
+    network, policy, recipe, stages = config.network, config.policy, Recipe.of(config), []
+    is_ready, has_ready_policy = config.evidence == "ready", config.has_ready_policy
+    is_new = recipe.shape == "box" or bool(recipe.outlines or recipe.aspects)
+    if earlier is not None:  # Its description is folded into its weights.
+        described = Recipe.of(config.replace(objects=config.objects or earlier.objects))
+        is_new |= Description.of(Recipe.of(earlier)) != Description.of(described)
+    # With feedback, the network's settings are those of learning from that.
+    is_asked_for = not config.has_feedback and network != NetworkSettings(widths=network.widths)
+    if config.evidence == "network" or (is_ready and (is_new or is_asked_for)):
+        purpose = "the network learns from synthetic images"
+        stages.append(_sized("evidence", network.steps, network.rate, 10 if is_ready else 1, purpose))
+    if config.embeddings.are_asked_for:
+        steps, purpose = stack_share(config, config.embeddings.steps), "the embeddings learn from your images"
+        stages.append(PlannedStage("embeddings", steps, config.embeddings.rate, purpose))
+    if config.evidence == "filters" and config.labels is None:
+        return stages
+    if not has_ready_policy or is_new or policy != PolicySettings():
+        purpose = "the edge policy learns from images whose objects are known"
+        stages.append(start := _sized("warm-start", policy.steps, policy.rate, 3 if has_ready_policy else 1, purpose))
+        if is_ready:
+            stages.append(PlannedStage("rating", 2 * start.steps, start.rate, "the rater learns from the same"))
+    return stages
+
+
+def _fine_tuning(config: SegmentConfig) -> list[PlannedStage]:
+    """Give the stages on the user's images, each of which is kept only if it does better there."""
+    if config.evidence == "filters":
+        return []
+    network, adaptation, is_ready = config.network, config.adaptation, config.evidence == "ready"
+    objects = PlannedStage("objects", 60, 1e-3, "the object policy learns from rewards")
+    if config.labels is None:
+        purpose = "the network learns from its own steadiest reading of your images"
+        stages = [
+            _sized(f"adaptation-{number + 1}", adaptation.steps, adaptation.rate, 4 if is_ready else 1, purpose)
+            for number in range(adaptation.rounds)
+        ]
+        rules = own_rules(RuleReward(config.rules, config.diameter_px), Description.of(Recipe.of(config)))
+        return [*stages, objects] if is_ready and rules else stages
+    purpose = "the network learns from your labels"
+    if config.partial:  # A few outlines are soon learned by heart, and say nothing of what to drop.
+        return [_sized("labels", network.steps, network.rate, 12, purpose)]
+    labels = PlannedStage("labels", -(-network.steps // 8), network.rate / 4, purpose)
+    rating = PlannedStage("label-rating", 100, 5e-4, "the rater learns what you count as one object")
+    return [labels, rating, objects] if is_ready else [labels]
+
+
+def plan_as_text(config: SegmentConfig) -> str:
+    """Say what `train` would do."""
+    lines: list[str] = []
+    config, _ = choose_start(config, lines.append)
+    stages = plan(config, earlier_config(config))
+    width = max((len(stage.name) for stage in stages), default=0)
+    lines.append("Stages of the training:" if stages else "The training has no stages.")
+    return "\n".join(lines + [f"  {name:{width}}  {steps:5} steps  {purpose}" for name, steps, _, purpose in stages])
+
+
+def earlier_config(config: SegmentConfig) -> SegmentConfig | None:
+    """Give the config of the run of `train` that `init` names, if it names one."""
+    if config.init is None or is_ready_model(config.init):
+        return None
+    return RunFolder(config.init).read_config(SegmentConfig)
+
+
+def choose_start(config: SegmentConfig, note: Callable[[str], None]) -> tuple[SegmentConfig, ReadyWeights | None]:
+    """Settle `evidence` and the network's widths. Give the ready weights, unless the run does not start from them."""
+    if config.resume and ((begun := training_folder(config)).path / CONFIG).exists():
+        # What the run inferred when it began stands, whatever would be inferred today.
+        stored = begun.read_config(SegmentConfig)
+        left_out = [name for name in ("objects", "walls", "colour") if getattr(config, name) is None]
+        kept = {name: getattr(stored, name) for name in left_out if config.objects in (None, stored.objects)}
+        config = config.replace(**kept, evidence=stored.evidence if config.evidence == "ready" else config.evidence)
+    has_own_widths = config.network.widths != NetworkSettings().widths
+    if (earlier := earlier_config(config)) is not None:
+        if config.evidence == "ready" and earlier.evidence != "ready":
+            if config.partial:
+                raise ConfigError(f"{config.init} did not start from the ready model, so it cannot take --partial.")
+            note(f"{config.init} did not start from the ready model, so this run has --evidence network.")
+            config = config.replace(evidence="network")
+        elif config.evidence == "network" and earlier.evidence == "ready":
+            raise ConfigError(f"{config.init} started from the ready model. Leave out --evidence network.")
+        elif config.evidence == "ready" and not has_own_widths:
+            config = config.replace(network=config.network.replace(widths=earlier.network.widths))
+        return config, None
+    ready = read_ready(config.init) if config.evidence == "ready" else None
+    if ready is not None and (not has_own_widths or config.network.widths == ready.widths):
+        return config.replace(network=config.network.replace(widths=ready.widths)), ready
+    if config.init is not None:
+        raise ConfigError(f"{config.init} is a ready model. Leave out --evidence and --network.widths.")
     if ready is not None:
-        model.start_from(ready)
-    elif config.init is not None:
-        _take_earlier_run(model, config.init, engine)
-    engine.start(config, dataset.fingerprint)
-    model.to(engine.device)
-
-    (_go_on_from_ready if config.evidence == "ready" else _learn_everything)(model, dataset, engine)
-    if ready is not None:
-        model.equal_find_if_unchanged(ready)
-    return model, wrong_range
-
-
-def _take_earlier_run(model: Model, init: Path, engine: Engine) -> None:
-    if not below("object_policy", RunFolder(init).read_weights()):  # A run of format 2 has none.
-        model.object_policy = None
-    for name, network in model.named_children():
-        if name != "embedder" or model.actor.embedding:  # Otherwise the earlier run may have none.
-            engine.load_init(network, name)
-
-
-def _learn_everything(model: Model, dataset: Dataset, engine: Engine) -> None:
-    fit_evidence(model, dataset, engine)
-    fit_embeddings(model, dataset, engine)
-    warm_start(model, dataset, engine)
-    if model.config.evidence == "network":
-        adapt(model, dataset, engine)
-    learn_from_rewards(model, dataset, engine)
-
-
-def _go_on_from_ready(model: Model, dataset: Dataset, engine: Engine) -> None:
-    # Only `fine_tune` knows which labels are held out, and what partial ones leave open.
-    unlabelled = dataset.without_labels()
-    complete = unlabelled if model.config.partial else dataset
-    start, untouched = snapshot(model.state_dict()), model.digest()
-    fit_evidence(model, unlabelled, engine)
-    fit_embeddings(model, complete, engine)
-    warm_start(model, unlabelled, engine)
-    # Embeddings would go back to random weights.
-    if model.config.labels is not None and model.embedder is None and model.digest() != untouched:
-        undo_unless_better("synthetic images", model, start, Course.of(model, dataset), engine)
-    calibrate(model, dataset, engine)
-    course = fine_tune(model, dataset, engine)
-    if rewards_are_asked_for(model):
-        start = snapshot(model.state_dict())
-        learn_from_rewards(model, complete, engine)
-        learned_from = {id(tile) for tile in complete.tiles if tile.labels is not None}
-        is_held_out = course.is_held_out and not any(id(exam.tile) in learned_from for exam in course.exams)
-        undo_unless_better("rewards", model, start, replace(course, is_held_out=is_held_out), engine)
-    choose_views(model, dataset, engine)
+        note("The network starts from random weights, as network.widths are not the ready model's.")
+    return config.replace(evidence="network" if ready else config.evidence), None

@@ -9,19 +9,12 @@ from rulesight.tasks.segment.learn.networks.run_model import Model
 from rulesight.tasks.segment.learn.pictures import Illustrator
 from rulesight.tasks.segment.learn.rl import LEARNERS
 from rulesight.tasks.segment.learn.rl.environment import Environment, training_graphs
-from rulesight.tasks.segment.settings.learner import LearnerSettings
 from rulesight.training import Engine, Stage
-
-
-def rewards_are_asked_for(model: Model) -> bool:
-    """The ready edge policy gains nothing from the default rules, so it learns only if the settings concern that."""
-    config = model.config
-    usual = config.replace(algorithm="sac", learner=LearnerSettings()).completed()
-    return config != usual or config.embeddings.use != "none" or not model.fits_ready_policy
 
 
 def learn_from_rewards(model: Model, dataset: Dataset, engine: Engine) -> None:
     config = model.config
+    assert config.algorithm is not None
     tuning, through_critic = config.tuning, config.embeddings.use == "critic"
     stage = Stage("rewards", tuning.steps, validate_every=40, keep_start=True, threads=1)
     if (result := engine.finished(stage)) is None:

@@ -11,15 +11,15 @@ from torch.nn.functional import binary_cross_entropy_with_logits as cross_entrop
 
 from rulesight.tasks.segment.graph import Grid, Regions, WorkingImage
 from rulesight.tasks.segment.images.dataset import Dataset
-from rulesight.tasks.segment.learn.budgets import fine_tuning, has_news_for_ready, image_count
+from rulesight.tasks.segment.learn.evidence import image_count
 from rulesight.tasks.segment.learn.networks.policies import Actor, Observation
 from rulesight.tasks.segment.learn.networks.run_model import Model
+from rulesight.tasks.segment.learn.plan import PlannedStage
 from rulesight.tasks.segment.learn.rating import RatedCandidates, fit_rater, rated_candidates
 from rulesight.tasks.segment.learn.rl.environment import TrainingGraph, training_graphs
 from rulesight.tasks.segment.learn.synthetic.images import TrainingImage, synthetic_images
 from rulesight.tasks.segment.model.rater import shared_pixels
 from rulesight.tasks.segment.settings import Recipe, working_pixel
-from rulesight.tasks.segment.settings.training import PolicySettings
 from rulesight.training import Engine, Stage, Validation
 from rulesight.training.supervised import Supervised
 
@@ -58,15 +58,11 @@ def _rated(model: Model, images: Sequence[Regions]) -> list[RatedCandidates]:
     ]
 
 
-def warm_start(model: Model, dataset: Dataset, engine: Engine) -> None:
-    """Teach the policy, and then any rater. Those of the ready model learn only where there is something new."""
-    config, settings = model.config, model.config.policy
-    is_ready = config.evidence == "ready" and model.fits_ready_policy
-    if config.evidence == "filters" and config.labels is None:
-        return
-    if is_ready and not has_news_for_ready(config, settings != PolicySettings()):
-        return
-    steps, rate = fine_tuning(config, settings.steps, settings.rate, 3 if is_ready else 1)
+def warm_start(
+    planned: PlannedStage, rating: PlannedStage | None, model: Model, dataset: Dataset, engine: Engine
+) -> None:
+    """Teach the policy, and then any rater on the same graphs."""
+    config, settings, steps, rate = model.config, model.config.policy, planned.steps, planned.rate
 
     @cache
     def graphs() -> tuple[list[Regions], ...]:
@@ -79,7 +75,7 @@ def warm_start(model: Model, dataset: Dataset, engine: Engine) -> None:
             list(map(model.regions, each)) for each in labelled
         )
 
-    stage = Stage("warm-start", steps, validate_every=100, keep_start=is_ready, threads=1)
+    stage = Stage("warm-start", steps, validate_every=100, keep_start=config.has_ready_policy, threads=1)
     if (result := engine.finished(stage)) is None:
         with engine.status("Building graphs for the warm start"):
             drawn, real, real_held_out = (training_graphs(images, model) for images in graphs())
@@ -91,5 +87,7 @@ def warm_start(model: Model, dataset: Dataset, engine: Engine) -> None:
         learner = WarmStart(model.actor, rate, real_held_out or held_out or real)
         result = engine.fit(stage, learner, lambda rng: [pool[int(rng.integers(len(pool)))] for pool in pools])
     model.actor.load_state_dict(result.weights)
-    if model.rater is not None:
-        fit_rater(model.rater, lambda: [_rated(model, images) for images in graphs()[:2]], 2 * steps, rate, engine)
+    if rating is not None and model.rater is not None:
+        fit_rater(
+            model.rater, lambda: [_rated(model, each) for each in graphs()[:2]], rating.steps, rating.rate, engine
+        )

@@ -48,6 +48,11 @@ class Rule(Settings):
     kind: str
     weight: float = Field(default=1.0, ge=0, description="The power to which the score is raised; 0 turns it off.")
 
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The channels, by number or name, that the rule reads beside the one that is segmented."""
+        return ()
+
     def __call__(self, objects: "Objects") -> Scores:
         """Give each of K objects a score (K,), from 0 (worst) to 1 (best)."""
         raise NotImplementedError

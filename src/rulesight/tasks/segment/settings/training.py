@@ -101,7 +101,11 @@ class SegmentConfig(Appearance, Reading, TrainConfig):
     evidence: Literal["ready", "network", "filters"] = Field(
         default="ready", description="The ready model, a small network taught from random weights, or plain filters."
     )
-    algorithm: Algorithm = Field(default="sac", description="How the policy learns from rewards.")
+    algorithm: Algorithm | None = Field(
+        default=None,
+        description="Let the edge policy learn from rewards, in this way. Left out, it is sac where other settings "
+        "need that stage.",
+    )
     network: NetworkSettings = NetworkSettings()
     policy: PolicySettings = PolicySettings()
     adaptation: AdaptationSettings = AdaptationSettings()
@@ -156,7 +160,18 @@ class SegmentConfig(Appearance, Reading, TrainConfig):
     def tuning(self) -> Tuning:
         """The learner's settings whose defaults depend on other settings."""
         warm = self.evidence != "filters" or self.labels is not None or self.init is not None
-        return self.learner.tuning(self.algorithm, warm=warm)
+        return self.learner.tuning(self.algorithm or "sac", warm=warm)
+
+    @property
+    def has_feedback(self) -> bool:
+        return self.labels is not None
+
+    @property
+    def has_ready_policy(self) -> bool:
+        """Whether the edge policy can start from the ready model's."""
+        usual = PolicySettings()
+        has_its_sizes = (self.policy.width, self.policy.depth) == (usual.width, usual.depth)
+        return self.evidence == "ready" and has_its_sizes and self.embeddings.use == "none"
 
     @classmethod
     def _yielding_to(cls, values: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
@@ -178,15 +193,14 @@ class SegmentConfig(Appearance, Reading, TrainConfig):
             values = values | {"learner": {key: value for key, value in learner.items() if tuning.get(key) != value}}
         return values
 
-    def _stages_date_from(self) -> int:
-        return 3 if self.evidence == "ready" else 1
-
     def completed(self) -> Self:
         """Spell out the defaults that depend on other settings, so that a stored run keeps them."""
-        return self.replace(
-            rules=with_defaults(self.rules, self.shape, tiled=self.objects == "tiled"),
-            learner=self.learner.replace(**self.tuning._asdict()),
-        )
+        rules = with_defaults(self.rules, self.shape, tiled=self.objects == "tiled")
+        # The ready edge policy gains nothing from the default rules.
+        if self.algorithm is None and self.learner == LearnerSettings() and self.has_ready_policy:
+            return self.replace(rules=rules)
+        learner = self.learner.replace(**self.tuning._asdict())
+        return self.replace(rules=rules, algorithm=self.algorithm or "sac", learner=learner)
 
 
 def working_pixel(config: SegmentConfig) -> float:

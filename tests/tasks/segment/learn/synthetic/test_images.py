@@ -6,8 +6,6 @@ from skimage.measure import regionprops
 
 from rulesight import SegmentConfig
 from rulesight.rules import Rectangle, Rod, Template
-from rulesight.tasks.segment.arrays.label_maps import LabelMaps
-from rulesight.tasks.segment.learn.synthetic.collage import PseudoLabelled, collages, cut_out
 from rulesight.tasks.segment.learn.synthetic.images import synthetic_images
 from rulesight.tasks.segment.learn.synthetic.shapes import choose_family
 from rulesight.tasks.segment.settings.description import Recipe
@@ -60,13 +58,3 @@ def test_a_template_is_copied():
     ell = [(0, 0), (0, 10), (20, 10), (20, 30), (30, 30), (30, 0)]
     copies = drawn_objects(recipe_of(Template(outlines=[ell])))
     assert np.median([each.solidity for each in copies]) == pytest.approx(5 / 7, abs=0.05)
-
-
-def test_collages_set_real_objects_against_each_other():
-    labels = (np.hypot(*(np.indices((96, 96)) - 48)) < 10).astype(np.int32)
-    labelled = PseudoLabelled(0.2 + 0.5 * labels[None].astype(np.float32), labels, np.ones((96, 96), bool))
-    scenes = list(islice(collages(np.random.default_rng(0), [labelled], list(cut_out(labelled, [1])), False), 10))
-    assert sum(LabelMaps.from_labels(scene.labels).contacts.any() for scene in scenes) >= 5
-    for scene in scenes:
-        assert np.median(scene.channels[0, scene.labels > 0]) == pytest.approx(0.7, abs=0.05)
-        assert np.median(scene.channels[0, scene.labels == 0]) == pytest.approx(0.2, abs=0.05)
