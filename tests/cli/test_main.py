@@ -167,9 +167,10 @@ def test_the_help_of_find_begins_with_an_example_and_groups_its_flags_by_questio
 
 
 def test_the_demo_outlines_the_coins_and_measure_takes_threads(cli, tmp_path: Path) -> None:
-    assert "Found 24 objects" in cli("demo", "--out", tmp_path / "demo")
+    cli("demo", "--out", tmp_path / "demo")
     found = tmp_path / "demo/images", tmp_path / "demo/found/labels"
-    assert "24 objects" in cli("segment", "measure", *found, "--out", tmp_path / "measured", "--threads", 1)
+    cli("segment", "measure", *found, "--out", tmp_path / "measured", "--threads", 1)
+    assert len((tmp_path / "measured/objects.csv").read_bytes().splitlines()) == 1 + 24
 
 
 @pytest.mark.parametrize(("task", "extra"), [("forecast", "train"), ("locate", "pretrained")])

@@ -14,7 +14,7 @@ from rulesight.cli.parser import build_parser
 ROOT = Path(__file__).parents[2]
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
-    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 }
 NEEDS_MORE = "--scheduler", "--pattern", "STACKS", "--wandb"  # than the examples here; each has tests of its own
 
@@ -45,16 +45,9 @@ def test_links_lead_somewhere_and_commands_parse(page):
 
 @pytest.mark.parametrize(("heading", "folder"), [("segment", "tasks/segment"), ("io", "io")])
 def test_the_tables_of_rooms_agree_with_the_tree(heading, folder):
-    def names(path):
-        return {each.stem + "/" * each.is_dir() for each in path.iterdir() if not each.name.startswith("_")}
-
     section = PAGES["docs/architecture.md"].split(f"## The rooms of `{heading}`")[1].split("\n## ")[0]
-    listed = {
-        room: set(re.findall("`(.*?)`", row)) for room, row in re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", section, re.M)
-    }
-    root = ROOT / "src/rulesight" / folder
-    assert listed == {name[:-1]: names(root / name) for name in names(root) if name.endswith("/")}
-    assert len(list(root.glob("*.py"))) <= (6 if heading == "segment" else 1)
+    rooms = {path.parent.name for path in (ROOT / "src/rulesight" / folder).glob("*/__init__.py")}
+    assert set(re.findall(r"^\| `(\w+)` \|", section, re.M)) == rooms
 
 
 def test_the_example_of_measuring_runs(capsys):

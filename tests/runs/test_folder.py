@@ -31,7 +31,7 @@ def folder(tmp_path: Path) -> RunFolder:
 
 
 def test_a_moved_run_reads_back(folder: RunFolder) -> None:
-    assert (folder.info.format_version, folder.info.task, folder.info.seed) == (4, "toy", 7)
+    assert (folder.info.format_version, folder.info.task, folder.info.seed) == (5, "toy", 7)
     assert folder.info.versions["rulesight"] == rulesight.__version__
     assert folder.read_config(ToyConfig).seed == 7
     torch.testing.assert_close(folder.read_weights(), WEIGHTS, rtol=0, atol=0)

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 from rulesight import LocateConfig
 from rulesight.metrics.boxes import all_ious, box_iou
-from rulesight.tasks.locate import learners as dqn
-from rulesight.tasks.locate import learners as imitation
+from rulesight.tasks.locate import learners
 from rulesight.tasks.locate.agent import GROUPS, NAMES, WHOLE, QNetwork, move, moves, reach
 from rulesight.tasks.locate.annotations import list_entries
 from rulesight.tasks.locate.config import Sources
@@ -82,7 +81,7 @@ def test_padding_earns_nothing():
 
 def test_double_q_learning_values_the_other_networks_choice_and_nothing_after_the_end():
     valued, choosing = torch.tensor([[10.0, 2]] * 2), torch.tensor([[0.0, 1]] * 2)
-    assert dqn.targets(torch.ones(2), torch.tensor([False, True]), valued, choosing, 0.5).tolist() == [2, 1]
+    assert learners.targets(torch.ones(2), torch.tensor([False, True]), valued, choosing, 0.5).tolist() == [2, 1]
 
 
 @pytest.mark.parametrize("history", [0, 3])
@@ -99,7 +98,7 @@ def test_each_replayed_move_of_a_pruned_tree_leads_to_its_own_next_state():
     torch.manual_seed(0)
     guesses = Guesses(moves(WHOLE)[None], torch.ones(1, 13))
     forest = search(lambda states: torch.rand(1, 13), guesses, 7, 3, most_forks=2)
-    rows = dqn.transitions(forest, torch.zeros_like(forest.actions))
+    rows = learners.transitions(forest, torch.zeros_like(forest.actions))
     assert rows["is_last"].tolist() == [False] * 10 + [True] * 4
     assert torch.equal(rows["next_histories"][:10], torch.cat([rows["histories"][:10, 1:], rows["actions"][:10]], 1))
 
@@ -127,10 +126,11 @@ def test_the_agent_learns_to_walk_to_the_trusted_square(tmp_path, settings):
 
 
 def test_it_does_not_untrained_or_with_the_reward_or_the_teacher_flipped(tmp_path, monkeypatch):
-    assert squares_found(tmp_path / "untrained") <= 0.5
-    monkeypatch.setattr(dqn, "rewards", lambda *arguments: -rewards(*arguments))
+    # One random start may walk into two of the four corners by luck.
+    assert sum(squares_found(tmp_path / f"untrained-{seed}", seed) for seed in range(8)) / 8 <= 0.25
+    monkeypatch.setattr(learners, "rewards", lambda *arguments: -rewards(*arguments))
     assert squares_found(tmp_path / "reward", q=Q) <= 0.25
-    monkeypatch.setattr(imitation, "teacher_values", lambda *arguments: -teacher_values(*arguments))
+    monkeypatch.setattr(learners, "teacher_values", lambda *arguments: -teacher_values(*arguments))
     assert squares_found(tmp_path / "teacher", imitation=IMITATION) <= 0.25
 
 

@@ -1,7 +1,5 @@
 """The 13 moves of a window (x1, y1, x2, y2), what the agent knows of each, and the network that values it.
 
-What the agent knows of each move, and the network that values it.
-
 The agent sees no features of the image, which it would learn by heart from a few hundred images. It sees how the
 window that a move would make lies to the guesses, and that means the same for every class.
 """
