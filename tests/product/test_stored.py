@@ -137,3 +137,10 @@ def test_an_unfinished_run_of_an_earlier_format_starts_again(configs, tmp_path, 
     assert "starts again" in cli("forecast", "train", "--config", tmp_path / "today.toml", "--out", run, "--resume")
     assert RunFolder(run).info.format_version == FORMAT_VERSION
     assert RunFolder(run).finished_model().exists()
+
+
+@pytest.mark.parametrize("run", [run for run in RUNS if RunFolder(run).info.task == "segment"], ids=name_of)
+def test_stored_settings_ask_for_rewards_and_embeddings_only_where_the_run_had_them(run):
+    config, stages = RunFolder(run).read_config(rulesight.SegmentConfig), RunFolder(run).info.stages
+    assert (config.algorithm is not None) == ("rewards" in stages)
+    assert config.embeddings.are_asked_for == ("embeddings" in stages)

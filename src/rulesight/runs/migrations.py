@@ -28,6 +28,8 @@ def migrated_settings(task: str, format_version: int, stages: Sequence[str], set
     """Make the settings alone say which of the `stages` a run had, as today's do."""
     if task != "segment" or format_version >= 5:
         return settings
+    if settings.get("evidence") == "ready" and "rewards" not in stages:  # They only spelled out the defaults.
+        settings = {name: value for name, value in settings.items() if name not in ("algorithm", "learner")}
     if "embeddings" in stages:  # In format 1, every run had this stage.
         loss = "labels" if "labels" in settings else "contrast"
         settings = settings | {"embeddings": {"loss": loss} | settings.get("embeddings", {})}

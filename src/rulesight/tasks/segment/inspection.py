@@ -12,6 +12,7 @@ from rulesight.tasks.segment.images.dataset import shuffled_time_points, with_ge
 from rulesight.tasks.segment.images.listed import ImageList, ListedImage, list_inputs, naming
 from rulesight.tasks.segment.images.tiles import memory_need, plan_tiles
 from rulesight.tasks.segment.images.working import check_fits, spacing_of
+from rulesight.tasks.segment.learn.plan import plan_as_text
 from rulesight.tasks.segment.report.gallery import window_round
 from rulesight.tasks.segment.report.preview import is_written_preview, write_preview
 from rulesight.tasks.segment.settings import PredictOptions, SegmentConfig
@@ -25,6 +26,7 @@ class Inspection:
     def __init__(
         self, config: SegmentConfig, paths: Sequence[Path] = (), options: PredictOptions | None = None
     ) -> None:
+        self.is_training = options is None
         if options is None:
             inputs: ImageList = list_inputs(config.images, config, labels=config.labels, some_labels=True)
             config = with_geometry(config, inputs) if inputs.entries else config
@@ -67,7 +69,8 @@ class Inspection:
         lines += [f"Warning: {entry.source.id}: {text}" for entry in self.entries for text in entry.source.warnings]
         lines += [f"Skipped: {path} ({reason})" for path, reason in self.skipped]
         summary = f"Usable: {len(self.entries)}. Failed: {len(self.failures)}. Skipped: {len(self.skipped)}."
-        return "\n".join([*lines, f"{summary} Memory is an estimate for each worker."])
+        lines.append(f"{summary} Memory is an estimate for each worker.")
+        return "\n".join([*lines, "", plan_as_text(self.config)] if self.is_training else lines)
 
     def preview(self, count: int, out: Path) -> Path:
         """Draw the stated diameters on `count` fields, and give the picture's path."""
