@@ -47,7 +47,7 @@ def test_the_network_learns_the_evidence_unless_the_loss_is_turned_round(sign, t
     config = PretrainConfig(out=tmp_path, **TINY | {"network": TINY["network"] | {"steps": 40, "rate": 0.02}})
     with rulesight.training.Engine(config) as engine:
         engine.start(config, "")
-        pretraining.pretrain_network(pretraining.ReadyNetwork((8, 16)), config, engine)
+        pretraining.pretrain_network(pretraining.ReadyNetwork((8, 16)), (), config, engine)
     (_, before), (_, after) = RunFolder(tmp_path).read_curves()["evidence"]["val/score"]
     assert (after > 0.7 * before) == (sign == 1)  # the scores are negative
 

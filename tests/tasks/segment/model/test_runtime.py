@@ -40,7 +40,7 @@ def test_folding_the_description_in_changes_no_output():
     network = ReadyNetwork(read_ready().widths).eval()
     load_arrays(network, read_ready().network)
     with torch.no_grad():
-        tuned = network(torch.from_numpy(COLOURS)[None], torch.from_numpy(model.description.encoded())[None])
+        tuned = network(torch.from_numpy(COLOURS)[None], torch.from_numpy(model.description.for_network())[None])
         assert model.evidence(torch.from_numpy(IMAGE.channels)[None]).numpy() == pytest.approx(tuned.numpy(), abs=1e-3)
 
 

@@ -49,7 +49,7 @@ class ReadyWeights:
     def specialised(self, description: Description) -> Arrays:
         """Give the weights of a plain UNet, with the description's tuning folded into its norm layers."""
         reader, unet, levels = _below("reader.", self.network), _below("unet.", self.network), range(len(self.widths))
-        hidden = reader["0.weight"] @ description.encoded() + reader["0.bias"]
+        hidden = reader["0.weight"] @ description.for_network() + reader["0.bias"]
         tunings = reader["2.weight"] @ (hidden * expit(hidden)) + reader["2.bias"]
         blocks = "stem", *(f"down.{level}" for level in levels), *(f"up.{level}" for level in reversed(levels[:-1]))
         for norm in (f"{block}.{layer}" for block in blocks for layer in (1, 4) if f"{block}.{layer}.bias" in unet):
@@ -66,6 +66,14 @@ def is_ready_model(path: Path) -> bool:
     return is_bare or RunFolder(path).info.task == PretrainConfig.task
 
 
+def _told_of_nuclei(arrays: Arrays) -> Arrays:
+    """Give a U-Net that was never told of a nuclear stain an input for that, which it ignores."""
+    name = "evidence.reader.0.weight"
+    if name not in arrays or arrays[name].shape[1] != 10:
+        return arrays
+    return arrays | {name: np.pad(arrays[name], [(0, 0), (0, 1)])}
+
+
 def read_ready(path: Path | None = None) -> ReadyWeights:
     """Read the run folder of a pretraining, or its weights file. Without a path, read the shipped model."""
     if path is None:
@@ -77,6 +85,7 @@ def read_ready(path: Path | None = None) -> ReadyWeights:
     arrays = {name: each.astype(np.float32) if each.dtype.kind == "f" else each for name, each in arrays.items()}
     if "ranges" not in arrays:
         raise RunError(f"{path} is no ready model. Give a run of `segment pretrain`, or its {MODEL}.")
+    arrays = _told_of_nuclei(arrays)
     network, actor, rater, on_objects = (_below(f"{name}.", arrays) for name in NETWORKS)
     return ReadyWeights(network, actor, rater, on_objects, arrays["ranges"])
 

@@ -22,6 +22,7 @@ class Recipe:
     objects: Arrangement = "bright"
     aspects: tuple[float, float] | None = None  # length over width, where it is known
     outlines: tuple[NDArray[np.complexfloating], ...] = ()  # examples to copy, as corners round an area of pi
+    nuclei: bool = False  # the objects are cells, whose nuclei are given in a stain of their own
 
     @classmethod
     def of(cls, config: SegmentConfig) -> Self:
@@ -67,17 +68,23 @@ class Description(NamedTuple):
     objects: Arrangement
     shape: Shape
     diameters: tuple[float, float]  # in working pixels
+    nuclei: bool = False  # red and green both hold a cell stain, and blue holds a nuclear stain
 
     @classmethod
     def of(cls, recipe: Recipe) -> Self:
-        return cls(recipe.objects, "convex" if recipe.shape == "box" else recipe.shape, recipe.diameters)
+        shape: Shape = "convex" if recipe.shape == "box" else recipe.shape
+        return cls(recipe.objects, shape, recipe.diameters, recipe.nuclei)
 
     def reach(self, diameters: tuple[float, float]) -> float:
         """Give how far apart the parts of an object may lie, with another between them. Only rods cross."""
         return float(np.sqrt(np.prod(diameters))) * (self.shape == "rod" and self.objects != "tiled")
 
     def encoded(self) -> NDArray[np.float32]:
-        """Give the network's input (LENGTH,)."""
+        """Give what is said of the objects themselves (LENGTH,)."""
         choices = [self.objects == each for each in ARRANGEMENTS] + [self.shape == each for each in SHAPES]
         sizes = np.log(np.clip(self.diameters, *_SEEN_DIAMETERS) / USUAL_DIAMETER)
         return np.array([*choices, *sizes], np.float32)
+
+    def for_network(self) -> NDArray[np.float32]:
+        """Give the U-Net's input (LENGTH + 1,), which also says what the colours hold."""
+        return np.append(self.encoded(), np.float32(self.nuclei))

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from rulesight.tasks.segment.arrays.native import components
 from rulesight.tasks.segment.learn.synthetic.brush import Brush
+from rulesight.tasks.segment.learn.synthetic.camera import relit
 from rulesight.tasks.segment.learn.synthetic.layouts import draw_layout
-from rulesight.tasks.segment.learn.synthetic.looks import LOOKS
+from rulesight.tasks.segment.learn.synthetic.looks import LOOKS, TWO_STAINS
 from rulesight.tasks.segment.learn.synthetic.painter import paint, paintings
-from rulesight.tasks.segment.settings import Recipe
+from rulesight.tasks.segment.settings import Description, Recipe
 
 
 @pytest.mark.parametrize("look", LOOKS, ids=lambda look: look.paint.__name__)
@@ -23,7 +24,29 @@ def test_every_look_is_finite_and_its_truth_agrees_with_its_labels(look):
     for painting in paint(rng, look, layouts):
         assert painting.colours.float().std() > 0
         assert ((painting.targets[0] > 0) == (painting.labels > 0)).all()
-        assert (painting.description.objects == "tiled") == ("tiled" in look.placements)
+        assert look is TWO_STAINS or not painting.description.nuclei
+
+
+@pytest.mark.parametrize("objects", ["bright", "tiled"])
+def test_cells_with_nuclei_have_their_stain_in_two_planes_and_their_nuclei_deep_inside(objects):
+    contrasts = []
+    for painting in islice(paintings(np.random.default_rng(0), Recipe(2, (18, 30), "any", objects, nuclei=True)), 8):
+        (red, green, blue), (inside, _, depth) = painting.channels(), painting.targets.numpy()
+        assert painting.description.nuclei
+        assert np.array_equal(red, green)
+        if inside.any():
+            contrasts.append(blue[depth > 200].mean() - blue[(inside > 0) & (depth < 50)].mean())
+    assert np.median(contrasts) > 0.3
+
+
+def test_an_inverted_crop_is_described_by_the_other_polarity_and_two_stains_are_never_inverted():
+    rng, seen = np.random.default_rng(0), set()
+    for nuclei in [False, True] * 60:
+        colours = torch.eye(8).repeat(3, 1, 1)
+        said = torch.from_numpy(Description("bright", "any", (10, 20), nuclei).for_network())
+        relit(colours, said, rng)
+        seen.add((nuclei, bool(colours[:, 3, 3].mean() > colours[:, 0, 5].mean()), *said[:2].tolist()))
+    assert seen == {(False, True, 1, 0), (False, False, 0, 1), (True, True, 1, 0)}
 
 
 def test_the_seed_alone_decides_what_is_painted():

@@ -15,10 +15,10 @@ def test_a_batch_depends_neither_on_the_steps_before_it_nor_on_the_workers(monke
 
     monkeypatch.setattr(stream, "_FEWEST_SERIES", 2)
     monkeypatch.setattr(stream, "_MOST_SERIES", 3)  # so that the pool is overwritten
-    unbroken = last_batch(range(14), Workers())
+    unbroken = last_batch(range(20), Workers())
     with ProcessPool(2, keep_to_one_thread) as workers:
-        assert all(map(torch.equal, unbroken, last_batch([13], workers)))
-    assert not unbroken.colours.equal(last_batch([13], Workers(), seed=1).colours)
+        assert all(map(torch.equal, unbroken, last_batch([19], workers)))
+    assert not unbroken.colours.equal(last_batch([19], Workers(), seed=1).colours)
 
 
 def test_crops_take_every_place_and_symmetry_and_their_targets_move_with_them():
@@ -27,7 +27,7 @@ def test_crops_take_every_place_and_symmetry_and_their_targets_move_with_them():
     windows = [image[0, 0, y : y + 2, x : x + 2] for y in (0, 1) for x in (0, 1)]
     wanted = [each.rot90(turns) for window in windows for each in (window, window.T) for turns in range(4)]
     assert (255 * targets[:, 0]).round().byte().unique(dim=0).equal(torch.stack(wanted).unique(dim=0))
-    assert colours.flatten(2).argsort().equal(targets.flatten(2).argsort())
+    assert colours.flatten(2).argsort().equal(targets[:, :3].flatten(2).argsort())
 
 
 def test_forty_series_give_each_look_its_share():

@@ -5,6 +5,7 @@ The tuning is feature-wise linear modulation (Perez et al., 2018). For one descr
 """
 
 from collections.abc import Generator, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +27,7 @@ def network_inputs(colours: Tensor) -> Tensor:
 
 
 class ReadyNetwork(nn.Module):
-    """Maps images (B, 3, H, W) and descriptions (B, LENGTH) to foreground logit, boundary logit and depth.
+    """Maps images (B, 3, H, W) and descriptions (B, LENGTH + 1) to foreground logit, boundary logit and depth.
 
     The sides must be multiples of 2 to the power of the number of widths.
     """
@@ -41,7 +42,7 @@ class ReadyNetwork(nn.Module):
         tuner = nn.Linear(32, sum(self.sizes))
         nn.init.zeros_(tuner.weight)
         nn.init.zeros_(tuner.bias)
-        self.reader = nn.Sequential(nn.Linear(LENGTH, 32), nn.SiLU(), tuner)
+        self.reader = nn.Sequential(nn.Linear(LENGTH + 1, 32), nn.SiLU(), tuner)
 
     def forward(self, colours: Tensor, descriptions: Tensor) -> Tensor:
         *_, last = self._outputs(colours, descriptions)
@@ -68,8 +69,15 @@ class ReadyNetwork(nn.Module):
 
 def _tuned(block: nn.Module, maps: Tensor, tunings: Iterator[Tensor]) -> Generator[Tensor, None, Tensor]:
     """Yield the output of each layer, and return the last."""
-    layers = list(block.children())
+    layers: list[Any] = list(block.children())
     for convolution, norm in zip(layers[::3], layers[1::3], strict=True):
         scale, shift = next(tunings).chunk(2, 1)
-        yield (maps := (norm(convolution(maps)) * (1 + scale)).add_(shift).relu_())
+        maps, scale = convolution(maps), 1 + scale
+        if norm.training:
+            maps = norm(maps)
+        else:  # The norm joins the tuning, which saves a pass over the maps.
+            gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            shift = shift + scale * (norm.bias - norm.running_mean * gain)[:, None, None]
+            scale = scale * gain[:, None, None]
+        yield (maps := torch.addcmul(shift, maps, scale).relu_())
     return maps

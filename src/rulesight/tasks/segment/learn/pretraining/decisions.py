@@ -46,7 +46,7 @@ class _Example(NamedTuple):
 def _examples(network: ReadyNetwork, rng: np.random.Generator, device: torch.device) -> Iterator[_Example]:
     for painting in paintings(rng, device=device):
         said = painting.description
-        encoded = torch.from_numpy(said.encoded()[None]).to(device)
+        encoded = torch.from_numpy(said.for_network()[None]).to(device)
         maps = as_chances(network(painting.colours[None].float(), encoded))[0]
         if said.objects == "tiled":
             maps[0] = 1

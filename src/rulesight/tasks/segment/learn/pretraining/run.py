@@ -8,6 +8,7 @@ from rulesight.runs.weights import load_arrays
 from rulesight.tasks.segment.learn.networks.policies import Actor, ObjectPolicy, Rater
 from rulesight.tasks.segment.learn.networks.ready import ReadyNetwork
 from rulesight.tasks.segment.learn.pretraining.decisions import pretrain_decisions
+from rulesight.tasks.segment.learn.pretraining.kinds import digest_of, read_kinds
 from rulesight.tasks.segment.learn.pretraining.network import pretrain_network, settle
 from rulesight.tasks.segment.model.weights import NETWORKS, read_ready
 from rulesight.tasks.segment.settings import PolicySettings
@@ -28,14 +29,20 @@ def pretrain(config: PretrainConfig, engine: Engine) -> None:
             load_arrays(module, arrays)
         if start.object_policy:
             load_arrays(object_policy, start.object_policy)
-    engine.start(config, start.digest if start else "random weights")
+    with engine.status("Reading the labelled kinds"):
+        kinds = read_kinds(config.kinds)
+    engine.start(config, (start.digest if start else "random weights") + (digest_of(kinds) if kinds else ""))
     model = (
         nn.ModuleDict(dict(zip(NETWORKS, (network, actor, rater, object_policy), strict=True))).to(engine.device).eval()
     )
     if config.network.steps:
-        pretrain_network(network, config, engine)
-    ranges = settle(network, config, engine)
-    pretrain_decisions(network, actor, rater, object_policy, config, engine)
+        pretrain_network(network, kinds, config, engine)
+    if start and not config.network.steps:
+        ranges = torch.from_numpy(start.ranges)
+    else:
+        ranges = settle(network, kinds, config, engine)
+    if config.policy.steps:
+        pretrain_decisions(network, actor, rater, object_policy, config, engine)
     # Half precision halves the file, and changes no outline.
     weights = {name: each.half() if each.ndim == 4 else each for name, each in model.state_dict().items()}
     engine.save_model(weights | {"ranges": ranges})

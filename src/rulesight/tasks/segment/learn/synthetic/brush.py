@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ _COLOURS = 512  # objects with values of their own; more share them
 class Brush:
     """Maps are (B, 1, *sides), and random numbers broadcast to them. Lengths are in pixels. Blurs wrap round.
 
-    `fibres`, `grit` and `slopes` work only in 2D.
+    `fibres`, `grit`, `slopes`, `from_centre`, `along` and `nuclear_reach` work only in 2D.
 
     Attributes:
         inside: 1 in an object and 0 on the ground.
@@ -58,7 +59,7 @@ class Brush:
     def normal(self, channels: int = 1) -> Tensor:
         return self._randn(channels, *self._point)
 
-    def chance(self, share: float) -> Tensor:
+    def chance(self, share: float | Tensor) -> Tensor:
         """Give 1 for that share of the images, and 0 for the others."""
         return (self.uniform(0, 1) < share).float()
 
@@ -66,7 +67,7 @@ class Brush:
         return 2 * self.chance(0.5) - 1
 
     def colour(self, red: float, green: float, blue: float) -> Tensor:
-        return torch.tensor([red, green, blue], device=self.device).view(1, 3, 1, 1)
+        return torch.tensor([red, green, blue], dtype=torch.float32, device=self.device).view(1, 3, *self._point)
 
     def _spread(self, values: Tensor, owners: Tensor) -> Tensor:
         return values.gather(1, owners.flatten(1) % values.shape[1]).view_as(owners)
@@ -181,6 +182,57 @@ class Brush:
     def core(self, lowest: float, highest: float) -> Tensor:
         """Give from 0 to 1 the part of each object beyond a depth in that range, such as a cell's nucleus."""
         return (6 * (self.depth + 0.08 * self.texture(3, 7) - self.uniform(lowest, highest))).clamp(0, 1) * self.inside
+
+    def _object_mean(self, image: Tensor, weights: Tensor) -> Tensor:
+        """Give each object, and the ground nearest to it, its weighted mean of an image."""
+        owners, zeros = (
+            self.nearest.flatten(1),
+            torch.zeros(self.count, int(self.nearest.max()) + 1, device=self.device),
+        )
+        sums, totals = (zeros.scatter_add(1, owners, each.flatten(1)) for each in (image * weights, weights))
+        return self._spread(sums / (totals + 1e-6), self.nearest)
+
+    @cached_property
+    def _radius(self) -> Tensor:
+        """That of the largest disc within each object, roughly."""
+        return 1.6 * self._object_mean(self.inner, self.depth**2) + 1
+
+    @cached_property
+    def _offsets(self) -> list[Tensor]:
+        return [self.side * (axis - self._object_mean(axis, self.depth**4)) for axis in (self.y, self.x)]
+
+    def from_centre(self) -> list[Tensor]:
+        """Give how far down and right of its object's deepest part each pixel lies: about 1 on a round outline."""
+        return [offset / self._radius for offset in self._offsets]
+
+    def along(self) -> Tensor:
+        """Give the distance from each object's centre, in a direction of its own."""
+        angle = 2 * math.pi * self.each_uniform()
+        return self._offsets[0] * angle.cos() + self._offsets[1] * angle.sin()
+
+    def nuclear_reach(self, size: Tensor) -> Tensor:
+        """Give 0 in the middle of each cell's nucleus, and 1 on its outline. `size` is its share of the cell's width.
+
+        Nuclei lie off centre, are drawn out along their cells, and vary less in size than those do.
+        """
+        down, right = self._offsets
+        spans = [
+            self._object_mean(each, self.inside) for each in (down**2 + right**2, down**2 - right**2, down * right)
+        ]
+        oblong, slant = (self.uniform(0.3, 0.8) * each / (spans[0] + 1) for each in (spans[1], 2 * spans[2]))
+        radius = size * self._radius**0.7 * self.mean(self._radius, self.inside) ** 0.3 * (0.1 * self.each()).exp()
+        off_centre = self.uniform(0.1, 0.55) * (self._radius - radius).clamp(min=0)
+        down, right = (offset + off_centre * self.each().clamp(-1.5, 1.5) for offset in (down, right))
+        square = (1 - oblong) * down**2 + (1 + oblong) * right**2 - 2 * slant * down * right
+        return square.clamp(min=0).sqrt() / (radius + 0.1) * (1 + 0.05 * self.texture(2, 4))
+
+    def meetings(self, gap: float | Tensor) -> Tensor:
+        """Give 1 where two objects meet, or would if each grew by `gap`."""
+        borders = torch.zeros_like(self.nearest, dtype=torch.bool)
+        for axis in self.axes:
+            differs = self.nearest != self.nearest.roll(1, axis)
+            borders |= differs | differs.roll(-1, axis)
+        return (borders & (self.outer <= gap)).float()
 
     def mottling(self, strength: Tensor) -> Tensor:
         """Give a factor of about 1: fine and coarse texture, and dark or bright spots."""

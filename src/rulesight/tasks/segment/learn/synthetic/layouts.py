@@ -1,7 +1,7 @@
-"""Where the objects of a synthetic image lie: scattered, tiling it or, in 2D, piled, spreading or in colonies."""
+"""Where synthetic objects lie: scattered, tiling the image or, in 2D, piled, pressed, spreading or in colonies."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import ndimage, spatial
 
 from rulesight.tasks.segment.arrays.label_maps import LabelMaps
-from rulesight.tasks.segment.arrays.native import components, distance_to_zero, spread_labels
+from rulesight.tasks.segment.arrays.native import components, distance_to_zero, spread_labels, watershed
 from rulesight.tasks.segment.learn.synthetic.scatter import overlap_windows, scatter_objects
 from rulesight.tasks.segment.learn.synthetic.shapes import adherent_cells, choose_family, with_spindles
 from rulesight.tasks.segment.learn.synthetic.textures import log_uniform, texture
@@ -24,7 +24,7 @@ _SMALLEST = 12  # pixels
 
 Labels = NDArray[np.int32]
 Sides = tuple[int, ...]
-Placement = Literal["scattered", "piled", "spreading", "packed", "tiled"]
+Placement = Literal["scattered", "piled", "spreading", "packed", "pressed", "tiled"]
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ def _scattered(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels
     if recipe.ndim == 2 and recipe.shape == "convex" and not (recipe.outlines or recipe.aspects) and rng.random() < 0.4:
         draw = with_spindles(rng, recipe, choose_family(rng, replace(recipe, shape="round")))
     labels = scatter_objects(rng, sides, log_uniform(rng, *recipe.diameters), draw, overlap_chance=overlap_chance)
-    if rng.random() < 0.2:
-        labels = labels * (rng.random(labels.max() + 1) < rng.uniform(0.1, 0.6))[labels]
+    if rng.random() < 0.22:
+        labels = labels * (rng.random(labels.max() + 1) < log_uniform(rng, 0.04, 0.6))[labels]
     return _warped(rng, labels, rng.uniform(0, 0.8))
 
 
@@ -92,10 +92,50 @@ def _closed(labels: Labels, gap: float) -> Labels:
     return spread_labels(labels) * (closed | (labels > 0))
 
 
+def _pressed(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
+    """Press round bodies flat against each other, with gaps in the corners: foam, fat, muscle, yeast."""
+    low, high = recipe.diameters
+    sizes = np.exp(rng.uniform(np.log(max(low, 5)), np.log(max(high, 5)), 3000))
+    sizes = sizes[rng.random(len(sizes)) < (low / sizes) ** rng.uniform(0.5, 2)]
+    sizes = sizes[: np.searchsorted(np.cumsum(sizes**2), 2 * math.prod(sides)) + 1][:400]
+    squeeze = np.exp(rng.normal(0, 0.1) * np.array([1, -1]))[:, None, None]
+    points, pressure = (np.indices(sides) * squeeze).astype(np.float32), rng.uniform(0.05, 0.45)
+    labels, gap = np.zeros(sides, np.int32), np.full(sides, 1e3, np.float32)
+    for label, radius in enumerate(np.sort(sizes)[::-1] / 2, 1):
+        spots = rng.integers(0, sides, (150, 2))
+        room = gap[tuple(spots.T)] - (1 - pressure) * radius
+        if room.max() > 0:
+            spot, reach = spots[np.where(room > 0, room, np.inf).argmin()], int(2.2 * radius) + 4  # the tightest fit
+            window = tuple(slice(max(at - reach, 0), at + reach) for at in spot)
+            own = np.hypot(*(points[:, *window] - points[:, *spot, None, None])) - radius
+            labels[window][own < gap[window]] = label
+            gap[window] = np.minimum(gap[window], own)
+    labels *= gap < log_uniform(rng, 0.3, 7)
+    if rng.random() < 0.3:  # shrunken apart
+        labels *= LabelMaps.from_labels(labels).distance > rng.uniform(0.6, 2)
+    labels = _in_patches(rng, labels, -1.5, 0.5) if rng.random() < 0.35 else labels
+    return _warped(rng, labels, rng.uniform(0, 2 if recipe.shape == "any" else 0.7))
+
+
+def _grown(rng: np.random.Generator, cores: Labels, reach: float) -> Labels:
+    """Let cells creep outwards, further in some places than in others, until they meet."""
+    away = distance_to_zero(cores == 0)
+    ragged = rng.uniform(0.2, 0.7) * texture(rng, cores.shape, rng.uniform(2.5, 7))
+    return watershed((away + 1.5 * texture(rng, cores.shape, 3)) / 10, cores, away <= reach * np.exp(ragged))
+
+
 def _spreading(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
     """Lay out cells on a dish: single or in clusters with ragged outlines, or as sheets with gaps."""
     is_free_form = recipe.shape == "any"
-    if rng.random() < 0.6:
+    luck = rng.random()
+    if luck < 0.3:
+        diameter = log_uniform(rng, *recipe.diameters)
+        draw = (
+            adherent_cells(rng) if is_free_form and luck < 0.15 else choose_family(rng, replace(recipe, shape="round"))
+        )
+        cores = scatter_objects(rng, sides, diameter, draw, rng.uniform(0.2, 0.8))
+        return _grown(rng, cores * (LabelMaps.from_labels(cores).depth > 0.3), diameter * rng.uniform(0.12, 0.3))
+    if luck < 0.68:
         is_adherent = is_free_form and rng.random() < 0.7
         stretched = replace(recipe, aspects=(1.2, 4)) if is_free_form else recipe
         draw = adherent_cells(rng) if is_adherent else choose_family(rng, stretched)
@@ -159,14 +199,15 @@ def _tiled(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
 _PLACEMENTS: dict[Placement, tuple[Callable[[np.random.Generator, Recipe, Sides], Labels], tuple[float, ...]]] = {
     "scattered": (_scattered, (5, 2.3, 1.6, 1.3)),
     "piled": (_piled, (3, 0.7, 4.8, 1.5)),
-    "spreading": (_spreading, (1.5, 0, 1.5, 7)),
+    "spreading": (_spreading, (1.5, 0, 2.5, 6)),
     "packed": (_packed, (0, 1, 0, 0)),
+    "pressed": (_pressed, (4, 0, 4, 2)),
     "tiled": (_tiled, (1.5, 0.3, 2.2, 6)),
 }
 
 
-def _any_recipe(rng: np.random.Generator, placement: Placement) -> Recipe:
-    shares = _PLACEMENTS[placement][1]
+def _any_recipe(rng: np.random.Generator, placement: Placement, shapes: Sequence[float]) -> Recipe:
+    shares = np.multiply(_PLACEMENTS[placement][1], shapes)
     shape = SHAPES[rng.choice(len(SHAPES), p=np.divide(shares, sum(shares)))]
     # The working grid brings the middle of any range near the usual diameter, unless the objects are tiny.
     middle = log_uniform(rng, 0.8, 1.28) if rng.random() < 0.92 else rng.uniform(0.5, 0.8)
@@ -177,10 +218,17 @@ def _any_recipe(rng: np.random.Generator, placement: Placement) -> Recipe:
 
 
 def draw_layout(
-    rng: np.random.Generator, placement: Placement, recipe: Recipe | None = None, side: int = SIDE
+    rng: np.random.Generator,
+    placement: Placement,
+    recipe: Recipe | None = None,
+    side: int = SIDE,
+    shapes: Sequence[float] = (1, 1, 1, 1),
 ) -> Layout:
-    """Place the objects of a recipe or, without one, objects of any shape and range of sizes. `side` is for 2D."""
-    recipe = recipe or _any_recipe(rng, placement)
+    """Place the objects of a recipe or, without one, objects of any range of sizes. `side` is for 2D.
+
+    Without a recipe, `shapes` makes each of SHAPES more or less likely than is usual for the placement.
+    """
+    recipe = recipe or _any_recipe(rng, placement, shapes)
     placed = _PLACEMENTS[placement][0](rng, recipe, (side, side) if recipe.ndim == 2 else _STACK)
     parts = components(placed)
     # A rod that passes under another is still one object.
@@ -191,7 +239,7 @@ def draw_layout(
     maps = spread_labels(truth.labels), 4 * truth.distance, 255 * truth.depth, 4 * outwards, truth.contacts
     # Users guess the range, and do not always name the shape.
     low, high = sorted(np.multiply(recipe.diameters, np.exp(rng.normal(0, 0.13, 2))).tolist())
-    shape: Shape = "any" if rng.random() < 0.08 else "convex" if recipe.shape == "box" else recipe.shape
+    shape: Shape = "any" if rng.random() < 0.2 else "convex" if recipe.shape == "box" else recipe.shape
     if shape in ("round", "convex") and rng.random() < 0.15:
         shape = "convex" if shape == "round" else "round"
     return Layout(np.stack(maps).astype(np.int16), shape, (low, high))

@@ -15,26 +15,27 @@ from rulesight.tasks.segment.learn.synthetic.layouts import SIDE, Layout, draw_l
 from rulesight.tasks.segment.learn.synthetic.looks import LOOKS, Look
 from rulesight.tasks.segment.learn.synthetic.painter import choose_placement, paint
 
-# Painting an image costs more than learning from it, so each is used about four times, in other crops.
-_STEPS_PER_SERIES = 4
+# Painting an image costs more than learning from it, so each is used about six times, in other crops and light.
+_STEPS_PER_SERIES = 6
 _FEWEST_SERIES, _MOST_SERIES = 8, 96  # to draw from
 _GOLDEN_SECTION = (5**0.5 - 1) / 2
 
 
 class Batch(NamedTuple):
     colours: Tensor  # (B, 3, H, W)
-    targets: Tensor  # (B, 3, H, W)
-    descriptions: Tensor  # (B, LENGTH)
+    targets: Tensor  # (B, 4, H, W): foreground, boundary, depth, and where these are known
+    descriptions: Tensor  # (B, LENGTH + 1)
 
 
 class _Sizes(NamedTuple):
     layout: int
-    crop: int
+    crops: tuple[int, ...]  # are taken in turn
     paintings_per_layout: int
 
 
 # A GPU affords crops that hold large objects whole, and would wait for layouts if it used each as seldom as a CPU does.
-_ON_CPU, _ON_GPU = _Sizes(SIDE, 128, 2), _Sizes(240, 192, 6)
+# On small crops alone, the network would learn to lean on their padding, which a whole image lacks.
+_ON_CPU, _ON_GPU = _Sizes(SIDE, (128, 128, 128, 160), 3), _Sizes(240, (192,), 6)
 
 
 def _look_of(series: int) -> Look:
@@ -44,12 +45,12 @@ def _look_of(series: int) -> Look:
 
 
 def _layouts_of(seed: int, number: int, side: int, series: int) -> list[Layout]:
-    rng, placements = np.random.default_rng([seed, series, 0]), _look_of(series).placements
-    return [draw_layout(rng, choose_placement(rng, placements), side=side) for _ in range(number)]
+    rng, look = np.random.default_rng([seed, series, 0]), _look_of(series)
+    return [draw_layout(rng, choose_placement(rng, look.placements), None, side, look.shapes) for _ in range(number)]
 
 
 def cropped(whole: Batch, side: int, rng: np.random.Generator) -> Batch:
-    """Cut a square from each image, turn or mirror it, and vary its light. Targets go from bytes to 0..1."""
+    """Cut a square from each image, and turn or mirror it. Targets go from bytes to 0..1, and are all known."""
     number, _, _, width = whole.colours.shape
     lines = rng.integers(width - side + 1, size=(2, number, 1)) + np.arange(side)
     lines = np.where(rng.random((2, number, 1)) < 0.5, lines, lines[..., ::-1])
@@ -57,8 +58,7 @@ def cropped(whole: Batch, side: int, rng: np.random.Generator) -> Batch:
     rows, columns = torch.from_numpy(lines * strides).to(whole.colours.device)
     pixels = (rows[:, :, None] + columns[:, None, :]).view(number, 1, -1).expand(-1, 3, -1)
     colours, targets = (maps.flatten(2).gather(2, pixels).view(number, 3, side, side) for maps in whole[:2])
-    gain, offset = torch.from_numpy(rng.standard_normal((2, number, 1, 1, 1), np.float32)).to(colours.device)
-    return Batch((colours.float() - 0.3) * (0.1 * gain).exp() + 0.3 + 0.01 * offset, targets / 255, whole.descriptions)
+    return Batch(colours.float(), torch.cat([targets / 255, torch.ones_like(targets[:, :1])], 1), whole.descriptions)
 
 
 class Stream:
@@ -83,8 +83,8 @@ class Stream:
         while self._next < end:
             self._keep(next(self._coming))
         chosen = torch.from_numpy(rng.choice(min(end, _MOST_SERIES) * self._batch, self._batch, replace=False))
-        chosen = chosen.to(self._device)
-        return cropped(Batch(*(part.flatten(0, 1)[chosen] for part in self._pool)), self._sizes.crop, rng)
+        chosen, side = chosen.to(self._device), self._sizes.crops[step % len(self._sizes.crops)]
+        return cropped(Batch(*(part.flatten(0, 1)[chosen] for part in self._pool)), side, rng)
 
     def _keep(self, series: Batch) -> None:
         self._pool = self._pool or [part.new_empty(_MOST_SERIES, *part.shape) for part in series]
@@ -103,5 +103,5 @@ class Stream:
             yield Batch(
                 torch.stack([each.colours for each in painted]),
                 torch.stack([each.targets for each in painted]),
-                torch.from_numpy(np.stack([each.description.encoded() for each in painted])).to(self._device),
+                torch.from_numpy(np.stack([each.description.for_network() for each in painted])).to(self._device),
             )

@@ -1,5 +1,7 @@
 """Stained objects that glow on a dark ground."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -45,4 +47,11 @@ def fluorescence(b: Brush) -> Tensor:
     tint = tint / tint.amax(1, keepdim=True)
     counterstain = b.uniform(0, 1, 3) * (1 - tint) * b.chance(0.6) * b.uniform(0.1, 0.9)
     counterstained = torch.lerp(wisps * (1 - 0.7 * b.blur(b.inside, blur)), 2 * b.blur(core, blur), b.chance(0.25))
-    return 0.7 * torch.lerp(image, image * tint + counterstain * counterstained, b.chance(0.2))
+    image = torch.lerp(image, image * tint + counterstain * counterstained, b.chance(0.15))
+    # Where nuclei are asked for, the far larger cells round them are no objects.
+    cytoplasm = (b.uniform(4, 16) * (0.35 * b.texture(5, 12)).exp() - b.outer).clamp(0, 3) / 3
+    cytoplasm = cytoplasm * (0.4 * b.each() + 0.25 * b.fractal()).exp() * (1 - b.uniform(0, 0.8) * b.inside)
+    cytoplasm = b.blur(cytoplasm * (1 + b.uniform(-0.7, 1) * b.meetings(math.inf) * (1 - b.inside)), blur)
+    in_colour = image * b.colour(0, 0, 1) + b.uniform(0.2, 1) * cytoplasm * b.colour(0, 1, 0)
+    with_cells = torch.lerp(image + b.uniform(0.05, 0.3) * cytoplasm, in_colour, b.chance(0.6 * (len(b.sides) == 2)))
+    return 0.7 * torch.lerp(image, with_cells, b.chance(0.14))

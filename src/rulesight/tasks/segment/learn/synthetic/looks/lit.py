@@ -53,6 +53,11 @@ def lit(b: Brush) -> Tensor:
     hues = b.each(3) * b.log_uniform(0.05, 0.5) + b.normal(3) * (1 + b.uniform(0, 1) * b.each())
     body = (b.each() * b.log_uniform(0.03, 0.6) + colourful * hues).exp() * b.mottling(b.log_uniform(0.05, 1.2))
     body = body * (1 + b.chance(0.15) * b.uniform(-0.5, 0.5) * b.core(0.3, 0.6))
+    # Seeds have an eye or a groove, and capsules two halves.
+    along = b.along()
+    marks = torch.lerp(b.bell(along, b.uniform(0.6, 1.5)), (along + 0.5).clamp(0, 1), b.chance(0.3))
+    marks = torch.lerp(marks, b.bell(b.nuclear_reach(b.uniform(0.15, 0.35)) ** 2, 1), b.chance(0.4))
+    body = body * (b.chance(0.2) * b.some(0.7) * marks * (b.uniform(-0.9, 0.6) + colourful * b.normal(3))).exp()
     veins = b.uniform(-0.7, 0.6) * b.threads(8, 25, b.uniform(0.6, 2)) + b.uniform(0, 0.15) * b.fibres()
     patches = b.uniform(0, 0.2) * b.texture(5, 16) * (1 + colourful * b.normal(3))
     body = body * (b.chance(0.4) * b.some(0.4) * veins + b.chance(0.5) * patches).exp()

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from rulesight.tasks.segment.learn.synthetic.brush import Brush
 
-_HAEMATOXYLIN, _EOSIN, _DIAMINOBENZIDINE = (0.72, 0.88, 0.38), (0.18, 0.9, 0.3), (0.35, 0.6, 0.85)  # absorbance
+HAEMATOXYLIN, EOSIN, _DIAMINOBENZIDINE = (0.72, 0.88, 0.38), (0.18, 0.9, 0.3), (0.35, 0.6, 0.85)  # absorbance
 
 
 def _nuclei(b: Brush) -> Tensor:
@@ -46,10 +46,10 @@ def stained(b: Brush) -> Tensor:
     counter = b.log_uniform(0.12, 1.1) * tissue * (1 - b.uniform(0.1, 0.9) * b.inside) + blood
 
     other_stains = b.chance(0.2)
-    first = torch.lerp(b.colour(*_HAEMATOXYLIN) * (0.15 * b.normal(3)).exp(), b.uniform(0.3, 1, 3), other_stains)
+    first = torch.lerp(b.colour(*HAEMATOXYLIN) * (0.15 * b.normal(3)).exp(), b.uniform(0.3, 1, 3), other_stains)
     positive = b.chance(0.14) * b.some(b.uniform(0.1, 0.9)) * b.inside
     first = torch.lerp(first, b.colour(*_DIAMINOBENZIDINE), positive)
-    second = torch.lerp(b.colour(*_EOSIN) * (0.25 * b.normal(3)).exp(), b.uniform(0.1, 0.8, 3), other_stains)
+    second = torch.lerp(b.colour(*EOSIN) * (0.25 * b.normal(3)).exp(), b.uniform(0.1, 0.8, 3), other_stains)
     second = torch.lerp(second, b.colour(*_DIAMINOBENZIDINE), b.chance(0.08))
     light = b.blur(torch.exp(-(1.3 * nuclear * first + counter * second).clamp(max=12)), b.log_uniform(0.5, 1.9))
     # Scanners compress their images, and keep less detail of the hue than of the brightness.

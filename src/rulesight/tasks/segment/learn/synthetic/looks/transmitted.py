@@ -1,4 +1,6 @@
-"""Clear bodies in phase contrast, defocused bright field or DIC, which show one thickness in different ways."""
+"""Clear bodies in phase contrast, defocused bright field, DIC or a phase map, which all show one thickness."""
+
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -16,10 +18,11 @@ def _optical_path(b: Brush, rounded: Tensor) -> Tensor:
     # The thick middle may end in a step of its own, which is clearer than the cell's outline.
     spread = torch.lerp(spread, skirt + (1 - skirt) * b.core(0.15, 0.5) * dome, b.chance(0.35) * b.uniform(0.3, 1))
     spread = spread + ruffles
-    has_spread = b.chance(0.5) * (1 - rounded) * b.some(0.85)
+    has_spread = b.chance(0.6) * (1 - rounded) * b.some(0.85)
     thickness = torch.lerp(dome ** b.uniform(0.5, 3), spread, has_spread) * b.inside
     thickness = thickness * (b.each() * b.uniform(0.03, 0.45)).exp() * (1 + rounded * b.uniform(0.5, 1.5))
-    nucleus = b.core(0.45, 0.7) * b.chance(0.5)
+    oval = ((1 - b.nuclear_reach(b.uniform(0.35, 0.7))) * 5 + 0.5).clamp(0, 1) * b.inside
+    nucleus = torch.lerp(b.core(0.45, 0.7), oval, b.chance(0.7)) * b.chance(0.6)
     organelles = b.log_uniform(0.01, 0.22) * b.texture(0.6, 2.2) * (1 - b.uniform(0, 0.8) * nucleus)
     organelles = organelles + b.chance(0.6) * b.uniform(-0.3, 0.5) * b.dots(1e-3, 1.5e-2, 0.7, 2)
     content = organelles * (0.4 * b.each()).exp() + b.uniform(-0.3, 0.25) * nucleus
@@ -52,8 +55,8 @@ def _fringes(b: Brush, path: Tensor) -> Tensor:
 def transmitted(b: Brush) -> Tensor:
     rounded = b.some(b.log_uniform(0.01, 0.25)) * b.chance(0.5)
     path, mode = _optical_path(b, rounded), b.uniform(0, 1)
-    is_phase, is_defocused, is_dic, absorbs = (
-        ((mode >= low) & (mode < high)).float() for low, high in ((0, 0.34), (0.34, 0.66), (0.66, 0.78), (0.78, 1))
+    is_phase, is_defocused, is_dic, absorbs, is_phase_map = (
+        ((mode >= low) & (mode < high)).float() for low, high in pairwise((0, 0.38, 0.64, 0.79, 0.91, 1))
     )
     (slope_y, slope_x), angle = b.slopes(path), b.uniform(0, 2 * torch.pi)
     side_lit = 4 * (slope_y * angle.cos() + slope_x * angle.sin())
@@ -63,6 +66,13 @@ def transmitted(b: Brush) -> Tensor:
     image = image - (is_defocused + is_dic) * b.chance(0.6) * b.uniform(0, 0.5) * b.blur(edge, 0.6)
     image = image - (is_defocused + is_dic) * b.uniform(-0.25, 0.25) * path
     image = image - absorbs * b.uniform(1, 2) * (path + b.uniform(0, 0.8) * b.blur(b.contacts, b.uniform(0.7, 1.5)))
+    image = image + is_phase_map * (1 + b.uniform(2, 8) * path.clamp(min=-0.05)).log()
+    # A flat cell may show little but a thin, broken rim and a grainy inside.
+    rim = b.bell(b.inner - 0.8, b.uniform(0.6, 1.2)) * b.inside * (0.8 + 0.5 * b.texture(1.5, 5)).clamp(0, 1.5)
+    granules = b.texture(0.5, 1.3) * b.inside * (0.3 + b.depth) * (0.4 * b.each()).exp()
+    flat = b.uniform(0.03, 0.25) * granules - b.uniform(0.1, 0.45) * rim
+    flat = flat + b.uniform(0, 0.3) * b.bell(b.outer - 1, 1) * (1 - b.inside)
+    image = torch.lerp(image, b.uniform(0.2, 0.8) * image + b.blur(flat, 0.5), b.chance(0.35) * (1 - is_phase_map))
     dirt = b.blur(b.blobs(2, 6, 1.9, 3), b.uniform(1.5, 4))  # out of focus
     image = image - b.chance(0.3) * b.uniform(0.1, 0.6) * dirt
     tint = 1 + b.chance(0.12) * 0.3 * b.normal(3)
