@@ -13,7 +13,7 @@ from rulesight.io.listing.catalogue import catalogue
 
 PTZYXC = np.random.default_rng(0).integers(0, 4096, (2, 2, 3, 9, 11, 2), dtype=np.uint16)
 RGB = np.random.default_rng(1).integers(0, 256, (9, 11, 3), dtype=np.uint8)
-LIF_AXES = {"X": 1, "Y": 2, "Z": 3, "T": 4, "M": 10}
+LIF_AXES = {"X": 1, "Y": 2, "Z": 3, "T": 4, "L": 5, "M": 10}
 LIF_STEPS = {"Z": 2e-6, "T": 90}
 
 
@@ -279,3 +279,10 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, failure, extra, library
     create = path.mkdir if extra == "zarr" else path.touch
     create()
     assert f'pip install ".[{extra}]"' in failure(path)
+
+
+def test_the_wavelengths_of_a_lif_scan_are_channels(tmp_path, sources):
+    scan = PTZYXC[0, 0].transpose(0, 3, 1, 2)
+    (source,) = sources(write_lif(tmp_path / "x.lif", ("scan", scan, "LCYX")))
+    assert source.channel_names[2:4] == ("500 nm channel 1", "500 nm channel 2")
+    assert np.array_equal(source.read().pixels, scan.reshape(6, 9, 11).transpose(1, 2, 0))

@@ -53,7 +53,7 @@ def test_stacks_join_by_well_channel_and_time(tmp_path, sources, name):
 @pytest.mark.parametrize(
     ("name", "shape", "cause"),
     [
-        ("a_t4", (5, 6), "frame 3 is missing"),
+        ("a_t9", (5, 6), "frame 3 is missing"),
         ("a_t02", (5, 6), "are both frame 2"),
         ("a_t3", (5, 7), "a_t3.tif differs in the shape from the first frame, a_t1.tif: (5, 7), not (5, 6)"),
     ],
@@ -85,3 +85,36 @@ def test_labels_pair_as_a_stack_or_frame_by_frame_but_not_in_part(tmp_path, sour
         assert len(labels.paths) == n_files
     with pytest.raises(InputError, match=r"a_t2\.tif has no labels, unlike other frames"):
         companions(found, tmp_path / "part", "labels")
+
+
+def test_a_missing_frame_keeps_its_place_and_fails_alone(tmp_path, sources):
+    write(tmp_path, "A1_t0", "A1_t1", "A1_t3", "A1_t4", "A2_t1", "A2_t2", "A2_t3")
+    first, second = sources(tmp_path, pattern=rf"(?P<well>A\d)_{T}")
+    assert (first.read(3).pixels.max(), second.read(1).pixels.max()) == (3, 5)
+    for source, t in (first, 2), (second, 0):
+        with pytest.raises(InputError, match=f"no file for frame {t}"):
+            source.read(t)
+
+
+def test_slices_become_a_stack_and_so_do_their_labels(tmp_path, sources):
+    names = [f"a_t{t}_z{z}_w{channel}" for t in (0, 1) for z in (9, 10, 11) for channel in (1, 2)]
+    write(tmp_path / "in", *names)
+    write(tmp_path / "labels", *names[1::2])
+    pattern = rf"{T}_z(?P<z>\d+)_(?P<channel>w\d)"
+    (source,) = sources(tmp_path / "in", pattern=pattern)
+    assert (source.id, source.shape, len(set(source.all_paths))) == ("a", (3, 5, 6), 12)
+    assert source.read(1).pixels[:, 0, 0].tolist() == [[7, 8], [9, 10], [11, 12]]
+    assert source.read(0, (slice(1, 2), slice(0, 1), slice(0, 1))).pixels.ravel().tolist() == [3, 4]
+    labels = companions([source], tmp_path / "labels", "labels")["a"].labels(1, split=False)
+    assert labels[:, 0, 0].tolist() == [4, 5, 6]
+    assert values(*sources(tmp_path / "in", pattern=pattern, project="max")) == [[5, 6], [11, 12]]
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "cause"), [("a_z4", (5, 6), "slice 3 is missing"), ("a_z3", (5, 7), "a_z3.tif")]
+)
+def test_a_stack_with_a_missing_or_odd_slice_fails(tmp_path, name, shape, cause):
+    write(tmp_path, "a_z1", "a_z2")
+    write(tmp_path, name, shape=shape)
+    (entry,) = catalogue([tmp_path], pattern=r"z(?P<z>\d+)").entries
+    assert cause in entry.message

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -22,7 +23,7 @@ _SLICE_IN_NAME = re.compile(r"(\d{4,6})-\d{4,6}-\d{4,6}")  # the ROI Manager's o
 
 def read_rois(path: Path) -> list[Shape]:
     if path.suffix.lower() == ".roi":
-        return [_shape(path.read_bytes(), path.stem)]
+        return _shapes(path.read_bytes(), path.stem)
     # roifile's own reader of ZIPs fails on folders and on the hidden files that macOS adds.
     with zipfile.ZipFile(path) as archive:
         named = [(PurePosixPath(entry.filename), entry) for entry in archive.infolist()]
@@ -30,10 +31,11 @@ def read_rois(path: Path) -> list[Shape]:
         if named and not rois:
             raise InputError("holds no ImageJ ROIs. Save them with More > Save in the ROI Manager.")
         check_bytes(sum(entry.file_size for _, entry in rois))
-        return [_shape(archive.read(entry), name.stem) for name, entry in rois]
+        return [shape for name, entry in rois for shape in _shapes(archive.read(entry), name.stem)]
 
 
-def _shape(content: bytes, file_name: str) -> Shape:
+def _shapes(content: bytes, file_name: str) -> list[Shape]:
+    """Give a ROI's shape, or one for each plane in which it has points."""
     roi = ImagejRoi.frombytes(content)
     # roifile passes over a missing second header, which holds the name and the position.
     if int.from_bytes(content[_HEADER_BYTES - 4 : _HEADER_BYTES]) + _HEADER_BYTES > len(content):
@@ -45,7 +47,18 @@ def _shape(content: bytes, file_name: str) -> Shape:
         position = 0
     elif position:
         z = 0  # some versions repeat a plain position as the slice
-    return Shape(_area(roi), _PLACE_IN_NAME.sub("", name), _from_0(z), _from_0(t), _from_0(position))
+    shape = Shape(_area(roi), _PLACE_IN_NAME.sub("", name), _from_0(z), _from_0(t), _from_0(position))
+    if roi.roitype != ROI_TYPE.POINT:
+        return [shape]
+    points = (
+        np.reshape(roi.coordinates(), (-1, 2)) + 0.5
+    )  # ImageJ counts points, unlike corners, from a pixel's centre.
+    if roi.counter_positions is None or not roi.counter_positions.any():
+        return [replace(shape, points=points)]
+    return [
+        replace(shape, z=None, t=None, position=_from_0(int(plane)), points=points[roi.counter_positions == plane])
+        for plane in np.unique(roi.counter_positions)
+    ]
 
 
 def _from_0(number: int) -> int | None:

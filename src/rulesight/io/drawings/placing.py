@@ -5,6 +5,7 @@ import itertools
 import logging
 import math
 import re
+import zipfile
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from rulesight.errors import InputError
 from rulesight.io.drawings.imagej import read_rois
-from rulesight.io.drawings.qupath import read_features
+from rulesight.io.drawings.qupath import read_features, zipped_geojson
 from rulesight.io.drawings.shapes import Shape, check_bytes
 from rulesight.io.formats.choice import decoding
 from rulesight.io.formats.stored import Box, box_shape
@@ -50,7 +51,11 @@ Drawing = dict[Plane, tuple[shapely.STRtree, NDArray[np.int32]]]  # the areas in
 def read_drawing(path: Path, target: Target) -> Drawing:
     """Read a file of ROIs or GeoJSON. Errors and warnings name it."""
     with errors_naming(path):
-        shapes = _in_image(_placed(_read(path, target), target), target, path)
+        # Of nested objects, the inner ones were found, and the outer ones say where they were sought.
+        shapes = [
+            each for each in _read(path, target) if not (each.has_children if target.wants_objects else each.is_child)
+        ]
+        shapes = _in_image(_placed(shapes, target), target, path)
     if target.wants_objects:
         shapes = _without_frames(shapes, path)
     if any(shape.has_nucleus for shape in shapes):
@@ -59,11 +64,35 @@ def read_drawing(path: Path, target: Target) -> Drawing:
     return {plane: (_tree(shapes, rows), labels[rows]) for plane, rows in _by_plane(shapes).items()}
 
 
+def read_points(path: Path, target: Target) -> NDArray[np.float64]:
+    """Give t, z, y and x (n, 4) of a file's points, in pixels from the top left corner.
+
+    t or z is -1 where the image has that axis and the file names no plane.
+    """
+    with errors_naming(path):
+        shapes = [shape for shape in _read(path, target) if shape.points is not None]
+        # The multi-point tool numbers all planes of a hyperstack, and the channel changes fastest.
+        shapes = [replace(each, position=each.position and each.position // target.n_channels) for each in shapes]
+        rows = [
+            (*(-1 if index is None else index for index in (shape.t, shape.z)), y, x)
+            for shape in _placed(shapes, target)
+            for x, y in np.reshape(shape.points, (-1, 2)).tolist()
+        ]
+    return np.array(rows, float).reshape(-1, 4)
+
+
+def _holds_rois(path: Path) -> bool:
+    if path.suffix.lower() != ".zip":
+        return path.suffix.lower() == ".roi"
+    with zipfile.ZipFile(path) as archive:
+        return not zipped_geojson(archive)
+
+
 def _read(path: Path, target: Target) -> list[Shape]:
     with decoding():
         try:
             check_bytes(path.stat().st_size)
-            if path.suffix.lower() in (".zip", ".roi"):
+            if _holds_rois(path):
                 return read_rois(path)
             shapes = read_features(path)
         except (FileNotFoundError, PermissionError) as error:

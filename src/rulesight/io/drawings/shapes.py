@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from rulesight.errors import InputError
 
@@ -22,6 +23,9 @@ class Shape:
     position: int | None = None  # in a plain stack of ImageJ, which does not tell slices from frames
     is_detection: bool = False
     has_nucleus: bool = False
+    points: NDArray[np.float64] | None = None  # (n, 2) of x and y, if it marks places
+    has_children: bool = False  # the file nests other objects in it
+    is_child: bool = False
 
 
 def area_of(geometry: shapely.Geometry, *, even_odd: bool = False) -> shapely.Geometry:

@@ -1,5 +1,6 @@
 """Read Leica LIF files. Each image, and each tile of a tile scan, is a series."""
 
+import itertools
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,10 @@ def _series(path: Path, index: int, image: liffile.LifImage) -> Series:
     # Leica gives the distance from the first pixel's centre to the last one's, in metres.
     places = {axis: at for axis, at in image.coords.items() if axis in ("Z", "Y", "X")}  # others may hold names
     steps = {axis: stored.micrometres(abs(at[1] - at[0]), "m") for axis, at in places.items() if len(at) > 1}
-    axes = "".join(axis if axis in tuple("TZYXCSM") else "Q" for axis in image.dims)
+    # The wavelengths of a scan are channels. A second such axis counts as the samples of each.
+    spectral = [axis for axis in image.dims if axis in ("λ", "Λ", "C")]
+    letters = {axis: axis for axis in "TZYXSM"} | dict(zip(spectral, "CS", strict=False))
+    axes = "".join(letters.get(axis, "Q") for axis in image.dims)
     if is_section := "Z" in axes and "Y" not in axes:
         axes, steps = axes.replace("Z", "Y"), {"Y": steps.get("Z"), "X": steps.get("X")}
     times = image.coords.get("T", ())
@@ -54,11 +58,26 @@ def _series(path: Path, index: int, image: liffile.LifImage) -> Series:
         can_stream="S" not in image.dims,
         pixel_size=stored.known_steps(*map(steps.get, "ZYX")),
         interval=stored.even_interval(list(times)) if in_seconds else None,
+        channel_names=_channel_names(image, spectral),
         warnings=("It is an xz scan, so y in its results is the depth.",) * is_section,
     )
     if header.can_stream:
         return Series(header, partial(read_raw, path, block.offset, image.shape, image.dtype))
     return Series(header, partial(_load_colours, path, index, header))
+
+
+def _channel_names(image: liffile.LifImage, spectral: list[str]) -> tuple[str, ...]:
+    """Name channels by wavelength, or by the dyes that LAS X notes."""
+    channels = image.xml_element.findall("./Data/Image/ImageDescription/Channels/ChannelDescription")
+    channels.sort(key=lambda channel: int(channel.get("BytesInc", 0)))
+    dyes = [each.findtext("ChannelProperty[Key='DyeName']/Value", "").rpartition("/")[2] for each in channels]
+    parts = [
+        [dye or f"channel {number}" * (len(spectral) > 1) for number, dye in enumerate(dyes, 1)]
+        if axis == "C"
+        else [f"{1e9 * metres:.4g} nm" for metres in image.coords.get(axis, ())]
+        for axis in spectral
+    ]
+    return tuple(map(" ".join, itertools.product(*parts)))
 
 
 def _load_colours(path: Path, index: int, header: Header, box: Box) -> NDArray[Any]:

@@ -3,9 +3,10 @@
 import itertools
 import math
 import re
+from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
@@ -25,17 +26,33 @@ def list_series(path: Path) -> AllSeries:
     return [_series(path, group)]
 
 
-def plate_fields(path: Path) -> tuple[str | None, list[tuple[Path, str, int]]]:
-    """Return a plate's name, and the folder, well and 1-based number of each field. An image has no fields."""
+class Field(NamedTuple):
+    """An image of a plate."""
+
+    folder: Path
+    well: str
+    site: int  # from 1, within its well and acquisition
+    acquisition: str | None  # its number, if the plate was imaged several times
+
+
+def plate_fields(path: Path) -> tuple[str | None, list[Field]]:
+    """Return a plate's name and fields. An image has no fields."""
     plate = _metadata(_open(path)).get("plate", {})
     fields = []
     for well in plate.get("wells", ()):
         folder = _below(path, well["path"])
         try:
-            folders = [_below(folder, image["path"]) for image in _metadata(_open(folder))["well"]["images"]]
+            listed = _metadata(_open(folder))["well"]["images"]
+            images = [(_below(folder, each["path"]), str(int(each.get("acquisition", 0)))) for each in listed]
         except (InputError, KeyError, ValueError):
-            folders = [folder]  # it fails alone, when it is opened as an image
-        fields += [(each, _well_name(well["path"], plate), number) for number, each in enumerate(folders, 1)]
+            images = [(folder, "")]  # it fails alone, when it is opened as an image
+        sites = Counter[str]()
+        for image, acquisition in images:
+            sites[acquisition] += 1
+            fields.append(Field(image, _well_name(well["path"], plate), sites[acquisition], acquisition or None))
+    # Acquisitions that never return to a well, as when a plate was imaged in two halves, are one.
+    if len({(field.well, field.acquisition) for field in fields}) == len({field.well for field in fields}):
+        fields = [field._replace(acquisition=None) for field in fields]
     return plate.get("name"), fields
 
 

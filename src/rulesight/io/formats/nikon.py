@@ -1,6 +1,7 @@
 """Read Nikon ND2 files. Each stage position is a series."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,13 @@ def _interval(file: nd2.ND2File) -> float | None:
             phases.append(loop.parameters)
         elif loop.type == "NETimeLoop":
             phases += loop.parameters.periods
-    if len({phase.periodMs for phase in phases}) != 1:
-        return None
-    return stored.seconds(getattr(phases[0].periodDiff, "avg", 0), "ms") or stored.seconds(phases[0].periodMs, "ms")
+    has_one_period = len({phase.periodMs for phase in phases}) == 1
+    if has_one_period and (measured := stored.seconds(getattr(phases[0].periodDiff, "avg", 0), "ms")):
+        return measured
+    # Without a delay between frames, no period is stated, and only the time stamps tell.
+    with suppress(LookupError, AttributeError, TypeError, ValueError):
+        firsts = [at for at, place in enumerate(file.loop_indices) if not any(place[a] for a in place if a != "T")]
+        times = [file.frame_metadata(at).channels[0].time.relativeTimeMs / 1000 for at in firsts]  # type: ignore
+        if times[-1] > times[0]:
+            return stored.even_interval(times)
+    return stored.seconds(phases[0].periodMs, "ms") if has_one_period else None

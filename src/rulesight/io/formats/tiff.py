@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,9 +14,10 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from rulesight.errors import InputError
+from rulesight.io.formats.micromanager import INDEX, ndtiff_series
 from rulesight.io.formats.ome_companion import metadata_file, open_tiff
 from rulesight.io.formats.stored import AllSeries, Header, Series, even_interval, seconds, split_positions
-from rulesight.io.formats.tiff_calibration import pixel_size_of
+from rulesight.io.formats.tiff_calibration import SIS_TAGS, data_bar_of, pixel_size_of
 from rulesight.io.formats.tiff_colours import as_shown
 from rulesight.io.formats.tiff_pixels import series_loader
 
@@ -26,6 +27,8 @@ TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 def tiff_series(path: Path, *, keep_numbers: bool) -> AllSeries:
     """List the file's series, at full resolution."""
     with _logged_errors() as errors, open_tiff(path) as tiff:
+        if tiff.is_ndtiff and path.with_name(INDEX).is_file():
+            return ndtiff_series(path, tiff, pixel_size_of(tiff, tifffile.TiffPageSeries([tiff.pages.first]), None))
         if not tiff.series or errors:
             raise ValueError("its list of planes is broken")
         # Cameras append a thumbnail, and slide scanners photographs of the glass. Neither is a second image.
@@ -38,7 +41,7 @@ def tiff_series(path: Path, *, keep_numbers: bool) -> AllSeries:
             all_series = _ome_series(path, tiff, indices, described, root.get("UUID"), read)
         else:
             # Micro-Manager names stage positions R, and Zeiss LSM names them P, with M for the tiles of a mosaic.
-            positions = {"mmstack": "R", "ndtiff": "R", "lsm": "MP"}.get(tiff.series[0].kind, "")
+            positions = {"mmstack": "R", "lsm": "MP"}.get(tiff.series[0].kind, "")
             all_series = []
             for index in indices:
                 found = read(index, described[0] if described else None)
@@ -59,7 +62,16 @@ def _marked_if_appended(all_series: AllSeries) -> AllSeries:
 
 def _is_extra(series: tifffile.TiffPageSeries) -> bool:
     is_of_slide = series.kind != "ome" and series.name in ("Thumbnail", "Label", "Macro", "Map")
-    return series.keyframe.is_reduced or series.keyframe.is_mask or is_of_slide or _is_leica_overview(series)
+    page = series.keyframe
+    return page.is_reduced or page.is_mask or is_of_slide or _is_leica_overview(series) or _is_olympus_preview(page)
+
+
+def _is_olympus_preview(page: tifffile.TiffPage) -> bool:
+    """Olympus SIS puts a copy in 8 bits, for ordinary viewers, before the data."""
+    if page.index or page.bitspersample != 8 or not str(page.tags.valueof("Make")).startswith("Olympus Soft"):
+        return False
+    deeper = [each.keyframe for each in page.parent.series if each.keyframe.bitspersample > 8]
+    return any(each.shape == page.shape[:2] and any(tag in each.tags for tag in SIS_TAGS) for each in deeper)
 
 
 def _is_leica_overview(series: tifffile.TiffPageSeries) -> bool:
@@ -106,6 +118,13 @@ def _series(
     declared = (tiff.imagej_metadata or {}).get("images", 1) if tiff.is_imagej and len(tiff.series) == 1 else 1
     if series.size < declared * math.prod(page.shaped[2:4]):
         raise ValueError("it holds fewer planes than its header declares")
+    if page.compression not in tifffile.TIFF.DECOMPRESSORS:
+        name = getattr(page.compression, "name", page.compression)
+        return InputError(f"has a compression that cannot be read ({name}). Save it uncompressed, or with LZW.")
+    if series.kind == "mmstack" and any(each is None for each in series):
+        return InputError(
+            "lacks planes: its acquisition skipped some or was stopped, or a file is missing. Save it anew."
+        )
     load, can_stream = series_loader(path, series, index)
     orientation = int(page.tags.valueof("Orientation", 1))
     warnings = ("Its orientation tag is ignored; results refer to the pixels as stored.",) * (orientation != 1)
@@ -122,8 +141,9 @@ def _series(
         can_stream=can_stream,
         orientation=orientation,
         pixel_size=pixel_size_of(tiff, series, ome),
-        interval=_imagej_interval(tiff) if ome is None else _ome_interval(ome),
-        channel_names=_imagej_channels(tiff) if ome is None else _ome_channels(ome),
+        interval=(None if ome is None else _ome_interval(ome)) or _own_interval(tiff),
+        channel_names=names if ome is not None and any(names := _ome_channels(ome)) else _own_channels(tiff),
+        data_bar=data_bar_of(page),
         warnings=warnings,
     )
     pages = series if series.is_multifile else [page]
@@ -172,14 +192,26 @@ def _ome_interval(pixels: ElementTree.Element) -> float | None:
     return even_interval(sorted(times.values())) if str(len(times)) == pixels.get("SizeT") else None
 
 
-def _imagej_interval(tiff: tifffile.TiffFile) -> float | None:
+def _own_interval(tiff: tifffile.TiffFile) -> float | None:
+    """Read it from the metadata of a Zeiss LSM, an Olympus FluoView or ImageJ."""
+    with suppress(LookupError, TypeError, ValueError):
+        if lsm := tiff.lsm_metadata:
+            return even_interval(list(lsm.get("TimeStamps", ()))) or seconds(lsm["TimeIntervall"], "s")
+        for name, _, _, step, unit in (tiff.fluoview_metadata or {}).get("Dimensions", ()):
+            if name.upper() in ("T", "TIME"):
+                return seconds(step, unit)
     metadata = tiff.imagej_metadata or {}
     return seconds(metadata.get("finterval", 0), metadata.get("tunit", "sec"))
 
 
-def _imagej_channels(tiff: tifffile.TiffFile) -> tuple[str, ...]:
+def _own_channels(tiff: tifffile.TiffFile) -> tuple[str, ...]:
+    """Read their names from the metadata of a Zeiss LSM, Micro-Manager or ImageJ."""
+    with suppress(LookupError, TypeError, ValueError):
+        if tiff.is_lsm:
+            return tuple((tiff.lsm_metadata or {})["ChannelColors"]["ColorNames"])
+        if tiff.is_mmstack:
+            return tuple(map(str, (tiff.micromanager_metadata or {})["Summary"]["ChNames"]))
     metadata = tiff.imagej_metadata or {}
-    # ImageJ labels planes, not channels, and the channel changes fastest.
-    channels = metadata.get("channels", 1)
-    labels = metadata.get("Labels", ())[:channels] if channels > 1 else ()
-    return tuple(label.partition("\n")[0] for label in labels)
+    # ImageJ labels planes, not channels, and the channel changes fastest. tifffile gives a single label bare.
+    channels, labels = metadata.get("channels", 1), metadata.get("Labels", ())
+    return () if channels == 1 or isinstance(labels, str) else tuple(each.split("\n")[0] for each in labels[:channels])

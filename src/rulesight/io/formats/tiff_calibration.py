@@ -1,5 +1,6 @@
-"""Find the pixel size of a TIFF in the metadata of whichever program or instrument wrote it."""
+"""Find the pixel size and the data bar of a TIFF in the metadata of whichever program or instrument wrote it."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from xml.etree import ElementTree
@@ -7,6 +8,7 @@ from xml.etree import ElementTree
 import tifffile
 from tifffile import RESUNIT, TiffFile, TiffPageSeries
 
+from rulesight.io.formats.harmony import FLEX_TAG, HARMONY_TAG, harmony_pixel_size
 from rulesight.io.formats.stored import known_steps, micrometres
 
 Steps = tuple[float, ...] | None
@@ -14,18 +16,49 @@ Steps = tuple[float, ...] | None
 MAX_MICROSCOPE_PIXEL_UM = 50
 _PRINT_DPI = (72, 75, 96, 100, 120, 144, 150, 180, 200, 220, 240, 254, 300, 350, 400, 600, 720, 800, 1200, 2400, 4800)
 _METRIC_UNITS = {RESUNIT.CENTIMETER: "cm", RESUNIT.MILLIMETER: "mm", RESUNIT.MICROMETER: "um"}
+SIS_TAGS = 33560, 33471
+_PHENOM_TAG, _TESCAN_TAG = 34683, 50431
+_GATAN_TAGS = {"z": (65011, 65005), "y": (65010, 65004), "x": (65009, 65003)}  # a step and its unit
+# Instruments leave out or garble what they do not know, which must not fail the image.
+_GARBLED = LookupError, TypeError, ValueError, ZeroDivisionError, ElementTree.ParseError, OSError
 
 
 def pixel_size_of(tiff: TiffFile, series: TiffPageSeries, ome: ElementTree.Element | None) -> Steps:
     """Give micrometres along (y, x) or (z, y, x), from the first source that states them."""
     if ome is not None and (steps := _ome(ome)):
         return steps
+    page = series.keyframe
     for dialect, read in _DIALECTS.items():
-        # Instruments leave out or garble what they do not know, which must not fail the image.
-        with suppress(LookupError, TypeError, ValueError, ZeroDivisionError, ElementTree.ParseError):
+        with suppress(*_GARBLED):
             if getattr(tiff, f"is_{dialect}") and (steps := read(tiff, series)):
                 return steps
-    return _resolution_tags(series.keyframe)
+    for is_from, read_page in _INSTRUMENTS:
+        if is_from(page):
+            with suppress(*_GARBLED):
+                return read_page(page)
+            return None
+    return _resolution_tags(page)
+
+
+def data_bar_of(page: tifffile.TiffPage) -> int:
+    """Count the rows that an electron microscope says it added below the picture, to show its settings."""
+    rows = 0
+    with suppress(*_GARBLED):
+        if scanned := (page.parent.fei_metadata or {}).get("Image"):
+            rows = (page.imagelength - scanned["ResolutionY"]) * (scanned["ResolutionX"] == page.imagewidth)
+        elif _TESCAN_TAG in page.tags:
+            rows = int(_noted(page, _TESCAN_TAG, r"ImageStripSize=(\d+)")[0])
+        else:
+            rows = int(_noted(page, _PHENOM_TAG, r"<databarHeight>(\d+)")[0])
+    return int(rows) if 0 < rows < page.imagelength / 2 else 0
+
+
+def _noted(page: tifffile.TiffPage, tag: int, pattern: str) -> tuple[str, ...]:
+    """Search the text of a private tag, in which binary data may lie too. Raise a LookupError if it is not there."""
+    value = page.tags[tag].value
+    if match := re.search(pattern, value.decode(errors="replace") if isinstance(value, bytes) else str(value)):
+        return match.groups()
+    raise LookupError(pattern)
 
 
 def _steps(unit: str, y: float | str, x: float | str, z: float = 0) -> Steps:
@@ -103,20 +136,54 @@ def _fluoview(tiff: TiffFile, series: TiffPageSeries) -> Steps:
     return known_steps(*map(steps.get, "ZYX"))
 
 
-def _olympus_sis(tiff: TiffFile, series: TiffPageSeries) -> Steps:
-    sis = tiff.sis_metadata or {}
-    return _steps("m", sis["pixelsizey"], sis["pixelsizex"]) if sis["pixelsizex"] != 1 else None
+def _olympus_sis(page: tifffile.TiffPage) -> Steps:
+    for sis in map(page.tags.valueof, SIS_TAGS):
+        if isinstance(sis, dict) and sis.get("pixelsizex", 1) != 1:
+            return _steps("m", sis["pixelsizey"], sis["pixelsizex"])
+    return _resolution_tags(page)
 
 
-def _fei(tiff: TiffFile, series: TiffPageSeries) -> Steps:
-    scan = (tiff.fei_metadata or {})["Scan"]
-    return _steps("m", scan["PixelHeight"], scan["PixelWidth"])
+def _fei(page: tifffile.TiffPage) -> Steps:
+    fei = page.parent.fei_metadata or {}
+    if fei.get("Image", {}).get("ResolutionX", page.imagewidth) != page.imagewidth:
+        return None  # It was cropped or scaled since, and nothing tells which.
+    return _steps("m", fei["Scan"]["PixelHeight"], fei["Scan"]["PixelWidth"])
 
 
-def _zeiss_sem(tiff: TiffFile, series: TiffPageSeries) -> Steps:
-    sem = tiff.sem_metadata or {}
-    _, size, unit = sem.get("ap_image_pixel_size") or sem["ap_pixel_size"]
+def _phenom(page: tifffile.TiffPage) -> Steps:
+    unit, size = _noted(page, _PHENOM_TAG, r'<pixelWidth unit="(\w+)">([^<]+)')
     return _steps(unit, size, size)
+
+
+def _tescan(page: tifffile.TiffPage) -> Steps:
+    y, x = (_noted(page, _TESCAN_TAG, rf"PixelSize{axis}=([-+.\deE]+)")[0] for axis in "YX")
+    return _steps("m", y, x)
+
+
+def _zeiss_sem(page: tifffile.TiffPage) -> Steps:
+    sem = page.parent.sem_metadata or {}
+    # The plain pixel size is that of the screen, which shows any picture 1,024 pixels wide.
+    for key, n_pixels in ("ap_image_pixel_size", 1), ("ap_pixel_size", page.imagewidth / 1024):
+        if key in sem:
+            _, size, unit = sem[key]
+            return _steps(unit, size / n_pixels, size / n_pixels)
+    return _steps("m", *[sem[""][3] * 1024 / page.imagewidth] * 2)
+
+
+def _gatan(page: tifffile.TiffPage) -> Steps:
+    value = page.tags.valueof
+    return known_steps(*(micrometres(value(step, 0), value(unit, "")) for step, unit in _GATAN_TAGS.values()))
+
+
+def _jeol(page: tifffile.TiffPage) -> Steps:
+    """SightX states the camera's resolution and the magnification. In other modes that is no size in the specimen."""
+    report = ElementTree.fromstring(page.description.strip("\0\1"))
+    if report.findtext("Eos/EosMode") != "eosTEM" or "MAG" not in report.findtext("ImageFormingSystem/ModeString", ""):
+        return None
+    magnification = float(report.findtext("ImageFormingSystem/SelectorValue", ""))
+    centimetres = 2.54 if page.resolutionunit == RESUNIT.INCH else 1
+    y, x = (step * centimetres / magnification for step in _resolution(page))
+    return _steps("cm", y, x)
 
 
 def _aperio(tiff: TiffFile, series: TiffPageSeries) -> Steps:
@@ -149,11 +216,22 @@ _DIALECTS: dict[str, Callable[[TiffFile, TiffPageSeries], Steps]] = {
     "stk": _stk,
     "lsm": _lsm,
     "fluoview": _fluoview,
-    "sis": _olympus_sis,
-    "fei": _fei,
-    "sem": _zeiss_sem,
     "svs": _aperio,
     "scn": _leica_scn,
     "philips": _philips,
     "bif": _ventana,
 }
+# Where one of these states no size, the resolution tags are no substitute: they describe its camera or its screen.
+_INSTRUMENTS: list[tuple[Callable[[tifffile.TiffPage], bool], Callable[[tifffile.TiffPage], Steps]]] = [
+    (lambda page: any(tag in page.tags for tag in SIS_TAGS), _olympus_sis),
+    (lambda page: "<pixelWidth" in str(page.tags.valueof(_PHENOM_TAG)), _phenom),
+    (lambda page: page.is_fei, _fei),
+    (lambda page: _TESCAN_TAG in page.tags, _tescan),
+    (lambda page: page.is_sem, _zeiss_sem),
+    (lambda page: isinstance(page.tags.valueof(_GATAN_TAGS["x"][0]), float), _gatan),
+    (lambda page: "<TemReporter" in page.description[:200], _jeol),
+    (
+        lambda page: FLEX_TAG in page.tags or "Harmony" in str(page.tags.valueof(HARMONY_TAG, ""))[:400],
+        harmony_pixel_size,
+    ),
+]

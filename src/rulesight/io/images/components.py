@@ -27,7 +27,7 @@ class Components:
 
     def labels(self, read: Read, window: Box) -> NDArray[np.int32]:
         labels = np.empty(box_shape(window), np.int32)
-        for corner, box in _blocks(self.shape, window).items():
+        for corner, box in blocks_of(self.shape, window).items():
             paste(labels, window, self.numbers[corner][ndimage.label(read(box))[0]], corner)
         return labels
 
@@ -40,7 +40,7 @@ def find_components(read: Read, shape: tuple[int, ...]) -> Components | None:
     faces: dict[tuple[int, tuple[int, ...]], NDArray[np.int64]] = {}
     pieces_of = {}
     total = 0
-    for corner, box in _blocks(shape, whole(shape)).items():
+    for corner, box in blocks_of(shape, whole(shape)).items():
         block = read(box)
         filled = np.flatnonzero(block)
         values.update(np.unique(block.ravel()[filled])[:2].tolist())
@@ -67,7 +67,7 @@ def find_components(read: Read, shape: tuple[int, ...]) -> Components | None:
     return Components(shape, count - 1, {corner: numbers[pieces] for corner, pieces in pieces_of.items()})
 
 
-def _blocks(shape: tuple[int, ...], window: Box) -> dict[tuple[int, ...], Box]:
+def blocks_of(shape: tuple[int, ...], window: Box) -> dict[tuple[int, ...], Box]:
     steps = BLOCK_SHAPES[len(shape)]
     starts = (range(span.start - span.start % step, span.stop, step) for span, step in zip(window, steps, strict=True))
     return {

@@ -1,8 +1,10 @@
 """Read and write label images: 0 is background, and each other whole number is one object."""
 
+import itertools
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,13 +15,14 @@ from numpy.typing import NDArray
 
 from rulesight.atomic import atomic_path
 from rulesight.errors import InputError
-from rulesight.io.formats.stored import Header
+from rulesight.io.formats.stored import Box, Header, whole
 from rulesight.io.images.image import Image, arrange, errors_naming, has_equal_channels, read_stored
 
 logger = logging.getLogger(__name__)
 
 SOFTWARE_TAG = "rulesight labels"
 MAX_IMAGEJ_BYTES = 2**32 - 2**25  # a classic TIFF ends at 4 GiB, its directories included
+MOST_CLASSES = 8
 _BAND_ROWS = 256  # also the side of a tile
 _STRIP_PIXELS = 2**17
 
@@ -30,6 +33,7 @@ def read_labels(path: Path) -> NDArray[np.integer]:
         stored = read_stored(path, palette_indices=True)
         check_lossless(stored)
         labels = labels_of(arrange(stored))
+    labels = without_ground(labels, ground_of([(labels, whole(labels.shape))], labels.shape, path))
     return split_mask(labels, path) if is_binary(labels) else labels
 
 
@@ -47,6 +51,51 @@ def labels_of(image: Image) -> NDArray[np.integer]:
     if labels.min() < 0 or highest >= 2**63 or (labels.dtype.kind == "f" and (labels % 1).any()):
         raise InputError("holds values that are no labels. Use 0 for background and 1, 2, 3... for objects.")
     return labels.astype(np.int32 if highest < 2**31 else np.int64)
+
+
+def ground_of(blocks: Iterable[tuple[NDArray[np.integer], Box]], shape: tuple[int, ...], name: Path | str) -> int:
+    """Give the value that stands for the background, from blocks that cover the labels.
+
+    That is 0 wherever there is a 0. ilastik and watersheds give the background a label like any other, and then it is
+    known by filling the edge of the image. Cells that tile the image have no background.
+    """
+    area, edge = Counter[int](), Counter[int]()
+    for block, (*_, rows, columns) in blocks:
+        if not block.all():
+            return 0
+        sides = block[..., 0, :], block[..., -1, :], block[..., 0], block[..., -1]
+        is_outer = rows.start == 0, rows.stop == shape[-2], columns.start == 0, columns.stop == shape[-1]
+        for counts, pixels in [(area, block), *((edge, side) for side in itertools.compress(sides, is_outer))]:
+            counts.update(dict(zip(*(each.tolist() for each in np.unique(pixels, return_counts=True)), strict=True)))
+    lowest, *others = sorted(area)
+    if len(others) == 1 and edge[others[0]] > 0.75 * edge.total():
+        ground = others[0]
+    elif others:
+        is_dominant = area[lowest] > 3 * max(map(area.__getitem__, others)) or (len(others) == 1 and lowest == 1)
+        ground = lowest if is_dominant and edge[lowest] > (0.25 if len(others) == 1 else 0.5) * edge.total() else 0
+    else:
+        ground = int(lowest == 1)
+    if ground:
+        logger.warning("%s has no 0, so %d, which lines its edge, counts as the background.", name, ground)
+    return ground
+
+
+def without_ground(labels: NDArray[np.integer], ground: int) -> NDArray[np.integer]:
+    return labels * (labels != ground) if ground else labels
+
+
+def warn_of_classes(labels: NDArray[np.integer], name: Path | str) -> None:
+    """A few values, each in many places, are classes and not objects. Nothing tells which class is wanted."""
+    if 1 < (highest := labels.max()) <= MOST_CLASSES:
+        from scipy import ndimage  # slow to import
+
+        counts = [count for value in range(1, highest + 1) if (count := ndimage.label(labels == value)[1])]
+        if len(counts) > 1 and sum(counts) >= 4 * len(counts):
+            logger.warning(
+                "%s has %d values in %d separate parts, and each value counts as one object. "
+                "If they are classes, save a mask of the one that you want.",
+                *(name, len(counts), sum(counts)),
+            )
 
 
 def is_binary(labels: NDArray[np.integer]) -> bool:

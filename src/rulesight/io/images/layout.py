@@ -76,6 +76,8 @@ def lay_out(
     n_channels = lengths.get("C", 1) * samples
     rgb = header.rgb and samples == n_channels == 3
     names = RGB_NAMES if rgb else header.channel_names
+    if header.rgb and samples == 3 < n_channels and all(names):
+        names = tuple(f"{name} {colour}" for name in names for colour in RGB_NAMES)
 
     source: PixelSource = "file" if pixel_size is None and header.pixel_size else "option"
     known = [_checked(steps) for steps in (pixel_size, header.pixel_size, fallback_pixel_size) if steps is not None]

@@ -41,10 +41,14 @@ class LazyImage:
     is_grey: bool = False  # all of it was seen to be grey, though it is stored as RGB
     fault: str | None = None  # of a frame whose header cannot be used, and which borrows that of another
     data_bar: int = 0  # as in `Image`
+    acquisition: str | None = None  # the round of imaging, if its plate had several
+    slice_ids: tuple[tuple[str, ...], ...] = field(default=(), repr=False)  # if each slice has files of its own
 
     @property
     def all_paths(self) -> list[Path]:
-        return [path for each in self.frames or (self,) for path in each.paths]
+        frames = self.frames or (self,)
+        later_slices = [path for each in frames for part in each.parts for path in part.slices[1:]]
+        return [path for each in frames for path in each.paths] + later_slices
 
     def paths_at(self, t: int) -> tuple[Path, ...]:
         return self.frames[t].paths if self.frames else self.paths
@@ -97,6 +101,7 @@ class Failure:
     well: str | None
     site: str | None
     message: str  # one line that starts with a path
+    acquisition: str | None = None
 
 
 def pick_channel(image: Image, channel: str | None) -> Image:

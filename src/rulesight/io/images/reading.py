@@ -26,13 +26,14 @@ _last: dict[Hashable, tuple[Hashable, tuple[Path, ...], Hashable, Any]] = {}
 
 @dataclass(frozen=True)
 class SeriesReader:
-    """One series of one file."""
+    """One series of one file, or of the files that hold its slices."""
 
     path: Path
     series_index: int
     layout: AxisLayout
     role: str  # each role remembers its last file, so that an image and its mask do not evict each other
     palette_indices: bool = False
+    slices: tuple[Path, ...] = ()  # from `path` on, if each slice has a file of its own
 
     def check_readable(self) -> None:
         """Refuse a time point that is too large to decode, unless windows of it can stream."""
@@ -68,7 +69,8 @@ class SeriesReader:
 
     def _series(self) -> Series:
         header = self.layout.header
-        series = nth_series(series_in(self.path, self.role, palette_indices=self.palette_indices), self.series_index)
+        all_series = series_in(self.path, self.role, palette_indices=self.palette_indices, slices=self.slices)
+        series = nth_series(all_series, self.series_index)
         if (series.header.shape, series.header.dtype) != (header.shape, header.dtype):
             raise InputError("has changed since it was listed. Run the command again.")
         return series
@@ -98,17 +100,35 @@ def clipped(window: Box | None, shape: tuple[int, ...]) -> Box:
     return tuple(slice(start, stop) for start, stop, _ in spans)
 
 
-def series_in(path: Path, role: str, *, palette_indices: bool) -> AllSeries:
+def series_in(path: Path, role: str, *, palette_indices: bool, slices: tuple[Path, ...] = ()) -> AllSeries:
     """Read a file's headers once for all its time points: a long time series has thousands."""
-    if path.is_dir():  # a folder's times say nothing about the files below it
+    if path.is_dir() and not slices:  # a folder's times say nothing about the files below it
         return open_series(path)
     return remembered(
         (role, "series"),
-        (path, palette_indices),
+        (path, palette_indices, slices),
         (path,),
-        lambda: open_series(path, palette_indices=palette_indices),
+        lambda: open_slices(slices, palette_indices) if slices else open_series(path, palette_indices=palette_indices),
         lambda all_series: {file for series in all_series if isinstance(series, Series) for file in series.files},
     )
+
+
+def open_slices(paths: tuple[Path, ...], palette_indices: bool = False) -> AllSeries:
+    """Join the files of a stack that was saved a file to a slice. Errors are to be put after the first one's name."""
+    planes = []
+    for path in paths:
+        with errors_naming(f"has the slice {path.name}, which"):
+            found = open_series(path, palette_indices=palette_indices)
+            planes.append(plane := nth_series(found, 0))
+            first, own = planes[0].header, plane.header
+            if len(found) > 1 or dict(zip(own.axes, own.shape, strict=True)).get("Z", 1) > 1:
+                raise InputError("holds several slices or series itself. Drop the group z from --pattern.")
+            if (own.axes, own.shape) != (first.axes, first.shape):
+                raise InputError(f"has shape {own.shape}, and not {first.shape}. Export all slices alike.")
+    dtype = np.result_type(*{plane.header.dtype for plane in planes}).name
+    header = replace(first, axes="Z" + first.axes.replace("Z", "Q"), shape=(len(paths), *first.shape), dtype=dtype)
+    header = replace(header, can_stream=all(plane.header.can_stream for plane in planes))
+    return [Series(header, lambda box: np.array([plane.load(box[1:]) for plane in planes[box[0]]], dtype), paths)]
 
 
 def nth_series(all_series: AllSeries, index: int) -> Series:

@@ -14,7 +14,7 @@ from rulesight.io.formats.stored import STACKED, Header, Series, stacked_header
 from rulesight.io.images.image import errors_naming
 from rulesight.io.images.layout import AxisLayout, fits, lay_out
 from rulesight.io.images.lazy import Failure, LazyImage
-from rulesight.io.images.reading import SeriesReader
+from rulesight.io.images.reading import SeriesReader, nth_series, open_slices
 from rulesight.io.listing.discovery import ImageFile, find_images
 from rulesight.io.listing.frames import by_time_lapse, join_frames
 from rulesight.io.listing.patterns import Site, compile_pattern, group_sites, matching
@@ -48,7 +48,7 @@ def catalogue(
         pixel_size: Micrometres along (y, x) or (z, y, x), in place of the files' own.
         interval: The seconds between time points, in place of the files' own.
         project: "max" to turn each stack into its maximum along z.
-        pattern: A regular expression with any of the groups plate, well, site, channel and t.
+        pattern: A regular expression with any of the groups plate, well, site, channel, t and z.
         fallback_pattern: The pattern, if none is given and this one matches any file.
         fallback_axes: The axes of the files that name none, if they fit.
         fallback_pixel_size: The pixel size, or only the z step, of the files that lack it.
@@ -81,6 +81,7 @@ def catalogue(
     def images_of(site: Site) -> Iterator[LazyImage | Failure]:
         for each in _fields(site):
             headers.update(_read_headers([file for file in each.files if file.path not in headers], [], folders=True))
+            headers.update({file.path: [_stack_header(file, each.z_step)] for file in each.files if file.slices})
             yield from _entries(each, headers, settle, axes or fallback_axes)
 
     entries: list[LazyImage | Failure] = []
@@ -116,6 +117,15 @@ def _read_headers(files: Sequence[ImageFile], skipped: list[tuple[Path, str]], *
     return headers
 
 
+def _stack_header(file: ImageFile, z_step: int) -> Header | str:
+    try:
+        header = nth_series(open_slices(tuple(each.path for each in file.slices)), 0).header
+    except InputError as error:
+        return str(error)
+    # If the numbers skip, the files may be a selection, and their z step that of the whole stack.
+    return header if z_step == 1 else replace(header, pixel_size=header.pixel_size and header.pixel_size[-2:])
+
+
 def _fields(site: Site) -> list[Site]:
     """Open an OME-Zarr plate into its fields. Any other site stays as it is."""
     file = site.files[0]
@@ -127,9 +137,10 @@ def _fields(site: Site) -> list[Site]:
     except InputError:
         return [site]  # reading its header meets the same error, and reports it
     sites = []
-    for path, well, number in fields:
-        field = ImageFile(f"{site.id}/{well}_s{number}", path)
-        sites.append(Site(field.id, (field,), site.plate or plate or site.id, well, str(number)))
+    for path, well, number, acquisition in fields:
+        field = ImageFile(f"{site.id}/{well}_s{number}" + f"_a{acquisition}" * bool(acquisition), path)
+        place = site.plate or plate or site.id, well, str(number)
+        sites.append(Site(field.id, (field,), *place, acquisition=acquisition))
     return sites or [site]
 
 
@@ -142,6 +153,8 @@ def _entries(
     for number in range(n_series):
         named = replace(site, id=f"{site.id}_s{number + 1}") if n_series > 1 else site
         try:
+            if site.fault:
+                raise InputError(site.fault)
             if site.missing:
                 raise InputError(
                     f"{paths[0]} has no file beside it for channel {', '.join(site.missing)}, which other sites have. "
@@ -157,11 +170,14 @@ def _entries(
                     if len(found) < n_series:
                         raise InputError("has fewer series than the site's other channel files. Export it again.")
                     series_index = STACKED if file.path in stacks else number
-                    parts.append(SeriesReader(path, series_index, settle(header), role=f"channel file {index}"))
+                    slices = tuple(each.path.absolute() for each in file.slices)
+                    parts.append(
+                        SeriesReader(path, series_index, settle(header), f"channel file {index}", slices=slices)
+                    )
                     parts[-1].check_readable()
             yield _source(named, tuple(parts))
         except InputError as error:
-            yield Failure(named.id, paths, site.plate, site.well, site.site, str(error))
+            yield Failure(named.id, paths, site.plate, site.well, site.site, str(error), site.acquisition)
 
 
 def _as_stack(found: list[Header | str], axes: str | None) -> Header | None:
@@ -209,6 +225,8 @@ def _source(site: Site, parts: tuple[SeriesReader, ...]) -> LazyImage:
         file_ids=tuple(file.id for file in site.files),
         parts=parts,
         interval=first.header.interval,
+        acquisition=site.acquisition,
+        slice_ids=tuple(zip(*([each.id for each in file.slices] for file in site.files), strict=False)),
         data_bar=first.header.data_bar,
     )
 

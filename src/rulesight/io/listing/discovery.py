@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rulesight.errors import InputError
 from rulesight.io.formats.bitmaps import png_text
-from rulesight.io.formats.choice import EXTRAS, is_tiff, is_zarr
+from rulesight.io.formats.choice import EXTRAS, MOVIE_SUFFIXES, is_tiff, is_zarr
 from rulesight.io.formats.ome_companion import COMPANION_SUFFIXES, described_files
 from rulesight.io.images.image import errors_naming
 from rulesight.io.images.labels import is_written_labels
@@ -16,51 +16,16 @@ from rulesight.io.images.labels import is_written_labels
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".btf", ".tf8", *EXTRAS})
 # Other formats use some of these too, so a file's first bytes decide.
 TIFF_DIALECTS = frozenset(
-    [
-        ".svs",
-        ".ndpi",
-        ".scn",
-        ".bif",
-        ".qptiff",
-        ".qpi",
-        ".avs",
-        ".ptif",
-        ".ptiff",
-        ".tf2",
-        ".lsm",
-        ".stk",
-        ".flex",
-        ".gel",
-        ".pcoraw",
-        ".gtif",
-        ".gtiff",
-    ]
+    f".{each}"
+    for each in "svs ndpi scn bif qptiff qpi avs ptif ptiff tf2 lsm stk flex gel pcoraw gtif gtiff".split()  # noqa: SIM905
 )
 # In a folder these are not opened: tables and text, and TIFFs that only repeat an image beside them.
 SIDE_SUFFIXES = frozenset(
-    [
-        ".csv",
-        ".tsv",
-        ".txt",
-        ".log",
-        ".xml",
-        ".json",
-        ".html",
-        ".bak",
-        ".tmp",
-        ".part",
-        ".partial",
-        ".tif~",
-        ".ovr",
-        ".msk",
-        ".dng",
-        ".nef",
-        ".cr2",
-        ".arw",
-        ".pef",
-    ]
+    f".{each}"
+    for each in "csv tsv txt log xml json html bak tmp part partial tif~ ovr msk dng nef cr2 arw pef".split()  # noqa: SIM905
 )
-DRAWING_SUFFIXES = frozenset({".zip", ".roi", ".geojson", ".json"})
+DRAWING_SUFFIXES = ".zip", ".roi", ".geojson", ".json", ".geojson.gz", ".json.gz"
+ORIGINALS = TIFF_DIALECTS | {".dm3", ".dm4", ".mrc", ".mrcs", ".rec"}  # formats that often have an export beside them
 OUTPUT_SUFFIXES = {"rois": ".zip", "geojson": ".geojson"}  # by folder
 EXTENSION = re.compile(rf"(\.ome)?({'|'.join(map(re.escape, IMAGE_SUFFIXES | TIFF_DIALECTS))})$", re.IGNORECASE)
 # ImageXpress appends a GUID, and MetaMorph the wavelength, the stage position and the time point.
@@ -75,6 +40,7 @@ THUMBNAIL_FOLDERS = frozenset({"thumbs", "thumbnail", "thumbnails"})
 class ImageFile:
     id: str  # the path below the input folder, with forward slashes and without the extension
     path: Path
+    slices: tuple["ImageFile", ...] = ()  # if it stands for a stack that was saved a file to a slice
 
     @property
     def name(self) -> str:
@@ -117,14 +83,14 @@ def files_below(folder: Path) -> list[Path]:
     """List the image files and the files of outlines below a folder, earlier outputs included."""
     try:
         visible = (path for path in _walk(folder, []) if not path.name.startswith("."))
-        return [path for path in visible if is_drawing(path) or not _reason_to_skip(path)]
+        return [path for path in visible if is_drawing(path) or not (_reason_to_skip(path) or _is_movie(path))]
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.") from error
 
 
 def is_drawing(path: Path) -> bool:
     """Tell by its name whether a file holds ImageJ ROIs or GeoJSON."""
-    return path.suffix.lower() in DRAWING_SUFFIXES and (path.is_file() or not path.exists())
+    return path.name.lower().endswith(DRAWING_SUFFIXES) and (path.is_file() or not path.exists())
 
 
 def _images_in(source: Path, skipped: list[tuple[Path, str]]) -> list[ImageFile]:
@@ -143,16 +109,25 @@ def _images_in(source: Path, skipped: list[tuple[Path, str]]) -> list[ImageFile]
             skipped.append((path, reason))
         else:
             files.append(_identify(path, root))
+    # Beside still images, a movie is usually made from them for show.
+    with_stills = {file.path.parent for file in files if not _is_movie(file.path)}
+    shown = {file for file in files if _is_movie(file.path) and file.path.parent in with_stills}
+    skipped += [(file.path, "a movie among still images, read only if it is named") for file in files if file in shown]
+    files = [file for file in files if file not in shown]
     if is_folder and not files:
         raise InputError(f"{root} holds no images. Name a folder with PNG, JPEG, BMP or TIFF files.")
     # An export beside its original, such as x.tif beside x.lsm, is no clash.
     counts = Counter(file.id.casefold() for file in files)
     return [
         ImageFile(file.name, file.path)
-        if counts[file.id.casefold()] > 1 and file.path.suffix.lower() in TIFF_DIALECTS
+        if counts[file.id.casefold()] > 1 and file.path.suffix.lower() in ORIGINALS
         else file
         for file in files
     ]
+
+
+def _is_movie(path: Path) -> bool:
+    return path.suffix.lower() in MOVIE_SUFFIXES
 
 
 def _named_by(source: Path) -> list[Path]:
@@ -178,6 +153,8 @@ def _walk(folder: Path, skipped: list[tuple[Path, str]], above: tuple[Path, ...]
             yield path
         elif path.name.lower() in THUMBNAIL_FOLDERS:
             skipped.append((path, "a folder of thumbnails"))
+        elif path.name.startswith("Downsampled_x") and (folder / "Full resolution").is_dir():
+            skipped.append((path, "reduced copies"))  # as Micro-Manager keeps them beside its tiles
         elif (path / "run.json").exists() and (path / "config.toml").exists():
             skipped.append((path, "a run folder"))
         elif path.resolve() in above:
@@ -194,7 +171,9 @@ def _is_written_image(path: Path) -> bool:
     if path.name == "preview.png":
         beside_results = any((path.parent / name).exists() for name in (".rulesight", "objects.csv"))
         return beside_results or png_text(path, "Software").startswith("rulesight")
-    return not {"labels", "cells"}.isdisjoint(path.parts) and path.suffix == ".tif" and is_written_labels(path)
+    return (
+        not {"labels", "cells", "nuclei"}.isdisjoint(path.parts) and path.suffix == ".tif" and is_written_labels(path)
+    )
 
 
 def _reason_to_skip(path: Path, *, is_named: bool = False) -> str | None:
@@ -212,7 +191,7 @@ def _reason_to_skip(path: Path, *, is_named: bool = False) -> str | None:
         return "a thumbnail" if _is_thumbnail(path) else None
     if path.name.lower().endswith(COMPANION_SUFFIXES):
         return "OME metadata, read with any TIFF files that it names"
-    return "not a PNG, JPEG, BMP, TIFF, OME-Zarr, ND2, LIF or CZI file"
+    return "not a PNG, JPEG, BMP, TIFF, OME-Zarr, ND2, LIF, CZI, DM, MRC or movie file"
 
 
 def _is_thumbnail(path: Path) -> bool:

@@ -17,7 +17,36 @@ def by_time_lapse(sites: Sequence[Site]) -> list[list[Site]]:
     groups: dict[str | int, list[Site]] = defaultdict(list)
     for index, site in enumerate(sites):
         groups[site.time_lapse or index].append(site)
-    return [sorted(group, key=lambda site: site.t) for group in groups.values()]
+    ordered = [sorted(group, key=lambda site: site.t) for group in groups.values()]
+    # Wells are compared time point by time point, so all of a plate start with its earliest frame.
+    starts: dict[str | None, int] = {}
+    for first in (group[0] for group in ordered if group[0].time_lapse and group[0].well):
+        starts[first.plate] = min(first.t, starts.get(first.plate, first.t))
+    return [
+        _with_gaps(each, starts[each[0].plate] if each[0].time_lapse and each[0].well else each[0].t)
+        for each in ordered
+    ]
+
+
+def _with_gaps(sites: list[Site], start: int) -> list[Site]:
+    """Keep the places of a few missing frames, so that the others keep their times."""
+    numbers = [site.t for site in sites]
+    step = min((later - earlier for earlier, later in pairwise(numbers)), default=numbers[0] - start)
+    if not step or any((number - numbers[0]) % step for number in numbers):
+        return sites
+    first = start + (numbers[0] - start) % step
+    n_missing = (numbers[-1] - first) // step + 1 - len(sites)
+    if n_missing > len(sites) / 2:
+        if first == numbers[0]:
+            return sites
+        late = f"{sites[0].files[0].path} is its well's first frame, but other wells start at frame {start}."
+        return [replace(sites[0], fault=f"{late} Add the missing frames, or give --pattern a plate group.")]
+    filled, by_number = list[Site](), dict(zip(numbers, sites, strict=True))
+    for t in range(numbers[-1], first - 1, -step):
+        later = by_number.get(t) or filled[-1]
+        fault = f"{later.files[0].path} has no file for frame {t} before it. Add that file."
+        filled.append(by_number.get(t) or replace(later, t=t, fault=fault))
+    return filled[::-1]
 
 
 def join_frames(sites: Sequence[Site], images: Sequence[list[LazyImage | Failure]]) -> Iterator[LazyImage | Failure]:
@@ -37,10 +66,10 @@ def join_frames(sites: Sequence[Site], images: Sequence[list[LazyImage | Failure
 
 
 def _with_stand_ins(images: Sequence[list[LazyImage | Failure]]) -> Sequence[list[LazyImage | Failure]]:
-    """Let a damaged frame keep its place, and fail alone when it is read."""
+    """Let a damaged or missing frame keep its place, and fail alone when it is read."""
     good = next((series[0] for series in images if len(series) == 1 and isinstance(series[0], LazyImage)), None)
     return [
-        [replace(good, id=each.id, paths=each.paths, file_ids=(), fault=each.message)]
+        [replace(good, id=each.id, paths=each.paths, file_ids=(), slice_ids=(), fault=each.message)]
         if good is not None and isinstance(each := series[0], Failure)
         else series
         for series in images

@@ -14,7 +14,10 @@ from rulesight.io.listing.discovery import EXTENSION, is_drawing
 
 _RESULTS = re.compile(r"^(labels|rois|geojson)/")
 _ROI_SET = re.compile(r"(^|[-_ ./])(roiset|rois?)$|(?<![^/])roiset[-_ ]")
-_LABEL_SUFFIX = re.compile(r"[-_ .](cp_masks|masks?|labels?|seg|segmentation|instances?|gt|truth|ground_?truth)$")
+_LABEL_SUFFIX = re.compile(
+    r"[-_ .](cp_masks|masks?|labels?|seg|(simple )?segmentation|object[ -]identities"
+    r"|instances?|gt|truth|ground_?truth)$"
+)
 _ONLY_IMAGE = ""  # what remains of the name RoiSet.zip
 
 
@@ -62,6 +65,7 @@ def _readings(path: Path, folder: Path, is_results: bool) -> list[str]:
     """List the IDs that a file's name may stand for, the most literal first."""
     name = EXTENSION.sub("", relative := path.relative_to(folder).as_posix())
     name = (name.removesuffix(path.suffix) if name == relative and not path.is_dir() else name).casefold()
+    name = re.sub(r"\.(geo)?json$", "", name) if is_drawing(path) else name  # before .zip or .gz
     stems = [name, _RESULTS.sub("", name)] if is_results else [name]
     if not is_drawing(path):
         return [*stems, relative.casefold()]  # an unusual suffix stays in an ID

@@ -1,20 +1,22 @@
-"""Read plate, well, site, channel and time from paths, and group the channel files of each site and time."""
+"""Read plate, well, site, channel, time and slice from paths, and group the files of each site and time."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 from rulesight.errors import ConfigError, InputError
 from rulesight.io.listing.discovery import ImageFile
 
-GROUPS = ("plate", "well", "site", "channel", "t")
+GROUPS = ("plate", "well", "site", "channel", "t", "z")
 UNMATCHED = "not matched by --pattern"
 SEPARATORS = "_-. "
 PREFIXES = {
     "channel": re.compile(r"(?<![a-z])(w|c|ch|channel)$", re.IGNORECASE),
     "t": re.compile(r"(?<![a-z])(t|tp|time|timepoint|frame)[_ -]?$", re.IGNORECASE),
+    "z": re.compile(r"(?<![a-z])(z|p|zstep|slice|plane)[_ -]?$", re.IGNORECASE),
 }
 
 
@@ -31,6 +33,9 @@ class Site:
     missing: tuple[str, ...] = ()  # the channels that other sites have and this one lacks
     time_lapse: str | None = None  # the ID of that to which it belongs as a frame
     t: int = 0  # the number in its name
+    acquisition: str | None = None
+    z_step: int = 1  # between the numbers of its slices
+    fault: str | None = None  # why it cannot be read, as when a slice or the frame itself is missing
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
@@ -57,38 +62,50 @@ def matching(files: Sequence[ImageFile], regex: re.Pattern[str], skipped: list[t
 
 
 def group_sites(files: Sequence[ImageFile], regex: re.Pattern[str]) -> list[Site]:
-    """Join the matching files that differ only in their channel.
+    """Join the matching files that differ only in their channel and slice.
 
     Raises:
         InputError: A site has two files for one channel.
-        ConfigError: The group t holds no single number.
+        ConfigError: The group t or z holds no single number.
     """
     matches = {file: match for file in files if (match := regex.search(_relative_path(file)))}
     found = {file: match.groupdict() for file, match in matches.items()}
     channels = sorted({groups["channel"] for groups in found.values() if groups.get("channel")}, key=_natural)
-    ids = {file: _without(file.id, match, "channel") for file, match in matches.items()}
-    timeless = {file: _without(file.id, match, "channel", "t") for file, match in matches.items()}
-    is_several = len(channels) > 1 or len({groups.get("t") for groups in found.values()}) > 1
+    ids = {file: _without(file.id, match, "channel", "z") for file, match in matches.items()}
+    timeless = {file: _without(file.id, match, "channel", "t", "z") for file, match in matches.items()}
+    is_several = any(len({groups.get(name) for groups in found.values()} - {None}) > 1 for name in GROUPS[3:])
     # Some instruments put a random code or a time in each name. Then only the groups can join files.
     if is_several and len(set(timeless.values())) == len(ids) and {"well", "site"} & set(regex.groupindex):
         for file, groups in found.items():
             name = "_".join(filter(None, map(groups.get, GROUPS[:3]))).replace("/", "_")
             if name.strip("."):
                 timeless[file] = "".join(timeless[file].rpartition("/")[:2]) + name
-                ids[file] = timeless[file] + (f"_t{_number(groups['t'])}" if groups.get("t") else "")
+                ids[file] = timeless[file] + (f"_t{_number(groups, 't')}" if groups.get("t") else "")
 
-    by_id: dict[str, dict[str | None, ImageFile]] = defaultdict(dict)
+    stacks: dict[tuple[str, str | None], dict[int, ImageFile]] = defaultdict(dict)
     for file, groups in found.items():
-        first = by_id[ids[file]].setdefault(groups.get("channel") or None, file)
+        first = stacks[ids[file], groups.get("channel") or None].setdefault(_number(groups, "z"), file)
         if first != file:
-            role = "frame" if groups.get("t") else "channel"
+            role = "slice" if groups.get("z") else "frame" if groups.get("t") else "channel"
             raise InputError(
                 f"{first.path} and {file.path} would be the same {role} of '{timeless[file]}'. "
                 "Rename one, or give --pattern a site group that tells them apart."
             )
+    by_id: dict[str, dict[str | None, ImageFile]] = defaultdict(dict)
+    faults, z_steps = {}, {}
+    for (site_id, channel), slices in stacks.items():
+        member = first = slices[min(slices)]
+        if len(slices) > 1:
+            member = ImageFile(
+                _without(first.id, matches[first], "z"), first.path, tuple(map(slices.__getitem__, sorted(slices)))
+            )
+            found[member], timeless[member] = found[first], timeless[first]
+            z_steps[site_id] = sorted(slices)[1] - min(slices)
+            faults |= {site_id: fault} if (fault := _missing_slice(slices)) else {}
+        by_id[site_id][channel] = member
     # A channel is expected where half of a plate's sites have it, so that one stray file fails no other site.
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)
-    for groups in found.values():
+    for groups in (found[file] for members in by_id.values() for file in members.values()):
         if groups.get("channel"):
             counts[groups.get("plate")][groups["channel"]] += 1
     sites = []
@@ -102,17 +119,32 @@ def group_sites(files: Sequence[ImageFile], regex: re.Pattern[str]) -> list[Site
             usual = max(counts[plate].values()) / 2
             missing = tuple(each for each in channels if each not in members and counts[plate][each] >= usual)
             sites.append(Site(site_id, joined, plate, well, site, present, missing))
+    sites = [replace(each, z_step=z_steps.get(each.id, 1), fault=faults.get(each.id)) for each in sites]
     return [
-        replace(each, time_lapse=timeless[each.files[0]], t=_number(t))
-        if (t := found[each.files[0]].get("t"))
+        replace(each, time_lapse=timeless[each.files[0]], t=_number(groups, "t"))
+        if (groups := found[each.files[0]]).get("t")
         else each
         for each in sites
     ]
 
 
-def _number(t: str) -> int:
-    if len(numbers := re.findall(r"\d+", t)) != 1:
-        raise ConfigError(f"The group t of --pattern matches '{t}'. Let it match one number, as in '_t(?P<t>\\d+)'.")
+def _missing_slice(slices: dict[int, ImageFile]) -> str | None:
+    pairs = list(pairwise(sorted(slices)))
+    step = min(upper - lower for lower, upper in pairs)
+    for lower, upper in pairs:
+        if upper - lower > step:
+            return (
+                f"{slices[lower].path} is followed by slice {upper}, so slice {lower + step} is missing. "
+                "Add it, or number the slices in equal steps."
+            )
+    return None
+
+
+def _number(groups: dict[str, str | None], name: str) -> int:
+    if len(numbers := re.findall(r"\d+", text := groups.get(name) or "0")) != 1:
+        raise ConfigError(
+            f"The group {name} of --pattern matches '{text}'. Let it match one number, as in '_{name}(?P<{name}>\\d+)'."
+        )
     return int(numbers[0])
 
 

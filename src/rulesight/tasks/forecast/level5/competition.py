@@ -11,19 +11,23 @@ import numpy as np
 
 from rulesight.atomic import atomic_path
 from rulesight.errors import InputError
-from rulesight.io.exchange.rows import QuoteError, is_total, read_lines, read_rows, whole_number
+from rulesight.io.exchange.rows import (
+    QuoteError,
+    decimal_mark,
+    is_number,
+    is_total,
+    read_lines,
+    read_number,
+    read_rows,
+    split_each_way,
+    whole_number,
+    with_point,
+)
 from rulesight.metrics.trajectories import Floats, MeanScores, sample_scores
 from rulesight.tasks.batch import Outcome, counted, text_table
 from rulesight.tasks.forecast.config import ScoreOptions
 from rulesight.tasks.forecast.scoring import scores_table
-from rulesight.tasks.forecast.tables.layout import (
-    HEAD_LINES,
-    decimal_mark,
-    is_number,
-    read_number,
-    split_each_way,
-    with_point,
-)
+from rulesight.tasks.forecast.tables.layout import HEAD_LINES
 
 Key = tuple[int, int]  # timestamp and track
 AddRows = Callable[[Sequence[Key], Floats, Floats], None]

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rulesight.errors import InputError
-from rulesight.io.exchange.rows import decimal_mark, is_number, plain_name, read_number, split_each_way, with_point  # noqa: F401
+from rulesight.io.exchange.rows import decimal_mark, is_number, plain_name, split_each_way
 
 HEAD_LINES = 500
 
