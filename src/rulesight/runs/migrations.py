@@ -61,6 +61,12 @@ def _idle_object_policy(weights: Arrays) -> Arrays:
     return added
 
 
+def _told_of_nuclei(weights: Arrays) -> Arrays:
+    """Up to format 4, the U-Net was not told of a nuclear stain. A column of zeros ignores that input."""
+    name = "evidence.reader.0.weight"
+    return {name: _padded(weights[name], len(weights[name]), 11)} if name in weights else {}
+
+
 def _one_view(weights: Arrays) -> Arrays:
     return {"views": np.array([1])} if _has(weights, "rater") and "views" not in weights else {}
 
@@ -95,6 +101,6 @@ def _even_fan(modes: int) -> Arrays:
 
 _OF_WEIGHTS: dict[str, Sequence[Callable[[Arrays], Arrays]]] = {
     "segment": (_idle_object_policy, _one_view),
-    "segment pretrain": (_idle_object_policy,),
+    "segment pretrain": (_idle_object_policy, _told_of_nuclei),
     "fewshot": (_channels_of_a_photograph, _wider_prompts),
 }

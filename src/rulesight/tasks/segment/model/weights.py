@@ -66,14 +66,6 @@ def is_ready_model(path: Path) -> bool:
     return is_bare or RunFolder(path).info.task == PretrainConfig.task
 
 
-def _told_of_nuclei(arrays: Arrays) -> Arrays:
-    """Give a U-Net that was never told of a nuclear stain an input for that, which it ignores."""
-    name = "evidence.reader.0.weight"
-    if name not in arrays or arrays[name].shape[1] != 10:
-        return arrays
-    return arrays | {name: np.pad(arrays[name], [(0, 0), (0, 1)])}
-
-
 def read_ready(path: Path | None = None) -> ReadyWeights:
     """Read the run folder of a pretraining, or its weights file. Without a path, read the shipped model."""
     if path is None:
@@ -85,7 +77,6 @@ def read_ready(path: Path | None = None) -> ReadyWeights:
     arrays = {name: each.astype(np.float32) if each.dtype.kind == "f" else each for name, each in arrays.items()}
     if "ranges" not in arrays:
         raise RunError(f"{path} is no ready model. Give a run of `segment pretrain`, or its {MODEL}.")
-    arrays = _told_of_nuclei(arrays)
     network, actor, rater, on_objects = (_below(f"{name}.", arrays) for name in NETWORKS)
     return ReadyWeights(network, actor, rater, on_objects, arrays["ranges"])
 
