@@ -33,6 +33,8 @@ class Died:
 class Workers:
     """Works in this process. Functions, items and results for the subclasses must be picklable."""
 
+    count = 1  # the items that are worked on at once
+
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | Died]:
         """Give the results in the order of the items, and raise the function's errors."""
         return map(function, items)
@@ -61,17 +63,17 @@ class ProcessPool(Workers):
     """A pool on this machine, in each process of which `prepare` runs first."""
 
     def __init__(self, count: int, prepare: Callable[[], None]) -> None:
-        self._count = min(count, _MOST_ON_WINDOWS) if sys.platform == "win32" else count
+        self.count = min(count, _MOST_ON_WINDOWS) if sys.platform == "win32" else count
         self._prepare = prepare
         self._pool = self._new_pool()
 
     def _new_pool(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(self._count, initializer=_start_process, initargs=(self._prepare,))
+        return ProcessPoolExecutor(self.count, initializer=_start_process, initargs=(self._prepare,))
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | Died]:
         remaining, waiting, futures = iter(items), deque[Item](), deque[Any]()
         while True:
-            waiting.extend(islice(remaining, 4 * self._count - len(waiting)))
+            waiting.extend(islice(remaining, 4 * self.count - len(waiting)))
             if not waiting:
                 return
             try:
@@ -102,6 +104,8 @@ class ProcessPool(Workers):
 
 class Cluster(Workers):
     """The workers of a Dask scheduler, which itself repeats the items of a worker that dies."""
+
+    count = 64  # a guess, as a cluster grows and shrinks
 
     def __init__(self, address: str) -> None:
         require("--scheduler", "cluster", "distributed")

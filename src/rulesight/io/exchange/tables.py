@@ -5,10 +5,12 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rulesight.atomic import atomic_path
 
@@ -71,10 +73,28 @@ def write_table(
                 writer.writerows(csv.DictReader(rows, list(table.columns)))
 
 
+def add_columns(path: Path, columns: Mapping[str, NDArray[Any]], digits: int = 7) -> None:
+    """Append columns, each with a cell for every row, to a table that `write_table` wrote."""
+    with (
+        atomic_path(path) as temporary,
+        path.open(**TEXT_OPTIONS) as old,
+        temporary.open("w", **TEXT_OPTIONS) as new,
+    ):
+        rows, writer, start = csv.reader(old), csv.writer(new), 0
+        writer.writerow([*next(rows), *columns])
+        while some := list(islice(rows, _ROWS_AT_ONCE)):
+            added = [_cells(values, range(start, start + len(some)), digits) for values in columns.values()]
+            writer.writerows([*row, *more] for row, *more in zip(some, *added, strict=True))
+            start += len(some)
+
+
 def _cells(value: Any, rows: range, digits: int) -> list[Any]:
     if not isinstance(value, np.ndarray):
         return [_cell(value, digits)] * len(rows)
     cells = value[rows.start : rows.stop].tolist()
+    if value.dtype.kind == "f":
+        form = f"%.{digits}g"
+        return [form % each if each == each else "" for each in cells]
     return cells if value.dtype.kind in "iu" else [_cell(each, digits) for each in cells]
 
 

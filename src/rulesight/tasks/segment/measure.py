@@ -1,7 +1,7 @@
 """`segment measure` and `rulesight.measure`: the tables of `predict`, for anyone's labels. It needs no model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +13,13 @@ from rulesight.io.images.image import errors_naming, image_from_array
 from rulesight.io.images.labels import is_binary, labels_of
 from rulesight.tasks.batch import Progress
 from rulesight.tasks.segment.arrays.native import components
-from rulesight.tasks.segment.batch.request import check_criterion, object_columns, request_for, spot_columns
-from rulesight.tasks.segment.batch.rows import SPOT_OWNERS, Measured, positives
-from rulesight.tasks.segment.batch.run import BatchResult, run_batch
-from rulesight.tasks.segment.batch.sources import FromFiles, given_piece
-from rulesight.tasks.segment.images.listed import LoadedImage, list_inputs
+from rulesight.tasks.segment.batch.request import request_for, spot_columns
+from rulesight.tasks.segment.batch.rows import SPOT_OWNERS, Measured
+from rulesight.tasks.segment.batch.run import BatchResult, list_images, run_batch
+from rulesight.tasks.segment.batch.selected import check_selection, select, table_columns
+from rulesight.tasks.segment.batch.sources import given_piece
+from rulesight.tasks.segment.batch.stored import Inferences
+from rulesight.tasks.segment.images.listed import LoadedImage
 from rulesight.tasks.segment.measuring.shapes import centres_of, nearest_columns
 from rulesight.tasks.segment.settings import MeasureSettings
 from rulesight.tiling import Tile
@@ -46,8 +48,9 @@ class Measurement:
 def measure_files(
     images: Sequence[Path], labels: Path, out: Path, settings: MeasureSettings, on_progress: Progress | None = None
 ) -> BatchResult:
-    listed = list_inputs(images, settings, given=labels, labels=settings.truth, parents=settings.parents)
-    return run_batch(FromFiles(settings), listed, out, on_progress)
+    inferences = Inferences(out, settings)
+    listed = list_images(images, settings, inferences=inferences, given=labels)
+    return run_batch(listed, out, settings, None, on_progress, inferences)
 
 
 def _axes_of(image: tuple[int, ...], labels: tuple[int, ...], *, is_colour: bool) -> str:
@@ -75,7 +78,7 @@ def measure_array(image: NDArray[Any], labels: NDArray[Any], settings: MeasureSe
     labels = labels[0] if labels.shape == (1, *shape) else labels  # A stack of one slice is read as a plane.
     if labels.shape != tuple(shape):
         raise InputError(f"The labels have shape {labels.shape}, but the image has shape {tuple(shape)}.")
-    check_criterion(settings, n_channels)
+    check_selection(settings, n_channels)
     with errors_naming("The image"):
         request = request_for(settings, arranged.channel_names, n_channels, arranged.pixel_size, rgb="S" in axes)
     tile = Tile.whole(labels.shape)
@@ -85,14 +88,14 @@ def measure_array(image: NDArray[Any], labels: NDArray[Any], settings: MeasureSe
         parts = components(numbers) if is_binary(numbers) else numbers
         piece = given_piece(parts if parts.max() > 1 else numbers, tile)
     found = Measured.of(piece, LoadedImage(arranged), tile, request, None)
-    columns = found.columns | nearest_columns(centres_of(found.columns), arranged.pixel_size)
-    columns["flags"] = found.flag_lists()
-    if settings.positive:
-        columns["positive"] = positives(columns, settings.positive)
+    nearest = nearest_columns(centres_of(found.columns), arranged.pixel_size)
+    with errors_naming("The image"):
+        found = select(replace(found, columns=found.columns | nearest), settings).kept
+    columns = found.columns | {"flags": found.flag_lists()}
     ids = np.append(0, columns["label"])
     spots = found.spots | {name: ids[found.spots[name]] for name in SPOT_OWNERS if name in found.spots}
     return Measurement(
-        DataFrame({name: columns[name] for name in object_columns(settings, n_channels) if name in columns}),
+        DataFrame({name: columns[name] for name in table_columns(settings, n_channels) if name in columns}),
         DataFrame({name: spots[name] for name in spot_columns(settings) if name in spots}) if spots else None,
         None if found.cells is None else ids[found.cells],
         tuple(found.facts.background),

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -169,7 +170,9 @@ def test_tiles_give_the_objects_of_the_whole(ndim, predict, predictor, tmp_path,
     options = {"truth": tmp_path / "truth", "drop": ["border"], "geojson": True, "rois": True, "report": True}
     results = [predict(out, tile=tile, **options) for out, tile in (("whole", None), ("tiled", 128))]
     assert predictor.calls > 6
-    assert [(each.n_objects, each.n_removed, each.matches[0.75].false_negatives) for each in results] == [(4, 1, 1)] * 2
+    assert [(each.n_objects, each.n_removed, each.matches["0.75"].false_negatives) for each in results] == [
+        (4, 1, 1)
+    ] * 2
     whole, tiled = (rows(tmp_path / out / "objects.csv") for out in ("whole", "tiled"))
     labels = tifffile.imread(tmp_path / "tiled/labels/x.tif")
     assert np.bincount(labels.ravel())[1:].tolist() == [int(row["area_px"] or row["volume_vox"]) for row in tiled]
@@ -227,7 +230,8 @@ def test_a_resume_repeats_just_what_changed(predict, predictor, tmp_path):
     assert [repeated(), repeated(report=True)] == [4, 0]
     save(tmp_path / "in/0.tif", discs((30, 30), (30, 60)))
     (tmp_path / "out/labels/1.tif").unlink()
-    assert [repeated(), repeated(rois=True), repeated()] == [2, 4, 4]
+    assert [repeated(), repeated(rois=True), repeated()] == [1, 0, 0]
+    assert tifffile.imread(tmp_path / "out/labels/1.tif").max() == 2
     assert not list(tmp_path.glob("out/rois/*"))
     predictor.stamp = "another model"
     assert repeated() == 4
@@ -256,7 +260,7 @@ def test_a_full_disk_loses_nothing_that_was_finished(predict, predictor, tmp_pat
         with pytest.raises(RunError, match=r"No space left.*--resume"):
             predict()
     assert predict(resume=True).n_objects == 10
-    assert predictor.calls == 3 + 2
+    assert predictor.calls == 4
 
 
 @pytest.mark.usefixtures("four")
@@ -314,18 +318,24 @@ def test_a_stray_channel_file_fails_no_other_site_and_unmatched_images_warn(tmp_
     assert "A4_s1_w1.tif" in result.warnings[0]
 
 
-def test_channels_in_another_order_warn(tmp_path, predict):
+def test_channels_in_another_order_are_put_in_one(tmp_path, predict, rows):
+    stains = {"DAPI": discs((20, 20)), "GFP": discs((20, 20)) // 10}
     for names in ["DAPI", "GFP"], ["GFP", "DAPI"]:
         metadata = {"axes": "CYX", "Channel": {"Name": names}}
-        save(tmp_path / f"in/{names[0]}.ome.tif", np.stack([discs((20, 20))] * 2), metadata=metadata)
-    assert "mix channels: DAPI has DAPI;GFP, but GFP has GFP;DAPI" in predict(channel="dapi").warnings[0]
+        save(tmp_path / f"in/{names[0]}.ome.tif", np.stack([stains[name] for name in names]), metadata=metadata)
+    assert "1 is DAPI, 2 is GFP" in predict(channel="1").warnings[0]
+    assert [(row["c1_mean"], row["c2_mean"]) for row in rows(tmp_path / "out/objects.csv")] == [("200", "20")] * 2
+    for name in "ab":  # The order of a resumed batch stays, although most of its images now have another.
+        shutil.copy(tmp_path / "in/GFP.ome.tif", tmp_path / f"in/{name}.ome.tif")
+    predict(channel="1", resume=True)
+    assert [row["c1_mean"] for row in rows(tmp_path / "out/objects.csv")] == ["200"] * 4
 
 
 def test_true_objects_outside_the_region_are_not_missed(tmp_path, predict):
     save(tmp_path / "in/x.tif", discs((20, 20), (20, 70)))
     save(tmp_path / "truth.tif", discs((20, 20)) + discs((20, 70)) // 2)
     save(tmp_path / "left.tif", discs((20, 20), radius=20))
-    assert predict(truth=tmp_path / "truth.tif", region=tmp_path / "left.tif").matches[0.5].recall == 1
+    assert predict(truth=tmp_path / "truth.tif", region=tmp_path / "left.tif").matches["0.5"].recall == 1
 
 
 def test_a_run_folder_is_refused_as_output(tmp_path, predict):

@@ -49,6 +49,7 @@ def test_a_calibrated_square_gives_the_values_worked_on_paper(tmp_path, predicto
     assert (result.n_images, result.n_objects, result.failures, result.warnings, result.report) == (1, 1, [], [], None)
     assert sorted(each.name for each in out.iterdir()) == [
         ".rulesight",
+        "config.toml",
         "images.csv",
         "labels",
         "objects.csv",

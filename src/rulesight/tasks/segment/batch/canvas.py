@@ -14,7 +14,6 @@ from rulesight.io.images.labels import write_labels
 from rulesight.io.images.lazy import LazyImage
 from rulesight.tiling import Window
 
-REMOVED = -1  # marks a dropped object, so that the next tile does not count it again
 _CHUNK = (64, 1024)
 
 
@@ -86,11 +85,6 @@ class LabelFile:
         if self._canvas is not None:
             self._canvas.close()
 
-    def taken(self, t: int, window: Window) -> NDArray[np.bool_]:
-        if self._canvas is None:
-            return np.zeros([part.stop - part.start for part in window], bool)
-        return self._canvas[(slice(t, t + 1), *window)][0] != 0
-
     def paint(self, t: int, window: Window, labels: NDArray[np.int32], *, is_whole: bool) -> None:
         self._highest = max(self._highest, int(labels.max()))
         if is_whole and self._source.n_time_points == 1:
@@ -101,12 +95,12 @@ class LabelFile:
         self._canvas.paint((slice(t, t + 1), *window), labels[None])
 
     def __getitem__(self, window: Window) -> NDArray[np.int32]:
-        """Show the labels as they are written: without the removed objects, and without a T of length 1."""
+        """Show the labels as they are written: without a T of length 1."""
         if self._canvas is None:
             assert self._whole is not None
-            return np.maximum(self._whole[window], 0)
+            return self._whole[window]
         has_time = self._source.n_time_points > 1
-        return np.maximum(self._canvas[window] if has_time else self._canvas[(slice(1), *window)][0], 0)
+        return self._canvas[window] if has_time else self._canvas[(slice(1), *window)][0]
 
     def write(self, path: Path) -> None:
         axes = "T" * (self._source.n_time_points > 1) + "ZYX"[-len(self._source.shape) :]

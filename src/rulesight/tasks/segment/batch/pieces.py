@@ -15,7 +15,7 @@ from rulesight.tasks.segment.images.working import spacing_of
 from rulesight.tiling import Tile, Window
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.model.segmenter import Outliner
+    from rulesight.tasks.segment.model.segmenter import Segmenter
 
 
 _WIDENINGS = 2
@@ -33,6 +33,10 @@ class Piece:
     trust: float = math.nan  # of the whole window
     blank: bool = False
     typical_diameter: float = math.nan  # in the run's pixels, judged without the model and the stated range
+    doubt: str = ""  # the likely cause of a low trust
+    nuclei: NDArray[np.int32] | None = None  # this and `cells` have the numbers of `labels`
+    cells: NDArray[np.int32] | None = None
+    specimen: NDArray[np.bool_] | None = None  # false on padding and data bars
 
     def __len__(self) -> int:
         return len(next(iter(self.known.values())))
@@ -42,7 +46,8 @@ class Piece:
         if kept.all():
             return self
         known = {name: values[kept] for name, values in self.known.items()}
-        return replace(self, labels=renumbered(self.labels, kept), known=known)
+        nuclei, cells = (None if each is None else renumbered(each, kept) for each in (self.nuclei, self.cells))
+        return replace(self, labels=renumbered(self.labels, kept), known=known, nuclei=nuclei, cells=cells)
 
     def shares_of(self, taken: NDArray[np.bool_]) -> NDArray[np.float64]:
         inside = self.labels > 0
@@ -51,7 +56,8 @@ class Piece:
 
     def beside(self, taken: NDArray[np.bool_]) -> Self:
         """Give way to the objects that earlier tiles put in the window. One that is mostly taken is the same object."""
-        return replace(self, labels=self.labels * ~taken).only(self.shares_of(taken) < 0.5)
+        nuclei = None if self.nuclei is None else self.nuclei * ~taken
+        return replace(self, labels=self.labels * ~taken, nuclei=nuclei).only(self.shares_of(taken) < 0.5)
 
     def with_neighbours(self) -> NDArray[np.int32]:
         """Give the labels, and the window's other objects under the numbers that follow."""
@@ -81,26 +87,27 @@ def _cut_by_window(tile: Tile, labels: NDArray[np.int32]) -> NDArray[np.bool_]:
     return cut[1:]
 
 
-def _segment_window(predictor: "Outliner", entry: ListedImage, loaded: LoadedImage, window: Window) -> Piece:
+def _segment_window(segmenter: "Segmenter", entry: ListedImage, loaded: LoadedImage, window: Window) -> Piece:
     with naming(entry):
-        found = predictor.segment(loaded)
-        typical = math.nan if found.blank else typical_diameter(loaded, predictor.config)
+        found = segmenter.segment(loaded)
+        typical = math.nan if found.blank else typical_diameter(loaded, segmenter.config)
     scores = {"rule_fit": found.rule_fit, "shape_fit": found.shape_fit, "confidence": found.confidence}
     highest = loaded.exposure.highest if loaded.exposure else None
-    return Piece(window, found.labels, found.labels, scores, highest, found.trust, found.blank, typical)
+    piece = Piece(window, found.labels, found.labels, scores, highest, found.trust, found.blank, typical)
+    return replace(piece, doubt=found.doubt, nuclei=found.nuclei, cells=found.cells, specimen=found.specimen)
 
 
 def segment_tile(
-    predictor: "Outliner", entry: ListedImage, t: int, tile: Tile, exposure: Exposure | None
+    segmenter: "Segmenter", entry: ListedImage, t: int, tile: Tile, exposure: Exposure | None
 ) -> tuple[Piece, LoadedImage]:
     """Give the objects whose centres lie in the core. If one does not fit in the margin, the margin grows."""
     if tile.is_whole:
-        return _segment_window(predictor, entry, loaded := entry.read(t), tile.window), loaded
-    config = predictor.config
+        return _segment_window(segmenter, entry, loaded := entry.read(t), tile.window), loaded
+    config = segmenter.config
     # Two tiles may place a centre a little differently. Both then claim the object, and `beside` keeps one.
     slack = config.diameter_px[0] / 3 / spacing_of(entry.source, config)
     for _ in range(_WIDENINGS + 1):
-        piece = _segment_window(predictor, entry, loaded := entry.read(t, tile.window, exposure), tile.window)
+        piece = _segment_window(segmenter, entry, loaded := entry.read(t, tile.window, exposure), tile.window)
         owned = owned_by(tile, piece.labels, slack)
         if not (owned & _cut_by_window(tile, piece.labels)).any():
             break

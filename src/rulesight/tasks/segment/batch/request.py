@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from rulesight.errors import ConfigError, InputError
+from rulesight.errors import InputError
 from rulesight.io.images.lazy import channel_index
 from rulesight.tasks.segment.measuring.compartments import CELL_REACH
 from rulesight.tasks.segment.measuring.measure import Request
 from rulesight.tasks.segment.measuring.stains import STAIN_COLUMNS
-from rulesight.tasks.segment.settings import Criterion, Measuring
+from rulesight.tasks.segment.settings import Measuring
 from rulesight.tasks.segment.settings.lengths import number_of
 
 # Those of the first release, by which `--overwrite` also knows its tables.
@@ -21,7 +21,6 @@ _LATER = (
     "feret_min_px,feret_min_um,n_neighbours,nearest_px,nearest_um,major_um,minor_um"
 )
 _WIDEST_SPOT = 100
-_TEXT = "image", "plate", "well", "site", "flags", "positive"
 
 
 def object_columns(asked: Measuring, n_channels: int) -> list[str]:
@@ -37,27 +36,11 @@ def object_columns(asked: Measuring, n_channels: int) -> list[str]:
         columns += [f"{part}_{size}" for size in ("area_px", "area_um2", "volume_vox", "volume_um3")]
         columns += by_channel(f"{part}_#_mean", f"{part}_#_sum")
     columns += ["n_spots", *["cell_n_spots"] * bool(asked.cells)] if asked.spots else []
-    return columns + list(STAIN_COLUMNS.get(asked.stains or "", ())) + ["positive"] * bool(asked.positive)
+    return columns + list(STAIN_COLUMNS.get(asked.stains or "", ()))
 
 
 def spot_columns(asked: Measuring) -> list[str]:
     return SPOTS_HEADER.split(",") + ["cell"] * bool(asked.cells)
-
-
-def check_criterion(asked: Measuring, n_channels: int) -> None:
-    if asked.positive is None:
-        return
-    column = Criterion.parse(asked.positive).column
-    if column not in (known := [name for name in object_columns(asked, n_channels) if name not in _TEXT]):
-        from difflib import get_close_matches
-
-        close = ", ".join(get_close_matches(column, known, cutoff=0.3))
-        raise ConfigError(
-            f"--positive names {column!r}, which is no measured column"
-            + f" (the closest are {close})" * bool(close)
-            + ". "
-            "Ratios need --ring, densities --stains, n_spots --spots, and cell_ and cytoplasm_ columns --cells."
-        )
 
 
 def in_pixels(length: float | str | None, flag: str, steps: Sequence[float] | None) -> float | None:

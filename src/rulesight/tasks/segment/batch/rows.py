@@ -1,17 +1,13 @@
 """The measured objects of one piece, and their rows in objects.csv and spots.csv."""
 
-import json
-import operator
 from dataclasses import dataclass, replace
 from itertools import compress
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
-from rulesight.atomic import atomic_path
 from rulesight.io.images.lazy import Failure, LazyImage
 from rulesight.tasks.segment.arrays.labels import renumbered
 from rulesight.tasks.segment.arrays.saturation import saturated_pixels
@@ -20,14 +16,12 @@ from rulesight.tasks.segment.images.listed import LoadedImage
 from rulesight.tasks.segment.images.specimen import is_a_field, specimen_in
 from rulesight.tasks.segment.measuring.measure import LabelledView, Request, measure
 from rulesight.tasks.segment.measuring.shapes import Columns, centres_of
-from rulesight.tasks.segment.settings import Criterion
 from rulesight.tiling import Tile
 
 LOWEST_SHAPE_FIT = 0.25
 HIGHEST_SATURATED_SHARE = 0.01
 _USUAL_DIAMETER = 30.0
 SPOT_OWNERS = "label", "cell"
-_COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 
 
 def identity(source: LazyImage | Failure, t: int) -> dict[str, Any]:
@@ -37,13 +31,6 @@ def identity(source: LazyImage | Failure, t: int) -> dict[str, Any]:
 
 def rows_of(columns: Columns, kept: NDArray[np.bool_]) -> Columns:
     return {name: values[kept] for name, values in columns.items()}
-
-
-def positives(columns: Columns, criterion: str) -> NDArray[np.float64]:
-    """Give 1 for each object that meets the criterion, 0 for the others, and NaN where its column is empty."""
-    column, comparison, value = Criterion.parse(criterion)
-    values = np.asarray(columns.get(column, np.nan * columns["x_px"]), float)
-    return np.where(np.isnan(values), np.nan, _COMPARISONS[comparison](values, value))
 
 
 @dataclass(frozen=True)
@@ -118,31 +105,6 @@ class Measured:
             (np.ones(len(column)), (labels[both] - 1, column + 1)), shape=(len(self), len(ids) + 1)
         )
         return np.array([None, *ids.tolist()], object)[overlaps.argmax(axis=1) if len(self) else []]
-
-    def write(self, path: Path) -> None:
-        piece = self.piece
-        groups = {"known": piece.known, "columns": self.columns, "flags": self.flags, "spots": self.spots}
-        arrays: dict[str, Any] = {f"{group}.{name}": each[name] for group, each in groups.items() for name in each}
-        images = {"labels": piece.labels, "context": piece.context, "cells": self.cells}
-        arrays |= {
-            name: each.astype(np.min_scalar_type(each.max())) for name, each in images.items() if each is not None
-        }
-        single = piece.highest, piece.trust, bool(piece.blank), piece.typical_diameter
-        plain = [(part.start, part.stop) for part in piece.window], single, vars(self.facts)
-        with atomic_path(path) as temporary:
-            np.savez_compressed(temporary, plain=json.dumps(plain, default=float), **arrays)
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        with np.load(path) as stored:
-            known, columns, flags, spots = (
-                {name.removeprefix(group): stored[name] for name in stored if name.startswith(group)}
-                for group in ("known.", "columns.", "flags.", "spots.")
-            )
-            images = {name: stored[name].astype(np.int32) for name in ("labels", "context", "cells") if name in stored}
-            ends, single, facts = json.loads(stored["plain"].item())
-        piece = Piece(tuple(slice(*each) for each in ends), images["labels"], images["context"], known, *single)
-        return cls(piece, columns, flags, spots, images.get("cells"), ImageFacts(**facts))
 
 
 def _measured_region(loaded: LoadedImage, labels: NDArray[np.int32]) -> NDArray[np.bool_] | None:

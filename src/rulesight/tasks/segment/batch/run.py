@@ -1,61 +1,61 @@
-"""A batch from its checks to its tables, answers and report."""
+"""A batch from top to bottom: list the images, do each, join the tables, answer the questions, and report."""
 
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from itertools import chain
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from rulesight.errors import RunError
-from rulesight.io.exchange.tables import write_table
 from rulesight.io.images.lazy import Failure
 from rulesight.metrics.instances import Matches
 from rulesight.parallel import Workers
-from rulesight.runs.folder import REPORT
-from rulesight.runs.writer import writing_to
+from rulesight.runs.folder import INFO, REPORT
+from rulesight.runs.results import ResultsFolder
 from rulesight.tasks.batch import Progress, counted
-from rulesight.tasks.segment.answer import Answer
+from rulesight.tasks.segment.accuracy import accuracy_lines
+from rulesight.tasks.segment.answer import Answer, Question, Results
+from rulesight.tasks.segment.batch.channels import usual_order, with_channels_in
+from rulesight.tasks.segment.batch.finished import Finished, join_tables
 from rulesight.tasks.segment.batch.folder import (
-    IMAGES,
-    OBJECTS,
-    SPOTS,
     Outputs,
     claim,
-    count_finished,
+    count_others,
     holds_results,
-    record_settings,
-    remove_summaries,
-    replace_earlier,
-    unless_taken,
-    working_folder,
+    publish,
+    scratch_folder,
+    within_a_run,
+    write_settings,
 )
-from rulesight.tasks.segment.batch.jobs import Job, choose_workers, outcomes, plan
-from rulesight.tasks.segment.batch.request import check_criterion, object_columns, spot_columns
-from rulesight.tasks.segment.batch.sources import FromModel, Labeller
-from rulesight.tasks.segment.batch.summary import Summary, failed_row, image_columns
+from rulesight.tasks.segment.batch.jobs import Job, choose_workers, do_jobs, stamps_of
+from rulesight.tasks.segment.batch.selected import check_selection
+from rulesight.tasks.segment.batch.sources import FromFiles, FromModel, ObjectSource
+from rulesight.tasks.segment.batch.stored import Inferences
 from rulesight.tasks.segment.batch.tally import Tally
-from rulesight.tasks.segment.images.listed import ImageList, ListedImage, list_inputs, naming
-from rulesight.tasks.segment.plates.experiment import WELLS, Experiment
-from rulesight.tasks.segment.report.gallery import Gallery
-from rulesight.tasks.segment.settings import PredictOptions
-from rulesight.tasks.segment.sizes import SIZES, answer_sizes
-from rulesight.tasks.segment.tracks.time_lapse import TimeLapse
+from rulesight.tasks.segment.images.listed import ImageList, ListedImage, failure_of, list_inputs, naming
+from rulesight.tasks.segment.plates.experiment import EXPERIMENT_TABLES, WELLS, Experiment
+from rulesight.tasks.segment.selection import answer_selection
+from rulesight.tasks.segment.settings import PredictOptions, Reading
+from rulesight.tasks.segment.sizes import answer_sizes
+from rulesight.tasks.segment.tracks.time_lapse import TRACK_TABLES, TimeLapse
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.model.segmenter import Outliner
+    from collections.abc import Callable
+
+    from rulesight.tasks.segment.model.segmenter import Segmenter
+
+Outcome = Job | Outputs | Failure  # done in this call; done earlier, and now out of reach; or not done
 
 
 @dataclass(frozen=True)
 class BatchResult:
-    n_images: int  # segmented time points, so without the failures
-    n_objects: int
-    n_removed: int
-    failures: list[str]  # one line for each image that gave no result
-    warnings: list[str]
-    matches: dict[float, Matches]  # against reference labels, by IoU
-    report: Path | None
+    n_images: int = 0  # segmented time points, so without the failures
+    n_objects: int = 0
+    n_removed: int = 0
+    failures: list[str] = field(default_factory=list)  # one line for each image that gave no result
+    warnings: list[str] = field(default_factory=list)
+    matches: dict[str, Matches] = field(default_factory=dict)  # against reference labels
+    report: Path | None = None
     n_skipped: int = 0  # files and folders that are no input images
     answers: Sequence[str] = ()
 
@@ -65,66 +65,48 @@ class BatchResult:
 
     def to_text(self) -> str:
         removed = f", and removed {self.n_removed} more" if self.n_removed else ""
-        return "\n".join(
-            [f"Found {counted(self.n_objects, 'object')} in {counted(self.n_images, 'image')}{removed}."]
-            + list(self.answers)
-            + [f"Skipped {counted(self.n_skipped, 'other file')}; --dry-run lists why."] * (self.n_skipped > 0)
-            + [
-                f"At IoU {iou}: precision {each.precision:.3f}, recall {each.recall:.3f}, F1 {each.f1:.3f}"
-                for iou, each in self.matches.items()
-            ]
-        )
+        lines = [f"Found {counted(self.n_objects, 'object')} in {counted(self.n_images, 'image')}{removed}."]
+        lines += self.answers
+        if self.n_skipped:
+            lines.append(f"Skipped {counted(self.n_skipped, 'other file')}; --dry-run lists why.")
+        return "\n".join(lines + accuracy_lines(self.matches))
 
 
-@dataclass(frozen=True)
-class _Batch:
-    """All that is settled and checked before any long work."""
-
-    labeller: Labeller
-    inputs: ImageList
-    out: Path
-    work: Path  # `out`, or the folder in which results wait to replace those in `out`
-    plans: list[Job | Failure]
-    n_channels: int
-    experiment: Experiment
-    time_lapse: TimeLapse
-
-    @classmethod
-    def of(cls, labeller: Labeller, inputs: ImageList, out: Path) -> Self:
-        options, sources = labeller.options, [entry.source for entry in inputs.entries]
-        n_channels = max((source.n_channels for source in sources), default=1)
-        check_criterion(options, n_channels)
-        for entry in inputs.entries:
-            with naming(entry):
-                labeller.request(entry.source)
-            if "given" in entry.maps:
-                entry.maps["given"].check_shape()
-        work = working_folder(out, options)
-        plans = [plan(labeller, item, work) if isinstance(item, ListedImage) else item for item in inputs.items]
-        named = (item.source if isinstance(item, ListedImage) else item for item in inputs.items)
-        experiment = Experiment(options, [(each.id, each.plate, each.well) for each in named])
-        return cls(labeller, inputs, out, work, plans, n_channels, experiment, TimeLapse(options, sources))
-
-    @property
-    def jobs(self) -> list[Job]:
-        return [each for each in self.plans if isinstance(each, Job)]
+def list_images(
+    paths: Sequence[Path],
+    options: PredictOptions,
+    run: Reading | None = None,
+    inferences: Inferences | None = None,
+    given: Path | None = None,
+) -> ImageList:
+    """List the images with all files that go with them, such as the `given` labels that are to be measured."""
+    listed = list_inputs(paths, options, run, given=given, labels=options.truth, parents=options.parents)
+    usual = (inferences or Inferences()).get("channels", (options.pattern, options.axes), lambda: usual_order(listed))
+    return with_channels_in(usual, listed) if usual else listed
 
 
 def predict_files(
-    predictor: "Outliner",
-    inputs: Sequence[Path],
+    segmenter: "Segmenter",
+    paths: Sequence[Path],
     out: Path,
     options: PredictOptions | None = None,
     on_progress: Progress | None = None,
 ) -> BatchResult:
-    """Segment the images among `inputs`, and do what `run_batch` does."""
     options = options or PredictOptions()
-    listed = list_inputs(inputs, options, predictor.config, labels=options.truth, parents=options.parents)
-    return run_batch(FromModel(options, predictor), listed, out, on_progress)
+    inferences = Inferences(out, options)
+    listed = list_images(paths, options, segmenter.config, inferences)
+    return run_batch(listed, out, options, segmenter, on_progress, inferences)
 
 
-def run_batch(labeller: Labeller, inputs: ImageList, out: Path, on_progress: Progress | None = None) -> BatchResult:
-    """Measure the objects of all images, and write the results in `out`.
+def run_batch(
+    listed: ImageList,
+    out: Path,
+    options: PredictOptions,
+    segmenter: "Segmenter | None" = None,
+    on_progress: Progress | None = None,
+    inferences: Inferences | None = None,
+) -> BatchResult:
+    """Measure the objects that the segmenter finds, or else the given ones, and write the results in `out`.
 
     Args:
         on_progress: Called with the number of time points and tiles done, and their total.
@@ -133,115 +115,143 @@ def run_batch(labeller: Labeller, inputs: ImageList, out: Path, on_progress: Pro
         InputError: What was asked does not fit an image. Nothing was written.
         RunError: `out` is used or cannot be written. The images that were finished are kept.
     """
-    batch = _Batch.of(labeller, inputs, out)
-    with claim(out, inputs, labeller.options) as earlier, choose_workers(labeller, batch.jobs) as workers:
+    inferences = inferences or Inferences(out, options)
+    source, questions = _checked_source(listed, options, segmenter), _questions(options, listed)
+    outcomes: list[Outcome] = []
+    with claim(out, listed, options, questions, lambda: _count_done(outcomes)) as folder:
+        plans = _plans(source, listed, folder.place)
         try:
-            return _replace(batch, outcomes(labeller, batch.jobs, workers, on_progress), earlier)
+            inferences.store(folder.place)
+            with choose_workers(source, plans) as workers:
+                outcomes += _do_images(source, plans, folder.place, workers, on_progress)
+                if not _count_done(outcomes) and (folder.place != out or holds_results(out)):
+                    # A flag is most likely wrong, which must cost no results.
+                    return BatchResult(failures=[each.message for each in outcomes if isinstance(each, Failure)])
+                return _conclude(source, listed, outcomes, questions, folder, workers)
         except RunError as error:
             raise RunError(f"{error} The finished images are kept; mend that, and add --resume.") from error
 
 
-def _replace(batch: _Batch, results: Iterator[list[Summary] | Failure], earlier: set[Path]) -> BatchResult:
-    """Write the batch, unless all its images fail. A flag is then most likely wrong, which must cost no results."""
-    failures: list[Failure] = []
-    while isinstance(first := next(results, None), Failure):
-        failures.append(first)
-    if first is None and (batch.work != batch.out or holds_results(batch.out)):
-        if batch.labeller.options.overwrite and batch.work != batch.out:
-            shutil.rmtree(batch.work, ignore_errors=True)
-        unread = iter(failures)
-        messages = [(next(unread) if isinstance(each, Job) else each).message for each in batch.plans]
-        return BatchResult(0, 0, 0, messages, [], {}, None)
-    result = _write(batch, chain(failures, [] if first is None else [first], results), earlier)
-    if batch.work != batch.out:
-        with writing_to(batch.out):
-            replace_earlier(batch.out, earlier)
-    return replace(result, report=result.report and batch.out / REPORT)
+def write_results(segmenter: "Segmenter", listed: ImageList, out: Path) -> BatchResult:
+    """Write the results of a training into its folder, working in this process."""
+    options, workers = PredictOptions(), Workers()
+    source, questions = _checked_source(listed, options, segmenter), _questions(options, listed)
+    outcomes = _do_images(source, _plans(source, listed, out), out, workers, None)
+    return _conclude(source, listed, outcomes, questions, within_a_run(out, questions), workers)
 
 
-def write_results(predictor: "Outliner", inputs: ImageList, out: Path) -> BatchResult:
-    """Do the work of `predict_files` in this process, for images that are already listed, whatever `out` holds."""
-    batch = _Batch.of(FromModel(PredictOptions(), predictor), inputs, out)
-    return _write(batch, outcomes(batch.labeller, batch.jobs, Workers(), None), set())
+def _checked_source(listed: ImageList, options: PredictOptions, segmenter: "Segmenter | None") -> ObjectSource:
+    """Refuse now what does not fit the images."""
+    if segmenter and segmenter.config.nuclei and not options.nuclei:
+        options = options.model_copy(update={"nuclei": segmenter.config.nuclei})
+    source = FromModel(options, segmenter) if segmenter else FromFiles(options)
+    check_selection(options, max((entry.source.n_channels for entry in listed.entries), default=1))
+    for entry in listed.entries:
+        with naming(entry):
+            source.request(entry.source)
+        if "given" in entry.maps:
+            entry.maps["given"].check_shape()
+    return source
 
 
-def _write_tables(
-    batch: _Batch, results: Iterator[list[Summary] | Failure], tally: Tally, gallery: Gallery
-) -> list[str]:
-    """Give the IDs of the images that failed."""
-    out, options, failed = batch.work, batch.labeller.options, []
-    columns = object_columns(options, batch.n_channels)
-    # Colour files may turn out to be grey, so their further channels get columns only when an image has them.
-    n_sure = max((job.entry.source.n_channels for job in batch.jobs if not job.entry.source.rgb), default=1)
-    with ExitStack() as stack:
-        objects = stack.enter_context(write_table(out / OBJECTS, object_columns(options, n_sure), rank=columns.index))
-        images = stack.enter_context(write_table(out / IMAGES, image_columns(options, n_sure)))
-        spots = stack.enter_context(write_table(out / SPOTS, spot_columns(options))) if options.spots else None
-        for job in batch.plans:
-            outcome = next(results) if isinstance(job, Job) else job
-            if isinstance(outcome, Failure):
-                failed.append(outcome.id)
-                tally.fail(outcome)
-                images.add(failed_row(outcome))
-                continue
-            assert isinstance(job, Job)
-            objects.append(job.outputs.rows)
-            if spots:
-                spots.append(job.outputs.spots)
-            for t, summary in enumerate(outcome):
-                name = job.entry.source.id + (f", t = {t}" if len(outcome) > 1 else "")
-                images.add(summary.row)
-                if summary.has_failed:
-                    tally.failures.append(summary.row["message"])
-                    continue
-                tally.add(summary, name)
-                gallery.add(job.entry, job.outputs, summary, name)
-        if not tally.n_images:
-            objects.columns |= dict.fromkeys(columns)
-            images.columns |= dict.fromkeys(image_columns(options, batch.n_channels))
-    return failed
+@dataclass(frozen=True)
+class _Adapted:
+    signatures: Mapping[str, str]
+    needed: Sequence[str]
+    ask: "Callable[[Results], Answer | None]"
+
+    def answer(self, results: Results) -> Answer | None:
+        return self.ask(results)
 
 
-def _answers(batch: _Batch, tally: Tally) -> list[Answer]:
-    def free(name: str) -> Path | None:
-        return unless_taken(batch.out / name, tally.notes.append) and out / name
+def _questions(options: PredictOptions, listed: ImageList) -> list[Question]:
+    """List what is asked of the whole batch. Each sees the files and columns of those before it."""
+    images = [item.source if isinstance(item, ListedImage) else item for item in listed.items]
+    experiment = Experiment(options, [(each.id, each.plate, each.well) for each in images])
+    time_lapse = TimeLapse(options, [entry.source for entry in listed.entries])
+    return [
+        _Adapted(TRACK_TABLES, list(TRACK_TABLES) * options.track, lambda r: time_lapse.answer(r.objects, r.images)),
+        _Adapted(
+            EXPERIMENT_TABLES,
+            list(EXPERIMENT_TABLES) * bool(options.plate_map),
+            lambda r: experiment.answer(r.objects, r.images, r.folder / WELLS),
+        ),
+    ]
 
-    out = batch.work
-    if not tally.n_images:
-        return []
-    wells = free(WELLS) if batch.experiment.wells else None
-    found = (
-        batch.experiment.answer(out / OBJECTS, out / IMAGES, wells),
-        batch.time_lapse.answer(out / OBJECTS, out / IMAGES),
-        answer_sizes(free(SIZES), tally.samples),
-    )
-    return [answer for answer in found if answer is not None]
+
+def _count_done(outcomes: Sequence[Outcome]) -> int:
+    return sum(isinstance(each, Job) for each in outcomes)
 
 
-def _write(batch: _Batch, results: Iterator[list[Summary] | Failure], earlier: set[Path]) -> BatchResult:
-    labeller, inputs, out, options = batch.labeller, batch.inputs, batch.work, batch.labeller.options
-    tally, gallery = Tally(labeller.config), Gallery(labeller)
-    tally.notes = list(inputs.warnings)
-    failed = _write_tables(batch, results, tally, gallery)
-    if options.resume and tally.n_images:
-        for name in failed:
-            Outputs(out, name, "").discard()
-        if (others := count_finished(out) - (len(batch.plans) - len(failed))) > 0:
-            tally.notes.append(
-                f"The tables leave out earlier images that this call did not name ({others:,}). Their label files are "
-                "kept. To list them, repeat the command with all the inputs."
-            )
-    if tally.n_images:
-        record_settings(out, options, labeller.config)
-    with writing_to(out):
-        remove_summaries(out, earlier, options)
-        answers = _answers(batch, tally)
-    tally.notes += [warning for answer in answers for warning in answer.warnings]
-    report = out / REPORT if options.report else None
-    if report:
-        from rulesight.tasks.segment.report.page import write_report  # matplotlib is slow to import
+def _plans(source: ObjectSource, listed: ImageList, place: Path) -> list[Job | Failure]:
+    stamps = stamps_of(source)
+    return [Job.of(source, item, place, stamps) if isinstance(item, ListedImage) else item for item in listed.items]
 
-        write_report(report, labeller, tally, gallery, inputs.skipped, answers)
-    lines = tally.totals(options) + [line for answer in answers for line in answer.lines]
-    counts = tally.n_images, tally.n_objects, tally.n_removed
-    return BatchResult(*counts, tally.failures, tally.warnings(), tally.matches, report, len(inputs.skipped), lines)
+
+def _do_images(
+    source: ObjectSource, plans: Sequence[Job | Failure], place: Path, workers: Workers, on_progress: Progress | None
+) -> list[Outcome]:
+    reasons = do_jobs(source, [each for each in plans if isinstance(each, Job)], workers, on_progress)
+    outcomes: list[Outcome] = [
+        failure_of(each.entry.source, reasons[each.outputs.id])
+        if isinstance(each, Job) and each.outputs.id in reasons
+        else each
+        for each in plans
+    ]
+    if source.options.resume and _count_done(outcomes):
+        stamps = stamps_of(source)
+        for index, each in enumerate(outcomes):
+            if isinstance(each, Failure) and not all(os.access(path, os.R_OK) for path in each.paths):
+                earlier = Outputs(place.absolute(), each.id, stamps.writing)
+                outcomes[index] = earlier if earlier.finished() else each
+    return outcomes
+
+
+def _notes_on_earlier_images(outcomes: Sequence[Outcome], place: Path) -> list[str]:
+    notes = []
+    if away := [each.id for each in outcomes if isinstance(each, Outputs)]:
+        notes.append(f"Some inputs are out of reach ({len(away):,}), such as {away[0]}. Their earlier results count.")
+    listed = [
+        each.outputs.id if isinstance(each, Job) else each.id for each in outcomes if not isinstance(each, Failure)
+    ]
+    if others := count_others(place, listed):
+        notes.append(
+            f"The tables leave out earlier images that this call did not name or could not use ({others:,}). Their "
+            "label files are kept as they were. To list them, repeat the command with all the inputs."
+        )
+    return notes
+
+
+def _conclude(
+    source: ObjectSource,
+    listed: ImageList,
+    outcomes: Sequence[Outcome],
+    questions: Sequence[Question],
+    folder: ResultsFolder,
+    workers: Workers,
+) -> BatchResult:
+    options, tally = source.options, Tally(source.config)
+    tally.notes += listed.warnings + (_notes_on_earlier_images(outcomes, folder.place) if options.resume else [])
+    with scratch_folder(folder) as scratch:
+        batch = Finished(source, listed, Results(scratch, folder.place, source.estimates), tally, workers)
+        join_tables(batch, outcomes)
+        if tally.n_images:
+            answers = [answer_selection(options, tally.classes, tally.removed, tally.removed_spots)]
+            answers += [question.answer(batch.results) for question in questions]
+            batch.answers.extend(filter(None, [*answers, answer_sizes(scratch, tally.samples)]))
+            tally.notes += [warning for answer in batch.answers for warning in answer.warnings]
+            if not (folder.out / INFO).exists():  # A run has a config file of its own.
+                write_settings(scratch, folder.place, options, source.config)
+        if options.report:
+            _report(scratch / REPORT, batch)
+        warnings = tally.warnings() + publish(scratch, folder)
+    lines = [f"Found {counted(tally.n_spots, 'spot')}."] if options.spots else []
+    lines += [line for answer in batch.answers for line in answer.lines]
+    counts, report = (tally.n_images, tally.n_objects, tally.n_removed), folder.out / REPORT if options.report else None
+    return BatchResult(*counts, tally.failures, warnings, tally.matches, report, len(listed.skipped), lines)
+
+
+def _report(path: Path, batch: Finished) -> None:
+    from rulesight.tasks.segment.report.page import write_report  # It is slow to import.
+
+    write_report(path, batch)

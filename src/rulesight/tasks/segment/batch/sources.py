@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -28,16 +28,17 @@ from rulesight.tasks.segment.settings import PredictOptions, SegmentConfig
 from rulesight.tiling import Tile, tiles_with_margins
 
 if TYPE_CHECKING:
-    from rulesight.tasks.segment.model.segmenter import Outliner
+    from rulesight.tasks.segment.model.segmenter import Segmenter
 
 _CORE = {2: 3072, 3: 256}  # pixels along x
 
 
 @dataclass(frozen=True)
-class Labeller(ABC):
+class ObjectSource(ABC):
     """Gives the measured pieces of any image. It can be sent to a worker."""
 
     options: PredictOptions
+    estimates: Mapping[str, Any] = field(default_factory=dict, kw_only=True)  # from the whole batch, for measuring
 
     @property
     def config(self) -> SegmentConfig | None:
@@ -87,24 +88,24 @@ class Labeller(ABC):
 
 
 @dataclass(frozen=True)
-class FromModel(Labeller):
-    predictor: "Outliner"
+class FromModel(ObjectSource):
+    segmenter: "Segmenter"
 
     @property
     def config(self) -> SegmentConfig:
-        return self.predictor.config
+        return self.segmenter.config
 
     @property
     def folder(self) -> RunFolder | None:
-        return self.predictor.folder
+        return self.segmenter.folder
 
     @property
     def device(self) -> str:
-        return self.predictor.device
+        return self.segmenter.device
 
     @property
     def stamp(self) -> str:
-        return self.predictor.stamp
+        return self.segmenter.stamp
 
     def work(self, source: LazyImage) -> float:
         return working_size(source, self.config, source.n_time_points * math.prod(source.shape))
@@ -118,7 +119,7 @@ class FromModel(Labeller):
         return [expose(self.config, entry, t, tiles, workers)] * len(tiles)
 
     def piece(self, entry: ListedImage, t: int, tile: Tile, surveyed: Any) -> tuple[Piece, LoadedImage]:
-        return segment_tile(self.predictor, entry, t, tile, surveyed)
+        return segment_tile(self.segmenter, entry, t, tile, surveyed)
 
 
 class _Share(NamedTuple):
@@ -163,7 +164,7 @@ def _look(entry: ListedImage, t: int, tile: Tile) -> tuple[Any, ...]:
 
 
 @dataclass(frozen=True)
-class FromFiles(Labeller):
+class FromFiles(ObjectSource):
     def work(self, source: LazyImage) -> float:
         return source.n_time_points * math.prod(source.shape) / 3
 

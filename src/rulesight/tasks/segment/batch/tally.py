@@ -5,16 +5,14 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.io.images.lazy import Failure
 from rulesight.metrics.instances import Matches
-from rulesight.tasks.batch import counted
 from rulesight.tasks.segment.batch.doubts import Doubts
 from rulesight.tasks.segment.batch.summary import Summary
 from rulesight.tasks.segment.images.survey import range_warning
-from rulesight.tasks.segment.settings import Measuring, SegmentConfig
+from rulesight.tasks.segment.selection import Totals
+from rulesight.tasks.segment.settings import SegmentConfig
 from rulesight.tasks.segment.sizes import Sample
 
-TRUTH_THRESHOLDS = (0.5, 0.75)
 FEWEST_OBJECTS_TO_JUDGE_RANGE = 5
 NAMES_IN_A_WARNING = 3
 
@@ -30,20 +28,20 @@ class Tally:
         self.flags: Counter[str] = Counter()
         self.failures: list[str] = []
         self.notes: list[str] = []  # warnings about the batch as a whole
-        self.matches: dict[float, Matches] = {}
+        self.matches: dict[str, Matches] = {}
         self.samples: list[Sample] = []
         self.whole_diameters: list[NDArray[np.float64]] = []  # of each image, in the run's pixels
         self.cut_diameters: list[NDArray[np.float64]] = []
         self.pixels_um: list[float | None] = []  # the side of such a pixel in each image
         self.doubts = Doubts(config) if config else None
-        self.n_spots = self.n_positive = self.n_classed = 0
+        self.n_spots = 0
+        self.classes: Totals = {}
+        self.removed: Counter[str] = Counter()  # objects, by the flag or test that removed them
+        self.removed_spots: Counter[str] = Counter()
         self._estimates: list[float] = []
         self._at_odds: list[str] = []
         self._channel_names: dict[str, str] = {}  # with the first image that has them
         self._images_by_warning: dict[str, list[str]] = {}
-
-    def fail(self, failure: Failure) -> None:
-        self.failures.append(failure.message)
 
     def add(self, summary: Summary, name: str) -> None:
         row = summary.row
@@ -56,14 +54,16 @@ class Tally:
         if self.doubts:
             self.doubts.add(summary, name)
         self.n_spots += row.get("n_spots", 0)
-        self.n_positive += row.get("n_positive", 0)
-        self.n_classed += summary.n_classed
-        self.samples.append(Sample(row["image"], row["t"], np.array(summary.whole_diameters), row.get("pixel_x_um")))
+        self.classes |= {key: np.add(self.classes.get(key, 0), each).tolist() for key, each in summary.classes.items()}
+        self.removed.update(summary.removed)
+        self.removed_spots.update(summary.removed_spots)
+        sizes = np.array(summary.whole_diameters), np.array(summary.edge_weights)
+        self.samples.append(Sample(row["image"], row["t"], *sizes, row.get("pixel_x_um")))
         self.whole_diameters.append(np.multiply(summary.whole_diameters, summary.scale))
         self.cut_diameters.append(np.multiply(summary.cut_diameters, summary.scale))
         self.pixels_um.append(row.get("pixel_x_um") and row["pixel_x_um"] / summary.scale)
-        for threshold, counts in zip(TRUTH_THRESHOLDS, summary.matches, strict=False):
-            self.matches[threshold] = self.matches.get(threshold, Matches()) + Matches(*counts)
+        for key, counts in summary.matches.items():
+            self.matches[key] = self.matches.get(key, Matches()) + Matches(*counts)
         if summary.typical_diameter is not None:
             self._estimates.append(summary.typical_diameter)
         if row["channel_names"]:
@@ -83,14 +83,6 @@ class Tally:
             f"Most whole objects lie outside the stated diameters of {low:.3g} to {high:.3g} pixels. "
             "Check with --preview 4, and give the right --diameter."
         )
-
-    def totals(self, asked: Measuring) -> list[str]:
-        """Give a line for the spots and the positive objects, if they were asked for."""
-        lines = [f"Found {counted(self.n_spots, 'spot')}."] * bool(asked.spots)
-        if self.n_classed:
-            share = self.n_positive / self.n_classed
-            lines.append(f"{self.n_positive:,} of {self.n_classed:,} objects ({share:.1%}) have {asked.positive}.")
-        return lines
 
     def warnings(self) -> list[str]:
         """Return one line for each kind of warning, however many images share it."""

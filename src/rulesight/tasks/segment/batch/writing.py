@@ -1,49 +1,32 @@
-"""From the pieces of one image to its label files, outlines and rows."""
+"""From the measured pieces of one image to its label files, outlines and rows."""
 
-import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import astuple, replace
-from operator import attrgetter
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.errors import InputError
+from rulesight.errors import InputError, RunError
 from rulesight.io.exchange.tables import write_table
-from rulesight.metrics.instances import match_objects
-from rulesight.metrics.overlap import Overlap
 from rulesight.runs.results import PARTS
 from rulesight.runs.writer import writing_to
-from rulesight.tasks.segment.arrays.labels import renumbered
-from rulesight.tasks.segment.batch.canvas import REMOVED, LabelFile
-from rulesight.tasks.segment.batch.folder import Outputs
-from rulesight.tasks.segment.batch.pieces import Piece, owned_by
-from rulesight.tasks.segment.batch.request import object_columns, spot_columns
-from rulesight.tasks.segment.batch.rows import SPOT_OWNERS, Measured, identity, positives
-from rulesight.tasks.segment.batch.sources import Labeller
+from rulesight.tasks.segment.accuracy import matches_in
+from rulesight.tasks.segment.batch.canvas import Canvas, LabelFile
+from rulesight.tasks.segment.batch.folder import Outputs, kinds_of
+from rulesight.tasks.segment.batch.pieces import Piece
+from rulesight.tasks.segment.batch.request import spot_columns
+from rulesight.tasks.segment.batch.rows import SPOT_OWNERS, Measured, identity
+from rulesight.tasks.segment.batch.selected import select, table_columns
+from rulesight.tasks.segment.batch.sources import ObjectSource
+from rulesight.tasks.segment.batch.stored import read_stored, write_stored
 from rulesight.tasks.segment.batch.summary import Summary, TimePointTotals, failed_time_point
-from rulesight.tasks.segment.batch.tally import TRUTH_THRESHOLDS
-from rulesight.tasks.segment.images.listed import ListedImage
+from rulesight.tasks.segment.images.listed import ListedImage, naming
 from rulesight.tasks.segment.measuring.shapes import Columns, centres_of, nearest_columns
 from rulesight.tasks.segment.settings import PredictOptions
 from rulesight.tiling import Tile
-
-
-class Done(NamedTuple):
-    t: int
-    tile: Tile
-    found: Measured
-
-
-def _matches(kept: Measured, truth: NDArray[np.integer], tile: Tile) -> NDArray[np.int64]:
-    """Count true positives, false positives and false negatives, such that they add up over a time point's tiles."""
-    found = match_objects(Overlap.between(kept.piece.labels, truth), TRUTH_THRESHOLDS)
-    counts = np.array([astuple(matches) for matches in found.values()])
-    if not tile.is_whole:
-        counts[:, 2] = owned_by(tile, renumbered(truth)).sum() - counts[:, 0]
-    return counts
 
 
 class _Exports:
@@ -77,91 +60,118 @@ class _Exports:
             self.features.add(outlines, numbers)
 
 
-class _ImageWriter:
-    """Holds one piece's pixels at a time, and one time point's rows."""
+def _label_images(found: Measured) -> dict[str, NDArray[np.int32] | None]:
+    return {"labels": found.piece.labels, "cells": found.cells, "nuclei": found.piece.nuclei}
 
-    def __init__(self, stack: ExitStack, entry: ListedImage, labeller: Labeller, outputs: Outputs, n_channels: int):
-        self.entry, self.labeller, options = entry, labeller, labeller.options
-        self.objects = stack.enter_context(
-            write_table(outputs.rows, object_columns(options, n_channels), durable=False)
-        )
+
+class _ImageWriter:
+    """Holds one piece's pixels and rows at a time."""
+
+    def __init__(self, stack: ExitStack, source: ObjectSource, entry: ListedImage, outputs: Outputs, first: Measured):
+        self.source, self.entry, self.outputs, options = source, entry, outputs, source.options
+        columns = table_columns(options, first.facts.n_channels)
+        self.objects = stack.enter_context(write_table(outputs.rows, columns, durable=False))
         if options.spots:
             self.spots = stack.enter_context(write_table(outputs.spots, spot_columns(options), durable=False))
         self.exports = _Exports(stack, entry, options, outputs)
         self.files = {
             kind: stack.enter_context(closing(LabelFile(entry.source, outputs.out / PARTS)))
-            for kind in ["labels"] + ["cells"] * bool(options.cells)
+            for kind in kinds_of(options)
+            if kind in _label_images(first)
         }
 
-    def _beside_earlier_tiles(self, t: int, tile: Tile, found: Measured) -> Measured:
-        taken = self.files["labels"].taken(t, found.piece.window)
-        lost = found.piece.shares_of(taken)
-        if not lost[lost < 0.5].any():
-            return found.only(lost == 0)
-        loaded = self.entry.read(t, found.piece.window)  # An outline has changed, and so have its measurements.
-        return self.labeller.measure(self.entry, tile, found.piece.beside(taken), loaded)
+    def _join(self, t: int, tiles: Sequence[Tile], measured: Callable[[int], Measured]) -> list[NDArray[np.float64]]:
+        """Let each tile give way to the objects of those before it, and store what is left. Give their centres."""
+        centres = []
+        with closing(Canvas(self.entry.source.shape, self.outputs.out / PARTS)) as canvas:
+            for number, tile in enumerate(tiles):
+                found = measured(number)
+                taken = canvas[window := found.piece.window] != 0
+                lost = found.piece.shares_of(taken)
+                if lost[lost < 0.5].any():  # An outline changes, and so do its measurements.
+                    found = self.source.measure(self.entry, tile, found.piece.beside(taken), self.entry.read(t, window))
+                else:
+                    found = found.only(lost == 0)
+                canvas.paint(window, np.sign(found.piece.labels))
+                write_stored(self.outputs.scratch(f"joined-{number}"), found)
+                centres.append(centres_of(found.columns))
+        return centres
 
-    def _add(self, t: int, tile: Tile, found: Measured, totals: TimePointTotals) -> tuple[Columns, NDArray[np.float64]]:
-        """Write a piece. Give its rows, and the centres of the objects that were dropped."""
-        entry, window = self.entry, None if tile.is_whole else found.piece.window
-        found = found if tile.is_whole else self._beside_earlier_tiles(t, tile, found)
-        is_kept = ~np.any([np.zeros(len(found), bool), *(found.flags[flag] for flag in self.labeller.options.drop)], 0)
-        kept = found.only(is_kept)
+    def _joined(self, number: int) -> Measured:
+        found: Measured | None = read_stored(path := self.outputs.scratch(f"joined-{number}"))
+        if found is None:
+            raise RunError(f"Cannot read {path} again.")
+        return found
+
+    def _add(self, t: int, tile: Tile, found: Measured, totals: TimePointTotals) -> None:
+        """Write the objects of a piece that are kept."""
+        entry, window = self.entry, found.piece.window
+        more: Columns = {"t": np.full(len(found), t)}
+        if (enclosing := entry.labels("parents", t, None if tile.is_whole else window)) is not None:
+            more["parent"] = found.parents(enclosing)
+        with naming(entry):
+            selected = select(replace(found, columns=found.columns | more), self.source.options)
+        kept = selected.kept
         ids = kept.columns.get("label", totals.n_objects + 1 + np.arange(len(kept)))
-        painted = np.zeros(len(found) + 1, np.int32)
-        painted[1:], painted[1:][is_kept] = REMOVED, ids
-        for kind, labels in zip(self.files, (found.piece.labels, found.cells), strict=False):
-            self.files[kind].paint(t, found.piece.window, painted[labels], is_whole=tile.is_whole)
-        numbers = {name: each for name, each in kept.columns.items() if name != "label"}
-        if criterion := self.labeller.options.positive:
-            numbers["positive"] = positives(numbers, criterion)
+        painted = np.append(0, ids).astype(np.int32)
+        for kind, labels in _label_images(kept).items():
+            if kind in self.files:
+                numbered = np.zeros_like(kept.piece.labels) if labels is None else painted[labels]
+                self.files[kind].paint(t, window, numbered, is_whole=tile.is_whole)
+        numbers = {name: each for name, each in kept.columns.items() if name not in ("label", *more)}
         self.exports.add(kept.piece, t, ids, numbers)
+        known = identity(entry.source, t)
+        self.objects.add(known | kept.columns | {"label": ids, "flags": kept.flag_lists()}, len(kept))
         if kept.spots:
             names = np.array([None, *ids.tolist()])
             owners = {name: names[kept.spots[name]] for name in SPOT_OWNERS if name in kept.spots}
-            self.spots.add(identity(entry.source, t) | kept.spots | owners, len(kept.spots["label"]))
-        totals.add(kept, len(found) - len(kept))
-        if (truth := entry.labels("labels", t, window)) is not None:
-            region = entry.maps["region"].labels(t, window, split=False) > 0 if "region" in entry.maps else True
-            totals.matches.append(_matches(kept, truth * region, tile.seen_in(kept.piece.window)))
-        rows = kept.columns | {"label": ids, "flags": kept.flag_lists()}
-        if (enclosing := entry.labels("parents", t, window)) is not None:
-            rows["parent"] = kept.parents(enclosing)
-        return rows, centres_of(found.columns)[~is_kept]
+            self.spots.add(known | kept.spots | owners, len(kept.spots["label"]))
+        totals.add(selected, matches_in(entry, t, kept.piece.labels, tile.seen_in(window)))
 
-    def time_point(self, t: int, pieces: Iterable[Done]) -> Summary:
-        source, config, criterion = self.entry.source, self.labeller.config, self.labeller.options.positive
-        totals = TimePointTotals(source, t, config.diameter_px if config else None, self.labeller.scale(source))
-        parts, dropped = zip(*(self._add(*done, totals) for done in pieces), strict=True)
-        columns = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
-        nearest = nearest_columns(np.vstack([centres_of(columns), *dropped]), source.pixel_size)
-        columns |= {name: values[: totals.n_objects] for name, values in nearest.items()}
-        if criterion:
-            columns["positive"] = positives(columns, criterion)
-        self.objects.add(identity(source, t) | columns, totals.n_objects)
-        return totals.summary(columns)
+    def time_point(self, t: int, tiles: Sequence[Tile], measured: Callable[[int], Measured]) -> Summary:
+        image, config = self.entry.source, self.source.config
+        if len(tiles) > 1:
+            centres, measured = self._join(t, tiles, measured), self._joined
+        else:
+            whole = measured(0)
+            centres, measured = [centres_of(whole.columns)], lambda _: whole
+        nearest, start = nearest_columns(np.vstack(centres), image.pixel_size), 0
+        totals = TimePointTotals(image, t, config.diameter_px if config else None, self.source.scale(image))
+        for number, tile in enumerate(tiles):
+            found = measured(number)
+            own = {name: values[start : start + len(found)] for name, values in nearest.items()}
+            self._add(t, tile, replace(found, columns=found.columns | own), totals)
+            start += len(found)
+        return totals.summary()
 
 
 def write_image(
-    entry: ListedImage, pieces: Iterable[Done], labeller: Labeller, outputs: Outputs, faults: Mapping[int, str]
-) -> list[Summary]:
-    """Join and write an image's pieces, which come in the order of time.
+    source: ObjectSource,
+    entry: ListedImage,
+    tiles: Sequence[Tile],
+    outputs: Outputs,
+    measured: Callable[[int, int], Measured],
+    faults: Mapping[int, str],
+) -> None:
+    """Join an image's pieces, and write the objects that are kept.
 
     Args:
-        faults: Why each time point without pieces has none. It is read only after the last piece.
+        measured: Reads the finished piece of a time point and a tile's number.
+        faults: Why each time point without pieces has none.
     """
-    pieces = iter(pieces)
-    with writing_to(outputs.out), ExitStack() as stack:
-        if (first := next(pieces, None)) is None:  # Earlier results outlive a call that cannot read the image.
-            raise InputError(faults[0])
-        writer = _ImageWriter(stack, entry, labeller, outputs, first.found.facts.n_channels)
-        by_time = itertools.groupby(itertools.chain([first], pieces), attrgetter("t"))
-        summaries = [writer.time_point(t, group) for t, group in by_time]
-        summaries += [failed_time_point(entry.source, t, message) for t, message in faults.items()]
-        summaries.sort(key=lambda summary: summary.row["t"])
-        outputs.reopen()
-        for kind, file in writer.files.items():
-            file.write(outputs.file(kind))
+    times = range(entry.source.n_time_points)
+    if (first := next((t for t in times if t not in faults), None)) is None:
+        raise InputError(faults[0])  # Earlier results outlive a call that cannot read the image.
     with writing_to(outputs.out):
-        outputs.finish(summaries, labeller.options)
-    return summaries
+        with ExitStack() as stack:
+            writer = _ImageWriter(stack, source, entry, outputs, measured(first, 0))
+            summaries = [
+                failed_time_point(entry.source, t, faults[t])
+                if t in faults
+                else writer.time_point(t, tiles, partial(measured, t))
+                for t in times
+            ]
+            outputs.reopen()
+            for kind, file in writer.files.items():
+                file.write(outputs.file(kind))
+        outputs.finish(summaries, source.options)

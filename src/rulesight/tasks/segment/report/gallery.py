@@ -11,17 +11,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.errors import InputError
 from rulesight.io.exchange.tables import TEXT_OPTIONS
 from rulesight.io.images.image import Image
 from rulesight.io.images.lazy import pick_channel
 from rulesight.io.listing.companions import companions
 from rulesight.io.report.overlay import choose_colours, circles_path, outline_paths, to_display
 from rulesight.tasks.segment.arrays.labels import renumbered
-from rulesight.tasks.segment.batch.folder import Outputs
-from rulesight.tasks.segment.batch.sources import Labeller
-from rulesight.tasks.segment.batch.summary import Summary
-from rulesight.tasks.segment.images.listed import ListedImage
+from rulesight.tasks.segment.batch.finished import Field
+from rulesight.tasks.segment.batch.sources import ObjectSource
 from rulesight.tasks.segment.measuring.measure import Request
 from rulesight.tiling import Window
 
@@ -45,26 +42,18 @@ class Picture:
     table: list[list[str]]  # a header, and the row of each outline
 
 
-@dataclass(frozen=True, eq=False)
-class _Field:
-    entry: ListedImage
-    outputs: Outputs
-    summary: Summary
-    name: str
-
-
 class Gallery:
     """Keeps a random sample of the fields, and those that are trusted least."""
 
-    def __init__(self, labeller: Labeller) -> None:
+    def __init__(self, labeller: ObjectSource) -> None:
         self._labeller = labeller
         self._generator = np.random.default_rng(labeller.config.seed if labeller.config else 0)
-        self._random: dict[_Field, float] = {}
-        self._worst: dict[_Field, float] = {}
+        self._random: dict[Field, float] = {}
+        self._worst: dict[Field, float] = {}
 
-    def add(self, entry: ListedImage, outputs: Outputs, summary: Summary, name: str) -> None:
+    def add(self, field: Field) -> None:
+        summary = field.summary
         trust = math.inf if summary.row["trust"] is None else summary.row["trust"]  # A blank field has no fault.
-        field = _Field(entry, outputs, summary, name)
         for kept, capacity, rank in (self._random, N_RANDOM, self._generator.random()), (self._worst, N_WORST, trust):
             if rank < (max(kept.values()) if len(kept) == capacity else math.inf):
                 kept[field] = rank
@@ -80,15 +69,7 @@ class Gallery:
             self._draw(field) for field in sorted(self._worst, key=self._worst.__getitem__) if field not in self._random
         ]
 
-    def _read_again(self, field: _Field, window: Window) -> Image | None:
-        """Give the pixels, if they are still those that were segmented."""
-        try:
-            now = Outputs.of(field.outputs.out, field.entry, self._labeller.options, self._labeller.stamp)
-            return field.entry.source.read(field.summary.row["t"], window) if now == field.outputs else None
-        except (InputError, OSError):
-            return None
-
-    def _draw(self, field: _Field) -> Picture:
+    def _draw(self, field: Field) -> Picture:
         """Of a large or crowded field, draw the part round its middle object."""
         source, row, notes = field.entry.source, field.summary.row, []
         request, middle = self._labeller.request(source), _middle_object(field) or np.divide(source.shape, 2).tolist()
@@ -110,7 +91,7 @@ class Gallery:
             notes.append(f"slice {window[0].stop} of {source.shape[0]}")
         if side < max(source.shape[-2:]):
             notes.append(f"a part, from x = {window[-1].start}, y = {window[-2].start}")
-        if (image := self._read_again(field, window)) is None:
+        if (image := field.read(window)) is None:
             pixels = np.zeros((*labels.shape, 3), np.uint8)
             notes.append("outlines only, because its files have been moved or changed")
         else:
@@ -126,7 +107,7 @@ def _plane(labels: NDArray[np.integer]) -> NDArray[np.integer]:
     return labels.reshape(labels.shape[-2:])
 
 
-def _outlines_with_rows(field: _Field, labels: NDArray[np.integer]) -> tuple[list[tuple[str, str]], list[list[str]]]:
+def _outlines_with_rows(field: Field, labels: NDArray[np.integer]) -> tuple[list[tuple[str, str]], list[list[str]]]:
     paths = outline_paths(labels)
     found = {int(row["label"]): row for row in _rows_in(field.outputs.rows, field) if int(row["label"]) in paths}
     rows = [found.get(label, {}) for label in paths]
@@ -157,18 +138,18 @@ def window_round(centre: list[float], shape: tuple[int, ...], side: int) -> Wind
     return tuple(slice(start, start + length) for start, length in zip(starts, sides, strict=True))
 
 
-def _rows_in(path: Path, field: _Field) -> Iterator[dict[str, str]]:
+def _rows_in(path: Path, field: Field) -> Iterator[dict[str, str]]:
     with path.open(**TEXT_OPTIONS) as file:
         yield from (row for row in csv.DictReader(file) if int(row["t"]) == field.summary.row["t"])
 
 
-def _middle_object(field: _Field) -> list[float] | None:
+def _middle_object(field: Field) -> list[float] | None:
     """Tell where the middle one of the objects lies, since slides are mostly empty."""
     row = next(islice(_rows_in(field.outputs.rows, field), field.summary.row["n_objects"] // 2, None), None)
     return [float(row[name]) for name in ("z_px", "y_px", "x_px") if row[name]] if row else None
 
 
-def _read_spots(field: _Field, window: Window) -> NDArray[np.float64]:
+def _read_spots(field: Field, window: Window) -> NDArray[np.float64]:
     """Give (y, x) of the spots within the window, in a stack of those that lie in its slice or next to it."""
     rows = _rows_in(field.outputs.spots, field)
     near = (row for row in rows if not row["z_px"] or abs(float(row["z_px"]) - 0.5 - window[0].start) < 1.5)

@@ -1,6 +1,5 @@
 """Write report.html for a batch."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +10,8 @@ from rulesight.io.report.charts import ACCENT, MUTED, learning_curves, new_chart
 from rulesight.io.report.html import write_html
 from rulesight.io.report.overlay import FLAGGED_COLOURS, PLAIN_COLOURS
 from rulesight.tasks.report import provenance
-from rulesight.tasks.segment.answer import Answer
+from rulesight.tasks.segment.batch.finished import Finished
 from rulesight.tasks.segment.batch.rows import HIGHEST_SATURATED_SHARE
-from rulesight.tasks.segment.batch.sources import Labeller
 from rulesight.tasks.segment.batch.tally import Tally
 from rulesight.tasks.segment.report.gallery import Gallery
 from rulesight.tasks.segment.settings import SegmentConfig
@@ -21,15 +19,11 @@ from rulesight.tasks.segment.settings import SegmentConfig
 _BINS = 60
 
 
-def write_report(
-    path: Path,
-    labeller: Labeller,
-    tally: Tally,
-    gallery: Gallery,
-    skipped: list[tuple[Path, str]],
-    answers: Sequence[Answer],
-) -> None:
-    config, folder, facts = labeller.config, labeller.folder, provenance(labeller.folder)
+def write_report(path: Path, batch: Finished) -> None:
+    config, folder, facts, tally = batch.config, batch.folder, provenance(batch.folder), batch.tally
+    gallery = Gallery(batch.source)
+    for field in batch.fields:
+        gallery.add(field)
     flag_meanings = {"border": "Touches the edge of the image or region, so it may be cut off"}
     if config is not None:
         low, high, unit = _stated_range(config, tally)
@@ -45,12 +39,12 @@ def write_report(
         title="Segmentation report" if config else "Measurement report",
         failures=tally.failures,
         warnings=tally.warnings(),
-        skipped=skipped,
+        skipped=batch.skipped,
         curves=learning_curves(folder.read_curves() if folder else {}),
         provenance=facts,
         tally=tally,
-        options=labeller.options,
-        answers=[(answer.template, answer.shown()) for answer in answers],
+        options=batch.options,
+        answers=[(answer.template, answer.shown()) for answer in batch.answers if answer.template],
         random=gallery.random(),
         worst=gallery.worst(),
         histogram=_diameter_histogram(tally),

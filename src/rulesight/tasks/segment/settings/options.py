@@ -8,8 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from rulesight.config import Axes, FileOnly, Positional, ResultOptions, Settings
 from rulesight.tasks.segment.settings.questions import Questions
-
-Flag = Literal["border", "small", "large", "shape", "saturated"]
+from rulesight.tasks.segment.settings.selection import Flag, Selection
 
 
 class Reading(Settings):
@@ -18,6 +17,10 @@ class Reading(Settings):
     heading = "How should the files be read?"
 
     channel: str | None = Field(default=None, description="The channel to segment, by name or by number from 1.")
+    nuclei: str | None = Field(
+        default=None,
+        description="The channel of a nuclear stain. The objects are then whole cells, which --channel shows.",
+    )
     axes: Axes | None = Field(
         default=None, description="A letter for each stored axis, such as ZYX, in place of the files' own."
     )
@@ -38,7 +41,7 @@ class Reading(Settings):
     boundaries: Path | None = Field(default=None, description="A folder of your own boundary maps, one per image.")
     superpixels: Path | None = Field(default=None, description="A folder of your own superpixels, one file per image.")
 
-    @field_validator("channel", mode="before")
+    @field_validator("channel", "nuclei", mode="before")
     @classmethod
     def _a_number_names_a_channel(cls, value: Any) -> Any:
         return str(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
@@ -66,7 +69,7 @@ class Workers(Settings):
         return self
 
 
-class PredictOptions(Reading, Questions, ResultOptions, Workers):
+class PredictOptions(Reading, Questions, Selection, ResultOptions, Workers):
     """What `predict` reads and writes, and where it works."""
 
     heading = "What should be written?"
@@ -75,7 +78,6 @@ class PredictOptions(Reading, Questions, ResultOptions, Workers):
     geojson: bool = Field(default=False, description="Write geojson/ID.geojson for QuPath.")
     parents: Path | None = Field(default=None, description="A folder with labels of the enclosing objects.")
     truth: Path | None = Field(default=None, description="A folder with reference labels or outlines, to score by.")
-    drop: tuple[Flag, ...] = Field(default=(), description="Remove the objects that carry any of these flags.")
     resume: bool = Field(default=False, exclude=True, description="Keep the finished images in the folder.")
 
     @model_validator(mode="after")
@@ -91,6 +93,7 @@ class MeasureSettings(PredictOptions):
     channel: str | None = Field(
         default=None, description="The channel that the report shows, by name or number from 1."
     )
+    nuclei: FileOnly[None] = None
     boundaries: FileOnly[None] = None
     superpixels: FileOnly[None] = None
 

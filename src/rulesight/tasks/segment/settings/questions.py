@@ -1,32 +1,14 @@
 """What the user asks beyond outlines: compartments, spots, stains, classes, experiments and tracks."""
 
-import math
-import re
 from numbers import Integral
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from rulesight.config import Settings
-from rulesight.tasks.segment.settings.lengths import NUMBER, PositiveLength
+from rulesight.tasks.segment.settings.lengths import PositiveLength
 from rulesight.tasks.segment.settings.plates import PlateQuestions
 from rulesight.tasks.segment.settings.tracks import TrackQuestions
-
-
-class Criterion(NamedTuple):
-    """A comparison of one column with a number."""
-
-    column: str
-    operator: str
-    value: float
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        match = re.fullmatch(rf"(\w+)\s*([<>]=?)\s*({NUMBER})", text.strip().casefold())
-        if match is None or not math.isfinite(float(match[3])):
-            raise ValueError(f'{text!r} is not a column, one of > >= < <=, and a number, as in "dab_od>0.2"')
-        return cls(match[1], match[2], float(match[3]))
-
 
 Channel = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Integral) else value)]
 
@@ -48,12 +30,6 @@ class Measuring(Settings):
     stains: Literal["he", "hdab"] | None = Field(
         default=None, description="Measure the optical densities of haematoxylin, and of eosin or DAB."
     )
-    positive: str | None = Field(default=None, description='Class the objects by a column, as in "dab_od>0.2".')
-
-    @field_validator("positive")
-    @classmethod
-    def _a_comparison(cls, text: str | None) -> str | None:
-        return None if text is None else "{}{}{:.15g}".format(*Criterion.parse(text))
 
     @model_validator(mode="after")
     def _spots_have_a_size(self) -> Self:
