@@ -113,6 +113,7 @@ def find(
     rules: "Sequence[Rule]" = (),
     axes: str | None = None,
     channel: int | str | None = None,
+    nuclei: int | str | None = None,
     pixel_size: float | Sequence[float] | None = None,
     boundaries: "NDArray[Any] | None" = None,
     superpixels: "NDArray[Any] | None" = None,
@@ -124,7 +125,7 @@ def find(
 
     Args:
         image: A file, or an array of NumPy, Dask or Zarr: (Y, X) or (Z, Y, X), of any number type. A last axis of
-            length 3 or 4 holds colours.
+            length 3 holds colours. With `channel`, the one short axis holds channels. Named axes are followed.
         diameter: Of the smallest and the largest object, as of a circle or ball of equal size: in pixels along x,
             or as text with a unit, such as ("8um", "20um"). Left out, it is estimated.
         shape: "round", "rod", "convex" or "any".
@@ -133,6 +134,7 @@ def find(
         rules: Rules from `rulesight.rules` that add to or replace the defaults.
         axes: A letter for each axis, for any other layout: T, Z, Y, X, C for channels, S for colours.
         channel: The channel to segment, counted from 1, or its name in a file.
+        nuclei: The channel of a nuclear stain. The objects are then whole cells, which `channel` shows.
         pixel_size: Micrometres along both y and x, or (y, x) or (z, y, x).
         boundaries: Your own boundary map, of the image's spatial shape.
         superpixels: Your own superpixels, of the image's spatial shape.
@@ -166,7 +168,7 @@ def find(
         "rules": rules,
         "views": views,
     }
-    read: dict[str, Any] = {"axes": axes, "channel": channel, "pixel_size": sizes, "model": model}
+    read: dict[str, Any] = {"axes": axes, "channel": channel, "nuclei": nuclei, "pixel_size": sizes, "model": model}
     with using_threads(threads):
         return find_in_image(image, FindSettings(**described, **read), Display().note, boundaries, superpixels)
 

@@ -14,7 +14,9 @@ from skimage import data
 import rulesight
 from rulesight.cli.parser import build_parser
 from rulesight.rules import Aspect, Circle, Intensity
+from rulesight.tasks.segment import find
 from rulesight.tasks.segment.model.evidence import OnnxNetwork
+from rulesight.tasks.segment.settings.find import FindSettings
 from rulesight.tasks.segment.settings.pretraining import SHIPPED
 
 DISCS = {"diameter": (16, 28), "objects": "bright"}
@@ -171,6 +173,37 @@ def test_a_field_without_objects_gives_none(image, diameter):
 def test_a_wrong_call_is_named(image, settings, message):
     with pytest.raises(rulesight.RulesightError, match=message):
         rulesight.find(image, **settings)
+
+
+def test_a_data_bar_is_no_specimen():
+    bar = np.zeros((44, 132), np.uint8)
+    bar[np.hypot(np.arange(44)[:, None] - 22, np.arange(132) % 44 - 22) < 10] = 255
+    found = rulesight.find(np.vstack([photograph(discs()), bar]), **DISCS)
+    assert found.count == 9
+    assert not found.labels[132:].any()
+
+
+def test_no_result_depends_on_the_other_images_or_their_order(cli, tmp_path):
+    fields = {"fine": (photograph(discs()), 0.5), "stack": (photograph(np.stack([discs()[:44, :44]] * 5)), 0.5)}
+    for name, (pixels, step) in (fields | {name: (photograph(discs(radius=3)), 2) for name in "abc"}).items():
+        metadata = {"unit": "um", "axes": "ZYX"[-pixels.ndim :]}
+        tifffile.imwrite(tmp_path / f"{name}.tif", pixels, imagej=True, resolution=(1 / step,) * 2, metadata=metadata)
+
+    def labels(out, names, *flags):
+        cli("segment", "find", *(tmp_path / f"{name}.tif" for name in names), *flags, "--out", out, "--no-report")
+        return {path.stem: tifffile.imread(path).tolist() for path in out.glob("labels/*")}
+
+    said = "--diameter", "8um", "14um", "--objects", "bright"
+    together = labels(tmp_path / "all", [*"abc", *fields], *said)
+    assert len(together) == 5
+    assert labels(tmp_path / "alone", ["fine"], *said)["fine"] == together["fine"]
+    assert labels(tmp_path / "forth", [*"abc", "fine"]) == labels(tmp_path / "back", ["fine", *"cba"])
+
+
+def test_a_rule_holds_where_no_size_shows():
+    settings = FindSettings(rules=[Aspect(range=(5, 9))])
+    config = find._completed(find._described(settings), settings, {"diameter": None, "objects": "any"}, print)
+    assert settings.rules[0] in config.rules
 
 
 def test_blank_tiles_skip_the_network_and_colour_has_one_scale(cli, tmp_path, monkeypatch):

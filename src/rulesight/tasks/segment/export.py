@@ -48,6 +48,8 @@ def export(options: ExportOptions) -> Outcome:
     model = read_model(RunFolder(options.run))
     if not isinstance(model.evidence, EvidenceNetwork):
         raise RunError(f"{options.run} has filters in place of a network. Train it without --evidence filters.")
+    if model.config.nuclei:
+        raise ConfigError(f"The network of {options.run} reads two stains on scales of their own, and has no export.")
     if options.rgb and (model.config.evidence != "ready" or model.config.colour):
         raise ConfigError(f"The network of {options.run} reads grey images only. Leave out --rgb.")
     network = PortableEvidence(model.evidence, model.config)

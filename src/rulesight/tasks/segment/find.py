@@ -11,10 +11,10 @@ import numpy as np
 
 from rulesight.errors import InputError
 from rulesight.io.images.image import Image, errors_naming
-from rulesight.io.images.lazy import Failure, LazyImage, pick_channel
+from rulesight.io.images.lazy import Failure, LazyImage
 from rulesight.tasks.segment.frames import frames_of
 from rulesight.tasks.segment.images.dataset import some_images, with_geometry
-from rulesight.tasks.segment.images.listed import ImageList, ListedImage, list_inputs
+from rulesight.tasks.segment.images.listed import ImageList, ListedImage, LoadedImage, check_stains, list_inputs
 from rulesight.tasks.segment.images.survey import inferences
 from rulesight.tasks.segment.images.working import spacing_of
 from rulesight.tasks.segment.model.describe import MOST_IMAGES, infer_diameters, with_look
@@ -22,7 +22,7 @@ from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.model.weights import read_ready
 from rulesight.tasks.segment.predictor import ready_on
 from rulesight.tasks.segment.result import Segmentation, segment_frames
-from rulesight.tasks.segment.settings import Appearance, SegmentConfig, working_pixel
+from rulesight.tasks.segment.settings import Appearance, Reading, SegmentConfig, working_pixel
 from rulesight.tasks.segment.settings.find import FindSettings
 
 _STAND_IN = (16.0, 32.0)  # for diameters that are still to be estimated, or that nothing shows
@@ -34,7 +34,7 @@ Inferred = dict[str, Any]
 
 def _described(settings: FindSettings) -> SegmentConfig:
     """Give the config of a run that would start from this description. It names no file, as results depend on none."""
-    said = {name: getattr(settings, name) for name in Appearance.model_fields}
+    said = {name: getattr(settings, name) for name in (*Appearance.model_fields, "nuclei")}
     said |= {} if settings.diameter else {"rules": ()}  # Their sizes are checked once the diameters are known.
     return SegmentConfig(images=(Path(),), out=Path(), diameter=settings.diameter or _STAND_IN, **said)
 
@@ -105,7 +105,8 @@ def find_in_image(image: Any, settings: FindSettings, note: Note, boundaries: An
         times = np.linspace(0, len(frames) - 1, min(len(frames), MOST_IMAGES)).astype(int).tolist()
         read = [frames.read(t) if t else arranged for t in times]
         with errors_naming(frames.subject):
-            return [pick_channel(each, settings.channel) for each in read]
+            check_stains(arranged.channel_names, arranged.pixels.shape[-1], settings.channel, settings.nuclei)
+            return [LoadedImage(each, channel=settings.channel, nuclei=settings.nuclei).picked().image for each in read]
 
     config = _completed(config, settings, _infer(config, settings, images), note)
     sides = spacing_of(arranged, config) * arranged.pixels.shape[:-1]
@@ -117,7 +118,9 @@ def find_in_image(image: Any, settings: FindSettings, note: Note, boundaries: An
         )
     # The shipped model stays ready for a loop over images. Another model's file may change between calls.
     segmenter = Segmenter.ready(config, settings.model) if settings.model else _shipped(config)
-    return segment_frames(segmenter, frames, arranged, settings.channel, boundaries, superpixels)
+    return segment_frames(
+        segmenter, frames, arranged, Reading(channel=settings.channel, nuclei=settings.nuclei), boundaries, superpixels
+    )
 
 
 @lru_cache(maxsize=1)

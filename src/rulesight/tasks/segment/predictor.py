@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.errors import RunError
+from rulesight.errors import ConfigError, RunError
 from rulesight.extras import require
 from rulesight.runs.folder import RunFolder
 from rulesight.runs.writer import write_model_file
@@ -62,6 +62,7 @@ class SegmentPredictor(Segmenter):
         *,
         axes: str | None = None,
         channel: int | str | None = None,
+        nuclei: int | str | None = None,
         pixel_size: float | Sequence[float] | None = None,
         boundaries: NDArray[Any] | None = None,
         superpixels: NDArray[np.integer] | None = None,
@@ -73,6 +74,7 @@ class SegmentPredictor(Segmenter):
                 optional last axis of colours.
             axes: A letter for each axis, for any other layout: T, Z, Y, X, C for channels, S for colours.
             channel: The channel to segment, counted from 1, or its name in a file. The default is the run's.
+            nuclei: The channel of the nuclear stain, for a run that was trained with one. The default is the run's.
             pixel_size: Micrometres along both y and x, or (y, x) or (z, y, x). The default is the file's or the run's.
             boundaries: Your own boundary map, of the image's spatial shape.
             superpixels: Your own superpixels, of the image's spatial shape.
@@ -81,12 +83,15 @@ class SegmentPredictor(Segmenter):
             The objects, as from `rulesight.find`.
         """
         config, sizes = self.config, None if pixel_size is None else np.ravel(pixel_size).tolist()
-        reading = Reading(axes=axes, pixel_size=sizes, channel=None if channel is None else str(channel))
-        run = config if is_path(image) else Reading(pixel_size=self._usual_pixel_size)
+        named: dict[str, Any] = {"channel": channel, "nuclei": config.nuclei if nuclei is None else nuclei}
+        reading = Reading(axes=axes, pixel_size=sizes, **named)
+        if reading.nuclei and not config.nuclei:
+            raise ConfigError("The run was trained without `nuclei`. Leave that out, or train with it.")
+        run = config if is_path(image) else Reading(pixel_size=self._usual_pixel_size, channel=config.channel)
         frames = frames_of(image, reading, run, config.ndim or 2)
         first = frames.read(0)
         picked = config.channel if channel is None and first.pixels.shape[-1] > 1 else reading.channel
-        return segment_frames(self, frames, first, picked, boundaries, superpixels)
+        return segment_frames(self, frames, first, reading.replace(channel=picked), boundaries, superpixels)
 
     def save(self, path: str | Path) -> None:
         """Write the model to one file, which serves wherever a run folder does. It replaces only another model."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,13 +19,13 @@ from rulesight.tasks.segment.batch.pieces import Piece
 from rulesight.tasks.segment.batch.request import object_columns
 from rulesight.tasks.segment.batch.rows import Measured
 from rulesight.tasks.segment.frames import Frames
-from rulesight.tasks.segment.images.listed import LoadedImage
+from rulesight.tasks.segment.images.listed import LoadedImage, check_stains
 from rulesight.tasks.segment.images.working import spacing_of
 from rulesight.tasks.segment.measuring.measure import Request
 from rulesight.tasks.segment.measuring.shapes import centres_of, nearest_columns
 from rulesight.tasks.segment.model.rater import LOWEST_TRUST
 from rulesight.tasks.segment.model.segmenter import Outlines, Segmenter
-from rulesight.tasks.segment.settings import Measuring, SegmentConfig
+from rulesight.tasks.segment.settings import Measuring, Reading, SegmentConfig
 from rulesight.threads import using_threads
 from rulesight.tiling import Tile
 from rulesight.training.progress import Display
@@ -56,6 +56,7 @@ class Segmentation(Outlines):
         blank: Whether the image held nothing but noise.
         confidence: (N,), from 0 to 1: how well the model expects each outline to match a true object.
         trust: From 0 to 1: the F1 that the model expects for the whole image. It is NaN for a blank one.
+        nuclei: With a nuclear stain, the nuclei under the numbers of their cells, in the shape of `labels`.
     """
 
     _origin: _Origin | None = field(default=None, repr=False, compare=False)
@@ -134,7 +135,7 @@ class Segmentation(Outlines):
 
 
 def segment_frames(
-    segmenter: Segmenter, frames: Frames, first: Image, channel: str | None, boundaries: Any, superpixels: Any
+    segmenter: Segmenter, frames: Frames, first: Image, stains: Reading, boundaries: Any, superpixels: Any
 ) -> Segmentation:
     """Take the `first` time point as it was read, and any own maps with the shape that the labels will have."""
     maps = {"boundaries": boundaries, "superpixels": superpixels}
@@ -150,7 +151,9 @@ def segment_frames(
                 raise InputError(f"The {name} have shape {np.shape(values)}, but the image has shape {shape}.")
             own[name] = None if values is None else np.asarray(values[t] if len(frames) > 1 else values)
         with errors_naming(frames.subject), using_threads(None):
-            return segmenter.segment(LoadedImage(image, own["boundaries"], own["superpixels"], channel=channel))
+            check_stains(image.channel_names, image.pixels.shape[-1], stains.channel, stains.nuclei)
+            loaded = LoadedImage(image, own["boundaries"], own["superpixels"], channel=stains.channel)
+            return segmenter.segment(replace(loaded, nuclei=stains.nuclei))
 
     parts: list[Outlines] = []
     if len(frames) == 1:
@@ -160,7 +163,7 @@ def segment_frames(
             for t in range(len(frames)):
                 on_progress(t, len(frames))
                 parts.append(outline(t))
-    origin = _Origin(frames, channel, segmenter.config, [each.count for each in parts])
+    origin = _Origin(frames, stains.channel, segmenter.config, [each.count for each in parts])
     return Segmentation(**vars(parts[0] if len(parts) == 1 else _joined(parts)), _origin=origin)
 
 
@@ -168,4 +171,8 @@ def _joined(parts: Sequence[Outlines]) -> Outlines:
     rule_fit, shape_fit, confidence = (np.concatenate([getattr(each, name) for each in parts]) for name in _SCORES)
     trusts = [each.trust for each in parts if not each.blank]
     labels, trust = np.stack([each.labels for each in parts]), float(np.mean(trusts)) if trusts else math.nan
-    return Outlines(labels, rule_fit, shape_fit, not trusts, confidence, trust)
+    nuclei = [each.nuclei for each in parts if each.nuclei is not None]
+    doubt = min(parts, key=lambda each: math.inf if each.blank else each.trust).doubt
+    return Outlines(
+        labels, rule_fit, shape_fit, not trusts, confidence, trust, doubt, np.stack(nuclei) if nuclei else None
+    )

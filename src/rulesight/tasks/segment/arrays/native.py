@@ -1,12 +1,15 @@
-"""Every call into bioimage-cpp, with the types and value ranges that it needs."""
+"""Every call into bioimage-cpp, and the few routines for which SciPy's modules would be too slow to import."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from bioimage_cpp import distance, filters, graph, segmentation
 from numpy.typing import NDArray
 
 from rulesight.tasks.segment.arrays.labels import renumbered
+
+_FEW_POINTS = 600  # below this, comparing all pairs takes less time than importing a tree
 
 
 def smooth(image: NDArray, sigma: float | Sequence[float]) -> NDArray[np.float32]:
@@ -70,6 +73,39 @@ def multicut(n_nodes: int, ends: NDArray[np.int64], costs: NDArray) -> NDArray[n
     undirected = graph.UndirectedGraph.from_edges(n_nodes, ends.astype(np.uint64))
     objective = graph.multicut.MulticutObjective(undirected, costs.astype(np.float64))
     return renumbered(graph.multicut.GreedyAdditiveMulticut().optimize(objective) + 1) - 1
+
+
+def linked(n_nodes: int, ends: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Number (N,) the groups of nodes that edges (E, 2) connect, from 0 and in the order of their first nodes."""
+    undirected = graph.UndirectedGraph(n_nodes)
+    undirected.insert_edges(ends[ends[:, 0] != ends[:, 1]].astype(np.uint64))
+    return graph.connected_components(undirected).astype(np.int64)
+
+
+def nearest_points(points: NDArray[np.floating], count: int) -> NDArray[np.intp]:
+    """Give each point (P, ndim) the indices (P, count) of its nearest ones, itself included, the nearest first."""
+    if len(points) > _FEW_POINTS:
+        return scipy.spatial.KDTree(points).query(points, list(range(1, count + 1)))[1]
+    squares = np.sum([np.subtract.outer(along, along) ** 2 for along in points.T], axis=0)
+    near = np.argpartition(squares, count - 1)[:, :count]
+    return np.take_along_axis(near, np.take_along_axis(squares, near, 1).argsort(kind="stable"), 1)
+
+
+def opening(image: NDArray[np.float32], window: int | Sequence[int]) -> NDArray[np.float32]:
+    """Remove the bright parts that are narrower than a window of odd sides, as `scipy.ndimage.grey_opening` does."""
+    for extreme in np.minimum, np.maximum:
+        for axis, side in enumerate(np.broadcast_to(window, image.ndim).tolist()):
+            rows, span = np.moveaxis(image, axis, 0), 1
+            rows = rows[np.arange(-(side // 2), len(rows) + side // 2).clip(0, len(rows) - 1)]
+            while span < side:  # Each pass doubles the span that a value stands for.
+                step = min(span, side - span)
+                rows, span = extreme(rows[step:], rows[:-step]), span + step
+            image = np.moveaxis(rows, 0, axis)
+    return image
+
+
+def logistic(logits: NDArray) -> NDArray:
+    return 0.5 + 0.5 * np.tanh(0.5 * logits)
 
 
 def curvatures(image: NDArray, sigma: float) -> NDArray[np.float32]:

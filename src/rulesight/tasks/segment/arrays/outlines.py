@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.spatial import ConvexHull
 
 Floats = NDArray[np.floating]
 Indices = NDArray[np.integer]
@@ -25,7 +25,7 @@ def _compass(ndim: int) -> tuple[NDArray[np.float32], Indices]:
     else:
         turn, height = 2 * np.pi * _GOLDEN * steps, 1 - 2 * steps / len(steps)
         directions = np.stack([height, *np.sqrt(1 - height**2) * [np.cos(turn), np.sin(turn)]], axis=1)
-    facets = ConvexHull(directions).simplices
+    facets = scipy.spatial.ConvexHull(directions).simplices
     backwards = np.linalg.det(directions[facets]) < 0
     facets[backwards, :2] = facets[backwards, 1::-1]
     return directions.astype(np.float32), facets

@@ -29,6 +29,7 @@ class WorkingImage:
     labels: NDArray[np.int32] | None = None
     region: NDArray[np.bool_] | None = None
     colours: NDArray[np.float32] | None = None  # (3, *sides), in the polarity of `pixels`
+    specimen: NDArray[np.bool_] | None = None  # on the input's pixels: all but padding and data bars
 
     @property
     def channels(self) -> NDArray[np.float32]:
@@ -43,7 +44,7 @@ class WorkingImage:
         """Copy a part, so that the rest can be freed."""
         origin = np.add(self.grid.origin, [part.start * self.grid.pixel for part in window])
         maps = {name: whole[..., *window].copy() for name in _MAPS if (whole := getattr(self, name)) is not None}
-        return replace(self, grid=replace(self.grid, origin=tuple(origin.tolist())), **maps)
+        return replace(self, grid=replace(self.grid, origin=tuple(origin.tolist())), specimen=None, **maps)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.graph.region_graph import Floats, Indices, RegionGraph
@@ -97,7 +97,8 @@ class Joins:
         contacts = np.arange(len(pairs)).repeat(2).reshape(-1, 2)
         if reach and len(pairs):
             image = graph.nodes.image[graph.edges.ends[between[first], 0]]
-            near = KDTree(np.column_stack([places, 2 * reach * image])).query_pairs(reach, output_type="ndarray")
+            tree = scipy.spatial.KDTree(np.column_stack([places, 2 * reach * image]))
+            near = tree.query_pairs(reach, output_type="ndarray")
             near = near[np.lexsort((*near.T, np.linalg.norm(places[near[:, 0]] - places[near[:, 1]], axis=1)))]
             row, one, other = np.nonzero(pairs[near[:, 0], :, None] == pairs[near[:, 1], None, :])
             across = np.column_stack([pairs[near[row, 0], 1 - one], pairs[near[row, 1], 1 - other]])

@@ -8,9 +8,8 @@ from typing import Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
+from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.arrays.label_maps import shifted_pairs
 from rulesight.tasks.segment.graph.evidence import Evidence, Grid
 
@@ -30,7 +29,7 @@ def usual_sizes(sizes: Floats, centres: Floats, is_cut_off: NDArray[np.bool_]) -
         centres: (K, ndim).
         is_cut_off: Which pieces reach the image's edge.
     """
-    nearest = KDTree(centres).query(centres, list(range(1, min(_NEIGHBOURS, len(sizes)) + 1)))[1]
+    nearest = native.nearest_points(centres, min(_NEIGHBOURS, len(sizes)))
     logs, ndim = np.log(sizes)[nearest], centres.shape[1]
     weights = (np.where(is_cut_off, _CUT_OFF_WEIGHT[ndim], 1) * sizes ** _SIZE_POWER[ndim])[nearest]
     weights /= weights.max(1, keepdims=True)
@@ -160,9 +159,7 @@ class RegionGraph:
 
     def _joined_by(self, edges: NDArray[np.bool_]) -> Indices:
         """Number (N,) the groups of nodes that these edges connect."""
-        ends = self.edges.ends[edges]
-        links = sparse.coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(self.n_nodes,) * 2)
-        return connected_components(links, directed=False)[1]
+        return native.linked(self.n_nodes, self.edges.ends[edges])
 
     @cached_property
     def incidence(self) -> sparse.csr_array:

@@ -12,7 +12,6 @@ import numpy as np
 
 from rulesight.errors import InputError
 from rulesight.io.images.image import Image
-from rulesight.io.images.lazy import pick_channel
 from rulesight.parallel import Workers
 from rulesight.tasks.segment.graph import WorkingImage
 from rulesight.tasks.segment.images.listed import ImageList, ListedImage, LoadedImage, list_inputs, naming
@@ -117,7 +116,7 @@ def _readable(
             tiles = plan_tiles(entry.source, config)
             parts = [entry.read(t, with_labels=True)] if len(tiles) == 1 else _some_tiles(entry, t, tiles, config, rng)
             with naming(entry):
-                parts = [replace(part, image=pick_channel(part.image, part.channel), channel=None) for part in parts]
+                parts = [part.picked() for part in parts]
             yield entry, parts
         except InputError as error:
             if "labels" in entry.maps:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
+from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.arrays.resampling import resize
 
 _SAMPLES = 100_000  # pixels that percentiles are taken from
@@ -36,7 +36,7 @@ class Exposure(NamedTuple):
 
     pedestal: float  # as `to_grey` takes it
     levels: Levels | None  # of the grey; None for a blank image
-    colour_levels: Levels | None  # of red, green and blue together, where those are read
+    colour_levels: Levels | None  # of red, green and blue together where those are read, or of a nuclear stain
     highest: tuple[float, ...]  # the highest raw value in each channel
     boundary_range: tuple[float, float] | None = None  # the least and the most in the user's boundary map
 
@@ -94,9 +94,9 @@ def sample_intensity(
 
 def _peaks(patches: NDArray[np.float32], diameter: NDArray, inside: NDArray[np.bool_] | None) -> NDArray[np.float32]:
     """Give the rise of each spot among the brightest 3% of the patches. The largest diameter is in patches."""
-    rise = patches - ndimage.grey_opening(patches, tuple(np.ceil(1.5 * diameter).astype(int) | 1))
-    spots, count = ndimage.label((rise if inside is None else rise * inside) > np.percentile(rise, 97))
-    peaks = np.zeros(count + 1, np.float32)
+    rise = patches - native.opening(patches, (np.ceil(1.5 * diameter).astype(int) | 1).tolist())
+    spots = native.components((rise if inside is None else rise * inside) > np.percentile(rise, 97))
+    peaks = np.zeros(spots.max() + 1, np.float32)
     np.maximum.at(peaks, spots[spots > 0], rise[spots > 0])
     return peaks[1:]
 

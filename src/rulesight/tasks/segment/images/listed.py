@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.errors import ConfigError, InputError, is_out_of_memory
 from rulesight.io.images.image import Image, errors_naming
-from rulesight.io.images.lazy import Failure, LazyImage, check_channel
+from rulesight.io.images.lazy import Failure, LazyImage, channel_index, check_channel, pick_channel
 from rulesight.io.listing.catalogue import Catalogue, catalogue
 from rulesight.io.listing.companions import Companion, companions
 from rulesight.io.listing.pairing import labels_among
@@ -40,6 +40,15 @@ class LoadedImage:
     origin: tuple[int, ...] | None = None  # this and the next two are given for a window
     whole_shape: tuple[int, ...] | None = None
     exposure: Exposure | None = None
+    nuclei: str | None = None  # the channel of a nuclear stain, if `channel` shows whole cells
+
+    def picked(self) -> Self:
+        """Keep only the channels that are segmented."""
+        image = pick_channel(self.image, self.channel)
+        if self.nuclei is None:
+            return replace(self, image=image, channel=None)
+        pixels = np.concatenate([image.pixels, pick_channel(self.image, self.nuclei).pixels], -1)
+        return replace(self, image=replace(image, pixels=pixels, channel_names=()), channel="1", nuclei="2")
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,7 @@ class ListedImage:
     source: LazyImage
     channel: str | None
     maps: dict[str, Companion]
+    nuclei: str | None = None
 
     @property
     def name(self) -> str:
@@ -78,6 +88,7 @@ class ListedImage:
             None if window is None else tuple(part.start for part in window),
             self.source.shape,
             exposure,
+            self.nuclei,
         )
 
 
@@ -94,6 +105,15 @@ class ImageList:
     @property
     def failures(self) -> list[str]:
         return [item.message for item in self.items if isinstance(item, Failure)]
+
+
+def check_stains(names: tuple[str, ...], count: int, channel: str | None, nuclei: str | None) -> None:
+    """Raise an InputError, to be put after the image's name, unless any nuclear stain has a cell stain beside it."""
+    if nuclei is None:
+        return
+    index = channel_index(names, count, nuclei, "--nuclei")
+    if channel is None or channel_index(names, count, channel) == index:
+        raise InputError("needs a cell stain beside that of --nuclei. Name it with --channel.")
 
 
 def failure_of(source: LazyImage, message: str) -> Failure:
@@ -117,6 +137,8 @@ def list_inputs(
         some_labels: One label file is enough.
         folders: Where to find the true `labels`, the `given` ones that are to be measured, and `parents`.
     """
+    if run is not None and options.nuclei and not run.nuclei:
+        raise ConfigError("The run was trained without --nuclei. Leave that out, or train with it.")
     run = run or Reading()
     for name in "boundaries", "superpixels":
         if getattr(run, name) is not None and getattr(options, name) is None:
@@ -147,7 +169,7 @@ def list_inputs(
         for name, folder in folders.items()
         if folder is not None and sources
     }
-    channel = options.channel or run.channel
+    channel, nuclei = options.channel or run.channel, options.nuclei or run.nuclei
 
     def checked(source: LazyImage) -> ListedImage | Failure:
         own = {name: maps[source.id] for name, maps in paired.items() if source.id in maps}
@@ -156,10 +178,11 @@ def list_inputs(
                 own["region"] = class_region(own["region"], source, options.region_class)
             except InputError as error:
                 return failure_of(source, str(error))
-        entry = ListedImage(source, channel, own)
+        entry = ListedImage(source, channel, own, nuclei)
         try:
             with errors_naming(entry.name):
                 check_channel(source, channel)
+                check_stains(source.channel_names, source.n_channels, channel, nuclei)
         except InputError as error:
             unjoined = run.pattern and not options.pattern and len(source.paths) == 1
             return failure_of(source, f"{error} The run joins files by '{run.pattern}'." if unjoined else str(error))

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.arrays.resampling import resize
@@ -198,7 +197,7 @@ def _diameter_of_parts(grey: Pixels, extent: NDArray, width: float) -> float | N
     """Measure long objects, whose chords give only their width, as the connected parts that stand above the ground."""
     pixel = max(width / 2, 2.0)
     image = resize(grey, _grid(extent / pixel))
-    rise = image - ndimage.grey_opening(image, int(2.5 * width / pixel) | 1)
+    rise = image - native.opening(image, int(2.5 * width / pixel) | 1)
     top = _quantile(rise[tuple(_block_maxima(rise))], 0.98)
     sizes = np.bincount(native.components(rise > 0.4 * top, corners=True).ravel())[1:]
     diameters = 2 * pixel * (sizes / UNIT_BALL[grey.ndim]) ** (1 / grey.ndim)

@@ -1,11 +1,11 @@
-"""Telling the specimen from what else a picture holds: padding, gaps in a mosaic, and the unlit rest of a round field.
+"""Telling the specimen from what else a picture holds: a data bar, padding, gaps, the unlit rest of a round field.
 
-Such a place is featureless, wider than any object, and darker or brighter than all of the specimen by a clear step.
+All but the first are featureless, wider than any object, and clearly darker or brighter than all of the specimen.
 """
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.arrays.resampling import resize
@@ -18,6 +18,7 @@ _COARSE_SIDE = 200
 _LEAST_STEP, _MOST_TEXTURE = 0.15, 0.3  # of the specimen's range, and of that step
 _FAINTEST = 0.01  # of the step
 _NARROWEST_FIELD = 6  # in largest diameters
+_THINNEST_BAR = 8  # rows
 _MOST_LOOSE = 0.25  # the share of the specimen in parts that are no wider than objects
 
 
@@ -28,21 +29,23 @@ def _with_seeds(mask: Mask, seeds: Mask) -> Mask:
 
 def _shows_objects(plane: Plane, outside: Mask, wide: int, step: float) -> bool:
     """Tell whether anything rises out of the place's noise, however faint it is beside the step."""
-    if not (core := ndimage.minimum_filter(outside, 5)).any():
+    if not (core := scipy.ndimage.minimum_filter(outside, 5)).any():
         return False
     # A slope towards the specimen is no object, so only what is a peak on every side counts.
-    smooth = ndimage.uniform_filter(plane, 3)
-    rise = plane - ndimage.grey_opening(plane, wide)
-    peaks = core & (smooth == ndimage.maximum_filter(smooth, wide))
+    smooth = scipy.ndimage.uniform_filter(plane, 3)
+    rise = plane - scipy.ndimage.grey_opening(plane, wide)
+    peaks = core & (smooth == scipy.ndimage.maximum_filter(smooth, wide))
     return bool(rise[peaks].max(initial=0) > 6 * np.median(rise[core]) + _FAINTEST * step)
 
 
 def _dark_surround(plane: Plane, wide: int) -> Mask | None:
     """Take a coarse plane and the width of the largest object in it, with some room."""
     wide = min(wide, max(min(plane.shape) // 5, 3))
-    ceiling = ndimage.maximum_filter(plane, wide, mode="constant", cval=-np.inf)
+    ceiling = scipy.ndimage.maximum_filter(plane, wide, mode="constant", cval=-np.inf)
     # A frame of padding may be thin, but runs along much of an edge.
-    along_edges = (ndimage.maximum_filter1d(edge, len(edge) // 2 + 1) for edge in (*plane[[0, -1]], *plane.T[[0, -1]]))
+    along_edges = (
+        scipy.ndimage.maximum_filter1d(edge, len(edge) // 2 + 1) for edge in (*plane[[0, -1]], *plane.T[[0, -1]])
+    )
     floor = min(ceiling.min(), *(each.min() for each in along_edges))
     above = plane[plane > floor + 0.1 * (np.quantile(plane, 0.98) - floor)]
     if not above.size:
@@ -50,14 +53,14 @@ def _dark_surround(plane: Plane, wide: int) -> Mask | None:
     is_dark = plane <= (floor + np.quantile(above, 0.1)) / 2
     seeds = (ceiling <= floor + 0.25 * (np.quantile(above, 0.1) - floor)) | (plane <= floor)
     outside = _with_seeds(is_dark, seeds)
-    inside = ndimage.minimum_filter(~outside, 5)
+    inside = scipy.ndimage.minimum_filter(~outside, 5)
     if not inside.any():
         return None
     low, high = np.quantile(plane[inside], (0.005, 0.998))
-    core = ndimage.minimum_filter(outside, 3)
+    core = scipy.ndimage.minimum_filter(outside, 3)
     step, texture = low - floor, np.ptp(np.quantile(plane[core], (0.1, 0.9))) if core.any() else 0
     # Objects that lie in the dark place, or that are all there is beside it, show that it is their ground.
-    broad = ndimage.maximum_filter(ndimage.minimum_filter(~outside, 2 * wide - 1), 2 * wide + 1)
+    broad = scipy.ndimage.maximum_filter(scipy.ndimage.minimum_filter(~outside, 2 * wide - 1), 2 * wide + 1)
     is_whole = _with_seeds(~outside, broad)[inside].all() and broad[inside].mean() > 1 - _MOST_LOOSE
     is_plain = texture < _MOST_TEXTURE * min(step, high - low)
     is_apart = is_whole and is_plain and step > _LEAST_STEP * (high - low)
@@ -75,8 +78,21 @@ def _has_a_step(plane: Plane) -> bool:
 def _is_no_clump(plane: Plane, outside: Mask) -> bool:
     """A bright place may be objects, packed tight. Those are not quite flat, and seldom line the picture's edge."""
     lining = max(each.mean() for each in (*outside[[0, -1]], *outside.T[[0, -1]]))
-    core, rest = ndimage.minimum_filter(outside, 3), plane[ndimage.minimum_filter(~outside, 5)]
+    core, rest = scipy.ndimage.minimum_filter(outside, 3), plane[scipy.ndimage.minimum_filter(~outside, 5)]
     return bool(lining > 0.5 and (not core.any() or plane[core].std() <= 0.3 * rest.std()))
+
+
+def data_bar_of(plane: Plane) -> int:
+    """Count the bottom rows in which a microscope printed its settings: flat ones, right below grainy ones."""
+    lower = plane[-(len(plane) // 4) - _THINNEST_BAR :]
+    if len(plane) < 8 * _THINNEST_BAR or np.mean(lower[-1, 1:] == lower[-1, :-1]) < 0.6:
+        return 0
+    flatness = np.mean(lower[:, 1:] == lower[:, :-1], axis=1)
+    if not (grainy := np.flatnonzero(flatness < 0.45)).size:
+        return 0
+    above, bar = np.split(flatness, grainy[-1:] + 1)
+    is_abrupt = len(bar) >= _THINNEST_BAR and bar[0] > 0.9 and above[-_THINNEST_BAR:].max() < 0.45
+    return len(bar) if is_abrupt else 0
 
 
 def specimen_in(signal: NDArray[np.float32], largest: NDArray[np.float64]) -> Mask | None:
@@ -95,12 +111,14 @@ def specimen_in(signal: NDArray[np.float32], largest: NDArray[np.float64]) -> Ma
         if outside is not None and (sign == 1 or _is_no_clump(coarse, outside)):
             near, within = (
                 resize(each(outside, 3).astype(np.float32), plane.shape)
-                for each in (ndimage.maximum_filter, ndimage.minimum_filter)
+                for each in (scipy.ndimage.maximum_filter, scipy.ndimage.minimum_filter)
             )
-            level = (np.median(coarse[outside]) + np.quantile(coarse[ndimage.minimum_filter(~outside, 5)], 0.005)) / 2
+            level = (
+                np.median(coarse[outside]) + np.quantile(coarse[scipy.ndimage.minimum_filter(~outside, 5)], 0.005)
+            ) / 2
             rest = (within > 0.99) | (near > 0) & (plane < level)
             # A line along the edge may be a wall between cells, which looks paler elsewhere in the coarse plane.
-            is_thick = ndimage.minimum_filter(rest, 5).any()
+            is_thick = scipy.ndimage.minimum_filter(rest, 5).any()
             if is_thick and np.quantile(plane[near == 0], 0.01) > np.median(plane[rest]):
                 return np.broadcast_to(~rest, signal.shape)
     return None
@@ -108,19 +126,17 @@ def specimen_in(signal: NDArray[np.float32], largest: NDArray[np.float64]) -> Ma
 
 def is_a_field(specimen: Mask, largest: float) -> bool:
     """Tell a field of view, which is wide and convex, from the cytoplasm of cells or a colony on its true ground."""
-    from scipy.spatial import ConvexHull  # slow to import, and few images get here
-
     plane = specimen.reshape(-1, *specimen.shape[-2:])[0]
-    filled = ndimage.binary_fill_holes(plane[:: (step := max(plane.shape) // _COARSE_SIDE + 1), ::step])
+    filled = scipy.ndimage.binary_fill_holes(plane[:: (step := max(plane.shape) // _COARSE_SIDE + 1), ::step])
     if filled.sum() * step**2 < (_NARROWEST_FIELD * largest) ** 2:
         return False
-    return bool(filled.sum() > 0.97 * ConvexHull(np.argwhere(filled), qhull_options="QJ").volume)
+    return bool(filled.sum() > 0.97 * scipy.spatial.ConvexHull(np.argwhere(filled), qhull_options="QJ").volume)
 
 
 def mirrored_outwards(image: NDArray[np.float32], specimen: Mask) -> NDArray[np.float32]:
     """Fill the rest of an image (..., *sides) with the specimen's mirror image, as is done beyond its edges."""
     # The outermost pixels are mixed with what lies beyond them.
-    if not (pure := ndimage.minimum_filter(specimen, 5, axes=(-2, -1))).any():
+    if not (pure := scipy.ndimage.minimum_filter(specimen, 5, axes=(-2, -1))).any():
         return image
     nearest = native.nearest_zero(~pure, np.ones(pure.ndim))[1]
     last = np.reshape(pure.shape, (-1,) + (1,) * pure.ndim) - 1

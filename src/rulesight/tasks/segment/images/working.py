@@ -23,7 +23,7 @@ from rulesight.tasks.segment.images.exposure import (
     to_grey,
 )
 from rulesight.tasks.segment.images.listed import LoadedImage
-from rulesight.tasks.segment.images.specimen import mirrored_outwards, specimen_in
+from rulesight.tasks.segment.images.specimen import data_bar_of, mirrored_outwards, specimen_in
 from rulesight.tasks.segment.settings import SegmentConfig, working_pixel
 
 _MOST_RESCALING = 20  # beyond this, a pixel size is most likely in the wrong unit
@@ -77,7 +77,9 @@ def signal_of(loaded: LoadedImage, config: SegmentConfig, pedestal: float | None
 
 
 def signals_of(loaded: LoadedImage, config: SegmentConfig, pedestal: float | None = None) -> list[NDArray[np.float32]]:
-    """Give the grey signal and then, where the network reads colour, red, green and blue in the same polarity."""
+    """Give the grey signal and then, in the same polarity, any nuclear stain, or the colours if they are read."""
+    if loaded.nuclei is not None:
+        return [signal_of(each, config, pedestal) for each in (loaded, replace(loaded, channel=loaded.nuclei))]
     pixels = pick_channel(loaded.image, loaded.channel).pixels
     if config.evidence != "ready" or config.colour or pixels.shape[-1] != 3:
         return [signal_of(loaded, config, pedestal)]
@@ -90,7 +92,15 @@ def within_specimen(
     loaded: LoadedImage, signal: NDArray[np.float32], config: SegmentConfig
 ) -> tuple[LoadedImage, NDArray[np.bool_] | None]:
     """Narrow the image's region to the specimen, and give that too unless it is everything."""
-    specimen = specimen_in(signal, config.diameter_px[1] / spacing_of(loaded.image, config))
+    n_rows = (loaded.whole_shape or signal.shape)[-2]
+    top, bar = loaded.origin[-2] if loaded.origin else 0, loaded.image.data_bar
+    if not bar and signal.ndim == 2 and top + len(signal) == n_rows:
+        bar = data_bar_of(signal)
+    above = signal[..., : max(n_rows - bar - top, 0), :] if bar else signal
+    specimen = specimen_in(above, config.diameter_px[1] / spacing_of(loaded.image, config))
+    if above.shape != signal.shape:
+        inner, specimen = specimen, np.zeros(signal.shape, bool)
+        specimen[..., : above.shape[-2], :] = True if inner is None else inner
     if specimen is None:
         return loaded, None
     return replace(loaded, region=specimen if loaded.region is None else specimen & loaded.region), specimen
@@ -158,14 +168,19 @@ def to_working(loaded: LoadedImage, config: SegmentConfig) -> WorkingImage | Non
         image = np.stack([resize(apply_levels(each, ends), shape) for each in planes])
         return image if specimen is None else mirrored_outwards(image, resize(specimen.astype(np.float32), shape) > 0.5)
 
+    grey, planes = scaled([signal], levels), scaled(colours, colour_levels) if colour_levels else None
+    if loaded.nuclei is not None:
+        blank = np.full_like(grey, config.is_inverted)
+        planes = np.concatenate([grey, grey, blank if planes is None else planes])
     return WorkingImage(
-        scaled([signal], levels)[0],
+        grey[0],
         Grid(pixel, extent, origin),
         None if loaded.boundaries is None else resize(_from_0_to_1(loaded.boundaries, exposure), shape),
         on_grid(loaded.superpixels),
         on_grid(loaded.labels),
         None if loaded.region is None else resize(loaded.region.astype(np.float32), shape) > 0.25,
-        scaled(colours, colour_levels) if colour_levels else None,
+        planes,
+        specimen=specimen,
     )
 
 

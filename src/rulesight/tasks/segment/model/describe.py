@@ -59,7 +59,8 @@ def _try(images: Sequence[Image], config: SegmentConfig, weights: ReadyWeights, 
         parts.append(replace(image, pixels=plane[busiest_window(plane[..., 0], sides)], pixel_size=pixel_size))
     config = with_walls(config, parts).completed()
     model = Segmenter(config, Networks.ready(config, weights))
-    lit = [working for part in parts if (working := to_working(LoadedImage(part), model.config)) is not None]
+    loaded = (LoadedImage(part, channel="1", nuclei="2") if config.nuclei else LoadedImage(part) for part in parts)
+    lit = [working for each in loaded if (working := to_working(each, model.config)) is not None]
     columns = [np.zeros((len(_Trial._fields), 0))]
     for regions in map(model.regions, lit):
         choice = model.choose(regions)

@@ -5,8 +5,8 @@ from itertools import count, takewhile
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.special import expit
 
+from rulesight.tasks.segment.arrays.native import logistic
 from rulesight.tasks.segment.graph import Floats, Objects, RegionGraph, Regions
 from rulesight.tasks.segment.model.weights import Arrays
 from rulesight.tasks.segment.rules.base import combine
@@ -106,4 +106,4 @@ def cut_chances(weights: Arrays, reward: RuleReward, regions: Regions) -> NDArra
         nodes = nodes + perceptron(f"{step}.update", nodes, heard) * ~graph.nodes.is_background[:, None]
     forth, back = np.split(perceptron("edge_step.directed", nodes[one], nodes[other], both_ways), 2)
     logits = linear("head", perceptron("edge_step.output", (forth + back) / 2, edge_features))[:, 0]
-    return expit(5 * np.tanh(logits / 5))
+    return logistic(5 * np.tanh(logits / 5))

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.nn.onnx import OnnxGraph
+from rulesight.tasks.segment.arrays.native import logistic
 from rulesight.tasks.segment.graph import Evidence
 from rulesight.tasks.segment.images.tiles import STRIDE
 from rulesight.tasks.segment.model.weights import Arrays
@@ -105,7 +106,7 @@ class OnnxNetwork:
         (maps,) = self._sessions[key].run(None, {OnnxGraph.INPUT: _inputs(colours)})
         if self.ranges is None:
             np.nan_to_num(maps, copy=False, nan=-1e3, posinf=1e3, neginf=-1e3)
-        maps[:, :2] = 0.5 + 0.5 * np.tanh(0.5 * maps[:, :2])  # the logistic function, which SciPy takes longer over
+        maps[:, :2] = logistic(maps[:, :2])
         return maps
 
     def _new_session(self) -> Any:

@@ -3,8 +3,8 @@
 from typing import Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.graph import Evidence
@@ -37,10 +37,10 @@ def _ground(image: Map, largest: float, *, vignetted: bool) -> Map:
     # A ground that rises towards the image's edge would count as an object, unless it goes on beyond the edge.
     if vignetted:
         # This follows any rise, at the cost of an object that covers a corner.
-        eroded = ndimage.minimum_filter(np.pad(image, reach, mode="edge"), window, mode="nearest")
+        eroded = scipy.ndimage.minimum_filter(np.pad(image, reach, mode="edge"), window, mode="nearest")
     else:
-        eroded = np.pad(ndimage.minimum_filter(image, window), reach, mode="reflect", reflect_type="odd")
-    return np.minimum(ndimage.maximum_filter(eroded, window)[(slice(reach, -reach),) * image.ndim], image)
+        eroded = np.pad(scipy.ndimage.minimum_filter(image, window), reach, mode="reflect", reflect_type="odd")
+    return np.minimum(scipy.ndimage.maximum_filter(eroded, window)[(slice(reach, -reach),) * image.ndim], image)
 
 
 def _some(values: Map) -> Map:

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.special import expit
 
+from rulesight.tasks.segment.arrays.native import logistic
 from rulesight.tasks.segment.graph import Floats, Objects, RegionGraph
 from rulesight.tasks.segment.model.weights import Arrays
 from rulesight.tasks.segment.rules import Count, Rule, Size, Spacing
@@ -152,7 +152,7 @@ class Judge:
 
     def verdicts(self, objects: Objects) -> Verdicts:
         features = object_features(objects, self.cut_chances, self.description)
-        ratings = expit(perceptron(self.rater, features))
+        ratings = logistic(perceptron(self.rater, features))
         return Verdicts(features, ratings, ratings * self.size_fits(objects))
 
     def size_fits(self, objects: Objects) -> Floats:
@@ -192,4 +192,4 @@ def signs(objects: Objects, ratings: Floats) -> Floats:
 
 def trust_in(objects: Objects, ratings: Floats) -> float:
     """Take the objects before any rule has left some out, since what the user does not want is no fault."""
-    return float(expit(_WEIGHTS @ signs(objects, ratings))) if len(objects) else 0.0
+    return float(logistic(_WEIGHTS @ signs(objects, ratings))) if len(objects) else 0.0

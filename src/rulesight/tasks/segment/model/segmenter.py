@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -20,6 +20,7 @@ from rulesight.tasks.segment.graph import (
     Floats,
     Regions,
     WorkingImage,
+    majority_labels,
     project_labels,
     project_onto_superpixels,
 )
@@ -35,6 +36,10 @@ from rulesight.tasks.segment.rules.base import combine
 from rulesight.tasks.segment.rules.reward import RuleReward
 from rulesight.tasks.segment.settings import Description, Recipe, SegmentConfig
 
+# Factors for the smallest and the largest diameter.
+_NUCLEUS = 0.4, 0.65  # from a cell's to its nucleus's
+_CELLS = (1.4, 1.7), (2.3, 2.7), (3.6, 4.2)  # the other way, which varies too much for one guess
+
 
 @dataclass(frozen=True)
 class Outlines:
@@ -48,7 +53,6 @@ class Outlines:
     trust: float = math.nan
     doubt: str = ""
     nuclei: NDArray[np.int32] | None = None
-    cells: NDArray[np.int32] | None = None
     specimen: NDArray[np.bool_] | None = None
 
     @property
@@ -143,9 +147,11 @@ class Segmenter:
         """Take all the steps below. Errors are to be put after the file's name."""
         segmenter = self.suited_to(loaded.image)
         if (working := segmenter.working(loaded)) is None:
-            return Outlines(np.zeros(loaded.image.pixels.shape[:-1], np.int32), np.zeros(0), np.zeros(0), blank=True)
+            empty = np.zeros(loaded.image.pixels.shape[:-1], np.int32)
+            return Outlines(empty, np.zeros(0), np.zeros(0), blank=True, nuclei=empty if loaded.nuclei else None)
         regions = segmenter.regions(working)
-        return segmenter.outlines(loaded, regions, segmenter.choose(regions))
+        found = segmenter.outlines(loaded, regions, segmenter.choose(regions))
+        return found if loaded.nuclei is None else replace(found, nuclei=segmenter.nuclei_in(loaded, found.labels))
 
     def suited_to(self, image: Image) -> "Segmenter":
         """A description serves flat images, stacks and any pixel size, each with networks of their own."""
@@ -189,8 +195,8 @@ class Segmenter:
             labels = project_labels(regions, node_objects, loaded.image.pixels.shape[:-1])
         else:
             labels = project_onto_superpixels(regions, node_objects, own)
-        if loaded.region is not None:
-            labels = labels * loaded.region
+        for mask in loaded.region, (specimen := regions.image.specimen):
+            labels = labels if mask is None else labels * mask
         # On a coarser input grid, a speck may get no pixel.
         present = np.bincount(labels[labels > 0], minlength=choice.count + 1)[1:] > 0
         labels = labels if present.all() else renumbered(labels, present)
@@ -198,7 +204,36 @@ class Segmenter:
         shape_rules = [rule for rule in rules if rule.judges_shape]
         rule_fit, shape_fit = (combine(each, objects)[present] for each in (rules, shape_rules))
         trust = choice.trust if loaded.region is None or loaded.region.any() else math.nan
-        return Outlines(labels, rule_fit, shape_fit, confidence=choice.ratings[present], trust=trust)
+        return Outlines(labels, rule_fit, shape_fit, False, choice.ratings[present], trust, specimen=specimen)
+
+    def nuclei_in(self, loaded: LoadedImage, cells: NDArray[np.int32]) -> NDArray[np.int32]:
+        """Find the nuclei in their own stain. Each gets the number of the cell that holds most of it."""
+        exposure = None if self.config.is_inverted else loaded.exposure
+        exposure = exposure and exposure._replace(levels=exposure.colour_levels, colour_levels=None)
+        stain = _without_maps(loaded, channel=loaded.nuclei, nuclei=None, exposure=exposure)
+        nuclei = self._resized(_NUCLEUS, objects="bright", shape="round", nuclei=None).segment(stain).labels
+        return cells * (majority_labels(nuclei, cells)[nuclei] == cells)
+
+    def cells_round(self, loaded: LoadedImage, nuclei: NDArray[np.int32], channel: str) -> NDArray[np.int32] | None:
+        """Outline, in any numbering, the cells that `channel` shows round nuclei. Give None for a stack or a photo."""
+        if nuclei.ndim != 2 or loaded.channel is None or self.config.is_inverted or not nuclei.any():
+            return None
+        stains = _without_maps(loaded, channel=channel, nuclei=loaded.channel, exposure=None)
+
+        def merit(found: Outlines) -> float:
+            """The right size gives well rated cells with one nucleus each, and leaves no nucleus out."""
+            held = np.bincount(majority_labels(nuclei, found.labels)[1:], minlength=found.count + 1)[1:]
+            return float(found.confidence[held == 1].sum()) / (found.count + int(nuclei.max()))
+
+        trials = (self._resized(each, objects="any", shape="any", nuclei=loaded.channel) for each in _CELLS)
+        return max((each.segment(stains) for each in trials), key=merit).labels
+
+    def _resized(self, factors: tuple[float, float], **said: Any) -> "Segmenter":
+        """Give the ready model for other objects in the same images, whose diameters are ours times `factors`."""
+        low, high = sorted(np.maximum(np.multiply(self.config.diameter_px, factors), 3).tolist())
+        geometry = {"ndim": self.config.ndim, "pixel_um": self.config.pixel_um}
+        config = SegmentConfig(images=(Path(),), out=Path(), diameter=(low, high), **geometry, **said)
+        return self.described(config.completed())
 
     @cached_property
     def description(self) -> Description:
@@ -216,6 +251,11 @@ class Segmenter:
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker gets a segmenter with every task, and reads the weights only once.
         return _load_on_worker, (self.reload, self.stamp, self.config.pixel_um)
+
+
+def _without_maps(loaded: LoadedImage, **changes: Any) -> LoadedImage:
+    """The user's own boundaries and superpixels show the objects that were asked for, and no others."""
+    return replace(loaded, boundaries=None, superpixels=None, labels=None, **changes)
 
 
 _on_worker: dict[tuple[str, float | None], Segmenter] = {}  # only the latest

@@ -27,13 +27,20 @@ class PortableEvidence(nn.Module):
         low, high = np.percentile(image, self.percentiles)
         return ((image - low) / (high - low + eps)).astype(np.float32)
 
+    def _moving_mean(self, images: Tensor, axis: int, side: int) -> Tensor:
+        padding = [side // 2 * (each == axis) for each in reversed(range(self.ndim)) for _ in range(2)]
+        windows = functional.pad(images, padding, mode="replicate").unfold(2 + axis, side | 1, 1)
+        # An even side would shift the image by half a pixel, so its window is one longer, with ends that count half.
+        return (windows.sum(-1) - (side % 2 == 0) * (windows[..., 0] + windows[..., -1]) / 2) / side
+
     def forward(self, images: Tensor) -> Tensor:
         linear = "bilinear" if self.ndim == 2 else "trilinear"
-        working = functional.interpolate(
-            (1 - images if self.inverted else images).clamp(min=-0.5),
-            scale_factor=self.factors,
-            mode="area" if self.factors[-1] < 1 else linear,
-        )
+        working = (1 - images if self.inverted else images).clamp(min=-0.5)
+        # A moving mean keeps a smaller image from aliasing. Apple's GPUs refuse the mode "area" for most sizes.
+        for axis, factor in enumerate(self.factors):
+            if (side := round(1 / factor)) > 1:
+                working = self._moving_mean(working, axis, side)
+        working = functional.interpolate(working, scale_factor=self.factors, mode=linear)
         # A trace keeps only the U-Net's way for even sides.
         padding = [amount for side in reversed(working.shape[2:]) for amount in (0, -side % STRIDE)]
         logits = self.network(functional.pad(working, padding, mode="replicate"))
