@@ -69,6 +69,17 @@ def match_objects(overlap: Overlap, thresholds: Sequence[float] = THRESHOLDS) ->
     return matches
 
 
+def match_dots(held: NDArray[np.integer], n_objects: int) -> Matches:
+    """Take the label under each dot. An object is right if it holds exactly one.
+
+    Examples:
+        >>> match_dots(np.array([1, 2, 2, 0]), n_objects=3)
+        Matches(true_positives=1, false_positives=2, false_negatives=3)
+    """
+    hits = int(np.count_nonzero(np.unique(held[held > 0], return_counts=True)[1] == 1))
+    return Matches(hits, n_objects - hits, len(held) - hits)
+
+
 def symmetric_best_dice(overlap: Overlap) -> float:
     """Average each object's best Dice in the other array, and return the lesser of the two directions."""
     if overlap.n_predicted == 0 or overlap.n_true == 0:
