@@ -30,8 +30,9 @@ def atomic_path(target: Path, durable: bool = True) -> Iterator[Path]:
         if durable:
             _sync(temporary, os.O_RDWR)
         temporary.replace(target)
-        if durable and os.name == "posix":  # Windows cannot open a folder.
-            _sync(target.parent, os.O_RDONLY)
+        if durable:
+            with suppress(OSError):  # Windows cannot open a folder, and some network shares cannot sync one.
+                _sync(target.parent, os.O_RDONLY)
     except OSError as error:
         raise RunError(f"Cannot write {target}: {error.strerror or error}.") from error
     finally:

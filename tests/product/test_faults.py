@@ -13,10 +13,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from filelock import FileLock
 
 import rulesight
 from rulesight.runs.checkpoint import Checkpoint
+from rulesight.runs.locks import lock
 from rulesight.tasks import TASKS
 from rulesight.training import Engine, runtime
 from rulesight.training.loop import Loop
@@ -144,7 +144,7 @@ def test_a_full_disk_leaves_the_old_files_whole(finished, train, monkeypatch, su
 
 def test_a_second_run_on_the_folder_is_refused(finished, train):
     before = model_of(finished)
-    with FileLock(finished / ".lock"):
+    with lock(finished / ".lock", ""):
         assert "Another training" in train("--overwrite", code=2)
     assert model_of(finished) == before
 

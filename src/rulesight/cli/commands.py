@@ -83,12 +83,16 @@ def find(arguments: Namespace) -> int:
 
 
 def _find(arguments: Namespace, settings: Any) -> int:
-    task, display = arguments.task, Display()
+    task, inputs, device, display = arguments.task, arguments.inputs, arguments.device, Display()
     _require_out(arguments)
     with using_threads(arguments.threads):
-        with display.status("Looking at the images", announce=False):
-            predictor = task.resolve(task.ready.predictor)(settings, arguments.inputs, arguments.device, display.note)
-        return _predict(arguments, predictor, settings.prediction())
+        if arguments.dry_run or arguments.preview:
+            with display.status("Looking at the images", announce=False):
+                predictor = task.resolve(task.ready.predictor)(settings, inputs, device, display.note)
+            return _predict(arguments, predictor, settings)
+        with display.bar("Predicting") as on_progress:
+            result = task.resolve(task.ready.find)(settings, inputs, arguments.out, device, display.note, on_progress)
+    return _tell_result(result, arguments.out)
 
 
 def _require_out(arguments: Namespace) -> None:

@@ -3,13 +3,12 @@
 import json
 import platform
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import tomli_w
-from filelock import FileLock, Timeout
 
 from rulesight.atomic import PARTIAL_PREFIX, write_atomically
 from rulesight.config import Settings, TrainConfig, with_paths_as
@@ -31,6 +30,7 @@ from rulesight.runs.folder import (
     is_model_file,
     read_rows,
 )
+from rulesight.runs.locks import lock
 
 FREE_KEYS = frozenset({"device", "threads", "tensorboard", "wandb", "histograms", "steps"})
 
@@ -139,19 +139,13 @@ class RunWriter:
 
     def __init__(self, config: TrainConfig, fingerprint: str) -> None:
         self.folder, self._out = training_folder(config), config.out
-        self._lock = FileLock(self._out / LOCK, blocking=False)
         self._before_results: set[str] | None = None
-        with writing_to(self._out):
+        with writing_to(self._out), ExitStack() as stack:
             self._out.mkdir(parents=True, exist_ok=True)
-            try:
-                self._lock.acquire()
-            except Timeout:
-                raise RunError(f"Another training is using {self._out}. Wait for it, or give another --out.") from None
-            try:
-                self._claim(config, fingerprint)
-            except BaseException:
-                self._lock.release()
-                raise
+            busy = f"Another training is using {self._out}. Wait for it, or give another --out."
+            stack.enter_context(lock(self._out / LOCK, busy))
+            self._claim(config, fingerprint)
+            self._lock = stack.pop_all()
 
     @property
     def _path(self) -> Path:
@@ -183,12 +177,10 @@ class RunWriter:
         self._before_results = set(self._files())
 
     def close(self) -> None:
-        try:
+        with self._lock:
             if self._before_results is not None:
                 results = set(self._files()) - self._before_results
                 self._write_info(results=tuple(sorted(results.union(self._info.results))))
-        finally:
-            self._lock.release()
 
     def _claim(self, config: TrainConfig, fingerprint: str) -> None:
         check_out(config)  # Another run may have come and gone while the task read its inputs.

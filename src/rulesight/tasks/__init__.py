@@ -25,14 +25,16 @@ class Ready:
     """Where a task keeps the parts of its ready model.
 
     Attributes:
-        find_settings: The Settings that give `find` its flags. Their `prediction()` gives the options of `predict`.
-        predictor: `predictor(settings, inputs, device, note)`.
+        find_settings: The Settings that give `find` its flags. They include the options of `predict`.
+        find: `find(settings, inputs, out, device, note, on_progress)`.
+        predictor: `predictor(settings, inputs, device, note)`, for `--dry-run` and `--preview`.
         pretrain_config: The TrainConfig of `pretrain`, whose `task` is the task's name and " pretrain".
         pretrain: `pretrain(config, engine)`.
         examples: The top of `find --help`.
     """
 
     find_settings: str
+    find: str
     predictor: str
     pretrain_config: str
     pretrain: str
@@ -106,6 +108,7 @@ TASKS = {
         measuring=("settings.options:MeasureSettings", "measure:measure_files"),
         ready=Ready(
             find_settings="settings.find:FindSettings",
+            find="find:find_in_files",
             predictor="find:predictor_for_files",
             pretrain_config="settings.pretraining:PretrainConfig",
             pretrain="learn.pretraining.run:pretrain",

@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rulesight.errors import InputError
 from rulesight.io.images.image import Image, errors_naming
 from rulesight.io.images.lazy import Failure, LazyImage
+from rulesight.tasks.batch import Progress
+from rulesight.tasks.segment.batch.stored import Inferences
 from rulesight.tasks.segment.frames import frames_of
 from rulesight.tasks.segment.images.dataset import some_images, with_geometry
 from rulesight.tasks.segment.images.listed import ImageList, ListedImage, LoadedImage, check_stains, list_inputs
@@ -25,6 +27,10 @@ from rulesight.tasks.segment.result import Segmentation, segment_frames
 from rulesight.tasks.segment.settings import Appearance, Reading, SegmentConfig, working_pixel
 from rulesight.tasks.segment.settings.find import FindSettings
 
+if TYPE_CHECKING:
+    from rulesight.tasks.segment.batch.run import BatchResult
+
+_DESCRIBING = {*Appearance.model_fields, "diameter", "channel", "nuclei", "axes", "pixel_size", "project", "pattern"}
 _STAND_IN = (16.0, 32.0)  # for diameters that are still to be estimated, or that nothing shows
 _MOST_PIXELS = 2**27  # of an array on the working grid, which is segmented whole
 
@@ -63,21 +69,26 @@ def _completed(given: SegmentConfig, settings: FindSettings, inferred: Inferred,
 
 
 def segmenter_for(
-    settings: FindSettings, inputs: ImageList, device: str, note: Note, inferred: Inferred | None = None
+    settings: FindSettings, inputs: ImageList, device: str, note: Note, kept: Inferences | None = None
 ) -> Segmenter:
-    """Give the ready model for a batch. What an earlier call `inferred` spares the look at its images."""
-    config = _described(settings)
+    """Give the ready model for a batch. What was `kept` of an earlier call spares the look at its images."""
+    config, kept = _described(settings), kept or Inferences()
     if not inputs.entries:  # The batch names the failures.
         return ready_on(device, config.completed(), settings.model)
     measured = with_geometry(config, inputs, check_diameter=settings.diameter is not None)
     # Each image keeps its own geometry, so that no result depends on the rest of the batch.
-    config = config.replace(pixel_um=measured.pixel_um if config.in_micrometres else None)
+    if config.in_micrometres:
+        config = config.replace(pixel_um=kept.get("pixel", settings.pixel_size, lambda: measured.pixel_um))
 
     def images() -> list[Image]:
         in_order = replace(inputs, items=sorted(inputs.items, key=lambda each: _source(each).id))
         return list(itertools.islice(some_images(in_order, config), MOST_IMAGES))
 
-    inferred = _infer(config, settings, images) if inferred is None else inferred
+    said = settings.model_dump(mode="json", include=_DESCRIBING)
+    # If no size shows yet, later images may tell it.
+    inferred = kept.get(
+        "description", said, lambda: _infer(config, settings, images), lambda found: found.get("diameter", True)
+    )
     segmenter = ready_on(device, _completed(config, settings, inferred, note), settings.model)
     segmenter.config.replace(ndim=measured.ndim)  # A rule that suits few of the images is refused now.
     segmenter.inferred = inferred
@@ -90,6 +101,23 @@ def _source(item: ListedImage | Failure) -> LazyImage | Failure:
 
 def predictor_for_files(settings: FindSettings, paths: Sequence[Path], device: str, note: Note) -> Segmenter:
     return segmenter_for(settings, list_inputs(paths, settings), device, note)
+
+
+def find_in_files(
+    settings: FindSettings,
+    paths: Sequence[Path],
+    out: Path,
+    device: str,
+    note: Note,
+    on_progress: Progress | None = None,
+) -> "BatchResult":
+    from rulesight.tasks.segment.batch.run import list_images, run_batch  # Arrays need none of its imports.
+
+    kept = Inferences(out, settings)
+    listed = list_images(paths, settings, inferences=kept)
+    segmenter = segmenter_for(settings, listed, device, note, kept)
+    completed = settings.model_copy(update={name: value for name, value in segmenter.inferred.items() if value})
+    return run_batch(listed, out, completed, segmenter, on_progress, kept)
 
 
 def find_in_image(image: Any, settings: FindSettings, note: Note, boundaries: Any, superpixels: Any) -> Segmentation:

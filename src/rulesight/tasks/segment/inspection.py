@@ -8,6 +8,7 @@ import numpy as np
 from rulesight.errors import InputError, RunError
 from rulesight.io.images.lazy import pick_channel
 from rulesight.runs.folder import PREVIEW
+from rulesight.tasks.segment.batch.run import list_images
 from rulesight.tasks.segment.images.dataset import shuffled_time_points, with_geometry
 from rulesight.tasks.segment.images.listed import ImageList, ListedImage, list_inputs, naming
 from rulesight.tasks.segment.images.tiles import memory_need, plan_tiles
@@ -31,7 +32,7 @@ class Inspection:
             inputs: ImageList = list_inputs(config.images, config, labels=config.labels, some_labels=True)
             config = with_geometry(config, inputs) if inputs.entries else config
         else:
-            inputs = list_inputs(paths, options, config, labels=options.truth, parents=options.parents)
+            inputs = list_images(paths, options, config)
         self.config, self.skipped, self.failures = config, inputs.skipped, inputs.failures
         self.tile, self.entries = options.tile if options else None, []
         for entry in inputs.entries:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from rulesight.errors import InputError
@@ -77,11 +78,15 @@ class Finished:
 
     def public(self, text: str) -> str:
         """Leave out the folders of the inputs and results, which a report must not tell to those who are sent it."""
+        return self._folders.sub("", text)
+
+    @cached_property
+    def _folders(self) -> re.Pattern[str]:
         paths = [path for item in self.listed.items for path in item.paths] + [path for path, _ in self.skipped]
         paths += [value for _, value in self.options if isinstance(value, Path)]
         folders = {path.absolute().parent for path in paths} | {self.results.place.absolute(), Path.cwd(), Path.home()}
         names = sorted((str(each) for each in folders if each != each.parent), key=len, reverse=True)
-        return re.sub("|".join(re.escape(name) + r"[/\\]" for name in names), "", text)
+        return re.compile("|".join(re.escape(name) + r"[/\\]" for name in names))
 
     def add(self, outputs: Outputs, summaries: Sequence[Summary], entry: ListedImage | None) -> None:
         for t, summary in enumerate(summaries):
@@ -115,12 +120,12 @@ def join_tables(batch: Finished, outcomes: Iterable[Job | Outputs | Failure]) ->
                 if spots:
                     spots.append(outputs.spots)
                 for summary in summaries:
-                    images.add(summary.row)
+                    images.add(summary.row | {"message": batch.public(summary.row["message"])})
                 batch.add(outputs, summaries, entry)
                 continue
             failure = outputs if isinstance(outputs, Failure) else _lost(outputs, entry)
             batch.tally.failures.append(failure.message)
-            images.add(failed_row(failure))
+            images.add(failed_row(failure) | {"message": batch.public(failure.message)})
         if not batch.tally.n_images:
             objects.columns |= dict.fromkeys(ranks)
             images.columns |= dict.fromkeys(image_columns(options, n_channels))

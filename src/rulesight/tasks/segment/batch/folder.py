@@ -19,7 +19,7 @@ from rulesight.runs.folder import CONFIG, PREVIEW, REPORT
 from rulesight.runs.results import PARTS, WAITING, ResultsFolder, remove_results, results_folder
 from rulesight.runs.writer import writing_to
 from rulesight.tasks.segment.answer import IMAGES, OBJECTS, SPOTS, Question
-from rulesight.tasks.segment.batch.edits import keeping_edits
+from rulesight.tasks.segment.batch.edits import is_saved_again, keeping_edits
 from rulesight.tasks.segment.batch.request import OBJECTS_HEADER, SPOTS_HEADER
 from rulesight.tasks.segment.batch.summary import IMAGES_HEADER, Summary
 from rulesight.tasks.segment.images.listed import ImageList, ListedImage
@@ -79,7 +79,8 @@ def _recognise(out: Path, signatures: Mapping[str, str], read: set[Path], path: 
     if kind := _kind_of(out, path):
         return _is_our_file(path, kind) and path.resolve() not in read
     if texts := [text for pattern, text in signatures.items() if fnmatchcase(name, pattern)]:
-        return any(_is_signed(path, text) for text in texts) and path.resolve() not in read
+        is_ours = any(_is_signed(path, text) for text in texts) or (path.suffix == ".csv" and is_saved_again(out, path))
+        return is_ours and path.resolve() not in read
     return False if path.resolve() in read else None
 
 

@@ -94,7 +94,7 @@ def _segment_window(segmenter: "Segmenter", entry: ListedImage, loaded: LoadedIm
     scores = {"rule_fit": found.rule_fit, "shape_fit": found.shape_fit, "confidence": found.confidence}
     highest = loaded.exposure.highest if loaded.exposure else None
     piece = Piece(window, found.labels, found.labels, scores, highest, found.trust, found.blank, typical)
-    return replace(piece, doubt=found.doubt, nuclei=found.nuclei, cells=found.cells, specimen=found.specimen)
+    return replace(piece, doubt=found.doubt, nuclei=found.nuclei, specimen=found.specimen)
 
 
 def segment_tile(

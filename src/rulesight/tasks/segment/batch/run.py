@@ -28,7 +28,7 @@ from rulesight.tasks.segment.batch.folder import (
     write_settings,
 )
 from rulesight.tasks.segment.batch.jobs import Job, choose_workers, do_jobs, stamps_of
-from rulesight.tasks.segment.batch.selected import check_selection
+from rulesight.tasks.segment.batch.selected import check_selection, check_units
 from rulesight.tasks.segment.batch.sources import FromFiles, FromModel, ObjectSource
 from rulesight.tasks.segment.batch.stored import Inferences
 from rulesight.tasks.segment.batch.tally import Tally
@@ -118,7 +118,7 @@ def run_batch(
     inferences = inferences or Inferences(out, options)
     source, questions = _checked_source(listed, options, segmenter), _questions(options, listed)
     outcomes: list[Outcome] = []
-    with claim(out, listed, options, questions, lambda: _count_done(outcomes)) as folder:
+    with claim(out, listed, source.options, questions, lambda: _count_done(outcomes)) as folder:
         plans = _plans(source, listed, folder.place)
         try:
             inferences.store(folder.place)
@@ -149,6 +149,7 @@ def _checked_source(listed: ImageList, options: PredictOptions, segmenter: "Segm
     for entry in listed.entries:
         with naming(entry):
             source.request(entry.source)
+            check_units(options, entry.source)
         if "given" in entry.maps:
             entry.maps["given"].check_shape()
     return source

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.errors import ConfigError, InputError
+from rulesight.io.images.lazy import LazyImage
 from rulesight.tasks.segment.batch.request import object_columns, spot_columns
 from rulesight.tasks.segment.batch.rows import Measured
 from rulesight.tasks.segment.selection import class_columns, class_names, column_named, meets, spot_column_named
@@ -54,6 +55,13 @@ def check_selection(asked: PredictOptions, n_channels: int) -> None:
                     + ". Ratios need --ring, densities --stains, spots and their counts --spots, and cell_ and "
                     "cytoplasm_ columns --cells."
                 )
+
+
+def check_units(asked: Selection, source: LazyImage) -> None:
+    """Raise an InputError, to be put after the image's name, if `--keep` needs a pixel size that it lacks."""
+    for column, *_ in _tests(asked.keep) if source.pixel_size is None else ():
+        if column.rstrip("23").endswith("_um"):
+            raise InputError(f"has no pixel size, which --keep {column} needs. Give --pixel-size.")
 
 
 def select(found: Measured, asked: Selection) -> Selected:

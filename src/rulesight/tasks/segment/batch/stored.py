@@ -111,12 +111,12 @@ class Inferences:
             self._earlier = out / WAITING if (out / WAITING).exists() else out
         self._new: dict[Path, Any] = {}
 
-    def get(self, name: str, causes: Any, infer: Callable[[], T]) -> T:
+    def get(self, name: str, causes: Any, infer: Callable[[], T], is_final: Callable[[T], Any] = lambda _: True) -> T:
         """Give the stored value for these `causes`, which are settings, or else infer it. None is not stored."""
         path = Path(PARTS, f"{name}-{digest(causes)}.inferred")
         if self._earlier and (stored := read_stored(self._earlier / path)) is not None:
             return stored
-        if (value := infer()) is not None and not (isinstance(value, dict) and not value):
+        if (value := infer()) is not None and not (isinstance(value, dict) and not value) and is_final(value):
             self._new[path] = value
         return value
 

@@ -24,6 +24,3 @@ class FindSettings(Appearance, PredictOptions):
         only_for_training = SegmentConfig.model_fields.keys() - cls.model_fields.keys()
         kept = SegmentConfig._yielding_to(values, overrides)
         return {name: value for name, value in kept.items() if name not in only_for_training}
-
-    def prediction(self) -> PredictOptions:
-        return PredictOptions(**{name: getattr(self, name) for name in PredictOptions.model_fields})

@@ -98,7 +98,6 @@ class Selection(Settings):
     drop: tuple[Flag, ...] = Field(default=(), description="Remove the objects that carry any of these flags.")
     positive: tuple[str, ...] = Field(
         default=(),
-        max_length=MOST_CLASSES,
         description='Class the objects, as in "dab_od>0.2" or "ki67=c2_mean>100". Repeat it for double positives, '
         "or thrice on one column for an H-score.",
         json_schema_extra={"metavar": "[NAME=]TEST"},
@@ -119,6 +118,8 @@ class Selection(Settings):
     @field_validator("positive")
     @classmethod
     def _classes(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        if len(texts) > MOST_CLASSES:
+            raise ValueError(f"give at most {MOST_CLASSES} classes")
         names = [each.name for each in named_classes(texts)]
         names += [f"{one}_{other}" for at, one in enumerate(names) for other in names[at + 1 :]]
         if twice := [name for name, count in Counter(names).items() if count > 1]:
