@@ -116,7 +116,7 @@ def find_in_files(
     kept = Inferences(out, settings)
     listed = list_images(paths, settings, inferences=kept)
     segmenter = segmenter_for(settings, listed, device, note, kept)
-    completed = settings.model_copy(update={name: value for name, value in segmenter.inferred.items() if value})
+    completed = settings.replace(**{name: value for name, value in segmenter.inferred.items() if value})
     return run_batch(listed, out, completed, segmenter, on_progress, kept)
 
 

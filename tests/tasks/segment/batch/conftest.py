@@ -32,6 +32,9 @@ class Threshold:
         info = SimpleNamespace(seed=0, versions={"torch": "2.0"})
         return SimpleNamespace(path=self.path, info=info, read_curves=lambda: curves)
 
+    def cells_round(self, *_):
+        return None
+
     def segment(self, source):
         self.calls += 1
         grey = pick_channel(source.image, source.channel).pixels[..., 0]

@@ -34,8 +34,8 @@ class Piece:
     blank: bool = False
     typical_diameter: float = math.nan  # in the run's pixels, judged without the model and the stated range
     doubt: str = ""  # the likely cause of a low trust
-    nuclei: NDArray[np.int32] | None = None  # this and `cells` have the numbers of `labels`
-    cells: NDArray[np.int32] | None = None
+    nuclei: NDArray[np.int32] | None = None  # under the numbers of `labels`
+    cells: NDArray[np.int32] | None = None  # as the model outlines them round the objects, in any numbering
     specimen: NDArray[np.bool_] | None = None  # false on padding and data bars
 
     def __len__(self) -> int:
@@ -46,8 +46,8 @@ class Piece:
         if kept.all():
             return self
         known = {name: values[kept] for name, values in self.known.items()}
-        nuclei, cells = (None if each is None else renumbered(each, kept) for each in (self.nuclei, self.cells))
-        return replace(self, labels=renumbered(self.labels, kept), known=known, nuclei=nuclei, cells=cells)
+        nuclei = None if self.nuclei is None else renumbered(self.nuclei, kept)
+        return replace(self, labels=renumbered(self.labels, kept), known=known, nuclei=nuclei)
 
     def shares_of(self, taken: NDArray[np.bool_]) -> NDArray[np.float64]:
         inside = self.labels > 0

@@ -119,7 +119,11 @@ class FromModel(ObjectSource):
         return [expose(self.config, entry, t, tiles, workers)] * len(tiles)
 
     def piece(self, entry: ListedImage, t: int, tile: Tile, surveyed: Any) -> tuple[Piece, LoadedImage]:
-        return segment_tile(self.segmenter, entry, t, tile, surveyed)
+        piece, loaded = segment_tile(self.segmenter, entry, t, tile, surveyed)
+        if self.options.cells and not self.options.nuclei:
+            with naming(entry):
+                piece = replace(piece, cells=self.segmenter.cells_round(loaded, piece.context, self.options.cells))
+        return piece, loaded
 
 
 class _Share(NamedTuple):
