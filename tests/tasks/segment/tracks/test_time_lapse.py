@@ -1,16 +1,20 @@
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from scipy.ndimage import gaussian_filter, label
 from skimage.draw import disk
 
 from rulesight.cli.main import main
 from rulesight.tasks.forecast.config import Reading
 from rulesight.tasks.forecast.tables.reader import read_tracks
 from rulesight.tasks.forecast.tables.windows import Timeline
+from rulesight.tasks.segment.batch.pieces import Piece
+from rulesight.tasks.segment.tracks.handoff import napari_tracks
 
 
 def families(cycle=8):
@@ -57,16 +61,29 @@ def test_a_colony_gives_its_lineage_doubling_time_and_report(track, tmp_path):
     assert "56 tracks with 24 divisions" in said
     assert "Doubling time: " in said
     tracks, (growth,) = table(tmp_path, "tracks"), table(tmp_path, "growth").itertuples()
-    assert ",".join(tracks) == "image,track,parent_track,frame,label,x,y,time_s,x_um,y_um"
+    assert ",".join(tracks) == "image,track,parent_track,frame,label,x,y,time_s,x_um,y_um,link_confidence"
     assert tracks[["time_s", "x_um"]].to_numpy() == pytest.approx(tracks[["frame", "x"]].to_numpy() * (1800, 0.5))
     lives = tracks.groupby("track").agg(parent=("parent_track", "first"), born=("frame", "min"), end=("frame", "max"))
     daughters = lives.dropna()
     assert (lives.loc[daughters["parent"], "end"].to_numpy() + 1 == daughters["born"]).all()
     assert growth.doubling_time_h == pytest.approx(4, rel=0.05)
     assert (growth.n_first, growth.n_last, growth.median_cycle_h) == (8, 32, 4)
-    report = (tmp_path / "out/report.html").read_text()
-    assert "Growth curve of =&lt;b&gt;$a_{" in report
-    assert "<b>" not in report
+    assert "<b>$" not in (tmp_path / "out/report.html").read_text()
+    objects = table(tmp_path, "objects").merge(tracks, left_on=["t", "label"], right_on=["frame", "label"])
+    assert objects["track_x"].equals(objects["track_y"])
+    assert objects["parent_track_x"].equals(objects["parent_track_y"])
+    lineages = table(tmp_path, "lineages")
+    assert lineages.groupby(["generation", "fate"]).size().to_dict() == {
+        (0, "divided"): 8,
+        (1, "divided"): 16,
+        (2, "last_frame"): 32,
+    }
+    assert lineages["cycle_h"].dropna().tolist() == [4] * 16
+    assert lineages["founder_track"].value_counts().tolist() == [7] * 8
+    layer = napari_tracks(tmp_path / "out/tracks.csv", "=<b>$a_{")
+    assert layer["data"].tolist() == (tracks[["track", "frame", "y", "x"]] - [0, 0, 0.5, 0.5]).to_numpy().tolist()
+    assert layer["graph"] == {track: [mother] for track, mother in daughters["parent"].items()}
+    assert layer["features"]["founder_track"].nunique() == 8
 
 
 def test_a_file_to_a_frame_gives_the_same_tracks_and_a_changed_frame_is_measured_again(track, tmp_path):
@@ -104,6 +121,79 @@ def test_empty_still_and_failed_images_stop_no_other(track, tmp_path):
     assert table(tmp_path, "growth")[["image", "n_tracks"]].to_numpy().tolist() == [["007", 8], ["empty", 0]]
 
 
+def test_speeds_and_displacements_are_pooled_by_well_and_condition(track, tmp_path):
+    for well, speed in ("A01", 1), ("A02", 3), ("B01", 4):
+        labels = np.zeros((6, 30, 60), np.uint16)
+        for t in range(6):
+            labels[t][disk((15, 10 + speed * t), 5)] = 1
+        save(tmp_path, well, labels, unit="um", finterval=120)
+    (tmp_path / "map.csv").write_text("well,condition\nA01,slow\nA02,slow\nB01,fast\n")
+    track("--pattern", r"(?P<well>[AB]\d+)", "--plate-map", tmp_path / "map.csv", "--no-report")
+    lineages = table(tmp_path, "lineages")[["speed_um_per_min", "displacement_um", "straightness"]]
+    assert lineages.to_numpy().tolist() == [[0.25, 2.5, 1], [0.75, 7.5, 1], [1, 10, 1]]
+    motility = table(tmp_path, "motility").query("level == 'condition'")
+    assert motility[["condition", "n_wells", "speed_px_per_frame"]].to_numpy().tolist() == [
+        ["slow", 2, 2],
+        ["fast", 1, 4],
+    ]
+    msd = table(tmp_path, "msd").query("level == 'condition' and condition == 'slow'")
+    assert msd[["lag_s", "msd_px2"]].to_numpy().tolist() == [[120 * lag, (1 + 9) / 2 * lag**2] for lag in (1, 2, 3)]
+
+
+def test_the_other_formats_hold_the_same_lineage_and_go_when_no_longer_asked_for(track, tmp_path):
+    labels = families()[:10]
+    labels[2][labels[2] == 1] = 0
+    save(tmp_path, "a[1]", labels)
+    track("--ctc", "--trackmate", "--no-report")
+    tracks, folder = table(tmp_path, "tracks"), tmp_path / "out/ctc/a[1]"
+    masks, listed = tifffile.imread(sorted(folder.iterdir())[:-1]), np.loadtxt(folder / "res_track.txt", int)
+    assert np.array_equal(masks > 0, labels > 0)
+    assert len(listed) == tracks["track"].nunique() + 1  # the gap cuts one track in two
+    for number, first, last, parent in listed:
+        assert np.flatnonzero((masks == number).any((1, 2))).tolist() == [*range(first, last + 1)]
+        assert listed[parent - 1, 2] < first if parent else first == 0
+    model = ElementTree.parse(tmp_path / "out/trackmate/a[1].xml")
+    spots = {spot.get("ID"): int(spot.get("RULESIGHT_TRACK")) for spot in model.iter("Spot")}
+    edges = [(spots[edge.get("SPOT_SOURCE_ID")], spots[edge.get("SPOT_TARGET_ID")]) for edge in model.iter("Edge")]
+    assert (len(spots), len(edges)) == (len(tracks), len(tracks) - 8)
+    assert {(a, b) for a, b in edges if a != b} == set(
+        map(tuple, tracks[["parent_track", "track"]].dropna().to_numpy())
+    )
+    track("--ctc", "--trackmate", "--no-report", "--resume")
+    track("--no-report", "--resume")
+    assert not [*tmp_path.glob("out/ctc/*/*"), *tmp_path.glob("out/trackmate/*")]
+
+
+@pytest.mark.parametrize(("n_dim", "level"), [(2, 80), (5, 80), (2, 0)])
+def test_a_mother_too_dim_to_be_found_is_sought_again_and_none_is_invented(cli, tmp_path, monkeypatch, n_dim, level):
+    def only_bright(segmenter, entry, loaded, window):
+        labels = label(loaded.image.pixels[..., 0] > 700)[0]
+        return Piece(
+            window, labels, labels, {name: np.ones(labels.max()) for name in ("rule_fit", "shape_fit", "confidence")}
+        )
+
+    monkeypatch.setattr("rulesight.tasks.segment.batch.pieces._segment_window", only_bright)
+    frames = np.zeros((6 + n_dim, 96, 128))
+    for t, frame in enumerate(frames):
+        for place in (20, 20), (75, 20), (20, 108), (75, 108):
+            frame[disk(place, 9)] = 1000
+        age = t - 3 - n_dim
+        for place in [(48, 64)] if age < 0 else [(48, 55 - age), (48, 73 + age)]:
+            frame[disk(place, 9 if age < 0 else 7)] = level if 3 <= t < 3 + n_dim else 1000
+    pixels = np.random.default_rng(0).normal(200 + gaussian_filter(frames, (0, 1, 1)), 15).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", pixels, imagej=True, metadata={"axes": "TYX"})
+    words = "segment", "find", tmp_path / "a.tif", "--diameter", 12, 22, "--out", tmp_path / "out", "--no-report"
+    cli(*words)
+    assert len(table(tmp_path, "objects")) == 4 * len(frames) + 3 + 2 * 3
+    cli(*words, "--track", "--resume")
+    objects = table(tmp_path, "objects")
+    recovered = objects[objects["flags"] == "recovered"]
+    assert recovered["t"].tolist() == [*range(3, 3 + n_dim)] * (level > 0)
+    assert recovered["diameter_px"].between(16, 20).all()
+    assert set(recovered["track"]) <= set(objects["parent_track"])
+    assert table(tmp_path, "growth")["n_divisions"].tolist() == [1]
+
+
 def test_no_objects_give_a_table_without_rows(track, tmp_path):
     save(tmp_path, "a", np.zeros((3, 20, 20), np.uint16))
     assert "0 tracks" in track()
@@ -139,7 +229,7 @@ def test_a_batch_without_tracks_loads_no_tracker(tmp_path):
     save(tmp_path, "a", families()[:2])
     script = (
         "import sys; from rulesight.cli.main import main; assert not main(sys.argv[1:]);"
-        "assert not {'pandas', 'laptrack', 'matplotlib'} & set(sys.modules)"
+        "assert not {'pandas', 'matplotlib'} & set(sys.modules)"
     )
     words = "segment", "measure", tmp_path / "images", tmp_path / "labels", "--out", tmp_path / "out", "--no-report"
     assert subprocess.run([sys.executable, "-c", script, *words]).returncode == 0

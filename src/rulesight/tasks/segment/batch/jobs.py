@@ -38,7 +38,8 @@ def stamps_of(source: ObjectSource) -> Stamps:
 
     outlining = digest(source.stamp, values(Reading, "tile", "cells"))
     measuring = digest(outlining, values(Measuring), digest_of_stored(dict(source.estimates)))
-    writing = digest(measuring, values(Selection, "rois", "geojson", "interval"))
+    second_look = ("track", "track_distance") if source.config else ()
+    writing = digest(measuring, values(Selection, "rois", "geojson", "interval", *second_look))
     # The margins in which given labels are read depend on what is measured, and reading them again costs little.
     return Stamps(outlining if source.config else measuring, measuring, writing)
 
@@ -149,9 +150,28 @@ def _write_large_image(source: ObjectSource, job_and_faults: tuple[Job, dict[int
     job, faults = job_and_faults
     try:
         write_image(source, job.entry, job.tiles, job.outputs, job.measured, faults)
+        if source.config and source.options.track and job.entry.source.n_time_points > 1:
+            _look_again(source, job, faults)
     except InputError as error:
         return str(error)
     return None
+
+
+def _look_again(source: ObjectSource, job: Job, faults: dict[int, str]) -> None:
+    """Seek the cells that the tracks of a written time-lapse skip, and write it again with those that are found."""
+    from rulesight.tasks.segment.tracks.recovery import missed_objects
+
+    entry, outputs = job.entry, job.outputs
+    missed = missed_objects(entry, outputs.rows, outputs.file("labels"), source.options.track_distance, faults)
+
+    def measured(t: int, number: int) -> Measured:
+        found, tile = job.measured(t, number), job.tiles[number]
+        if (piece := found.piece.with_recovered(missed.get(t, ()), tile)) is found.piece:
+            return found
+        return source.measure(entry, tile, piece, entry.read(t, None if tile.is_whole else piece.window))
+
+    if missed:
+        write_image(source, entry, job.tiles, outputs, measured, faults)
 
 
 def _reason(outcome: Any, job: Job) -> str | None:

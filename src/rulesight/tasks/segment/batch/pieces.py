@@ -1,6 +1,7 @@
 """Segmenting one time point or one tile, and joining the tiles of a time point."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -58,6 +59,21 @@ class Piece:
         """Give way to the objects that earlier tiles put in the window. One that is mostly taken is the same object."""
         nuclei = None if self.nuclei is None else self.nuclei * ~taken
         return replace(self, labels=self.labels * ~taken, nuclei=nuclei).only(self.shares_of(taken) < 0.5)
+
+    def with_recovered(self, outlines: Sequence[tuple[Window, NDArray[np.bool_]]], tile: Tile) -> Self:
+        """Add the outlines whose middles lie in the tile's core. One on an object that was removed is that object."""
+        labels, count = self.labels.copy() if outlines else self.labels, len(self)
+        for window, mask in outlines:
+            places = np.argwhere(mask) + [part.start for part in window]
+            if all(part.start <= at < part.stop for part, at in zip(tile.core, places.mean(0), strict=True)):
+                places -= [part.start for part in self.window]
+                pixels = tuple(places[((places >= 0) & (places < labels.shape)).all(1)].T)
+                if len(pixels[0]) and not (self.context[pixels].any() or labels[pixels].any()):
+                    labels[pixels] = count = count + 1
+        if count == len(self):
+            return self
+        known = {name: np.append(each, np.full(count - len(self), np.nan)) for name, each in self.known.items()}
+        return replace(self, labels=labels, known=known | {"recovered": np.arange(count) >= len(self)})
 
     def with_neighbours(self) -> NDArray[np.int32]:
         """Give the labels, and the window's other objects under the numbers that follow."""

@@ -70,6 +70,8 @@ class Measured:
         if sizes is not None:
             flags |= {"small": columns["diameter_px"] < sizes[0], "large": columns["diameter_px"] > sizes[1]}
             flags["shape"] = columns.pop("shape_fit") < LOWEST_SHAPE_FIT
+        if "recovered" in columns:
+            flags["recovered"] = columns.pop("recovered")
         saturated = saturated_pixels(image.pixels, piece.highest)
         flags["saturated"] = (
             np.zeros(count, bool) if saturated is None else piece.shares_of(saturated) > HIGHEST_SATURATED_SHARE

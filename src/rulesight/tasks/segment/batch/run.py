@@ -37,7 +37,7 @@ from rulesight.tasks.segment.plates.experiment import EXPERIMENT_TABLES, WELLS, 
 from rulesight.tasks.segment.selection import answer_selection
 from rulesight.tasks.segment.settings import PredictOptions, Reading
 from rulesight.tasks.segment.sizes import answer_sizes
-from rulesight.tasks.segment.tracks.time_lapse import TRACK_TABLES, TimeLapse
+from rulesight.tasks.segment.tracks.time_lapse import TimeLapse
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -169,9 +169,8 @@ def _questions(options: PredictOptions, listed: ImageList) -> list[Question]:
     """List what is asked of the whole batch. Each sees the files and columns of those before it."""
     images = [item.source if isinstance(item, ListedImage) else item for item in listed.items]
     experiment = Experiment(options, [(each.id, each.plate, each.well) for each in images])
-    time_lapse = TimeLapse(options, [entry.source for entry in listed.entries])
     return [
-        _Adapted(TRACK_TABLES, list(TRACK_TABLES) * options.track, lambda r: time_lapse.answer(r.objects, r.images)),
+        TimeLapse(options, images),
         _Adapted(
             EXPERIMENT_TABLES,
             list(EXPERIMENT_TABLES) * bool(options.plate_map),

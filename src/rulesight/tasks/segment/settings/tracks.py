@@ -33,9 +33,12 @@ class TrackQuestions(Settings):
     interval: Annotated[float, BeforeValidator(_to_seconds)] | None = Field(
         default=None, gt=0, description="The time between frames, in seconds or as in 5min, in place of the files' own."
     )
+    ctc: bool = Field(default=False, description="Also write the tracks in the Cell Tracking Challenge's format.")
+    trackmate: bool = Field(default=False, description="Also write the tracks as an XML file for TrackMate.")
 
     @model_validator(mode="after")
-    def _distance_has_tracks(self) -> Self:
-        if self.track_distance is not None and not self.track:
-            raise ValueError("track_distance describes tracks; add --track")
+    def _each_has_tracks(self) -> Self:
+        for name in "track_distance", "ctc", "trackmate":
+            if getattr(self, name) and not self.track:
+                raise ValueError(f"{name} describes tracks; add --track")
         return self

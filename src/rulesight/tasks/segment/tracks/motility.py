@@ -1,0 +1,76 @@
+"""Speeds, cycle times and mean squared displacements, by time-lapse, well and condition.
+
+The well is the replicate: it pools the tracks of its sites, and a condition is the mean of its wells.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from rulesight.tasks.segment.plates.design import Design, label
+from rulesight.tasks.segment.plates.names import Well, standard_name
+from rulesight.tasks.segment.plates.plate_map import read_plate_map
+from rulesight.tasks.segment.tracks.lineage import Lineage
+
+_PLACE = ["image", "plate", "well", "condition"]
+_MOTION = ["speed_px_per_frame", "speed_um_per_min", "displacement_px", "displacement_um", "straightness"]
+_FIGURES = [*_MOTION, "cycle_frames", "cycle_h"]
+_LAGS, _SQUARES = ["lag_frames", "lag_s"], ["msd_px2", "msd_um2"]
+_LEVELS = {"image": _PLACE, "well": _PLACE[1:]}
+_FEWEST_FRAMES = 3  # shorter tracks are mostly specks
+
+
+def places_of(lineages: Sequence[Lineage], plate_map: Path | None) -> list[dict[str, str | None]]:
+    """Give the image, plate, well and condition of each time-lapse."""
+    wells: dict[tuple[str, str], Well] = {}
+    own = [
+        wells.setdefault((source.plate or "", standard_name(source.well)), Well(source.plate or "", source.well))
+        if (source := each.source).well
+        else None
+        for each in lineages
+    ]
+    conditions: dict[Well | None, str] = {}
+    if plate_map and wells:
+        design = Design.of(read_plate_map(plate_map), list(wells.values()), ())
+        conditions = {
+            well: label(design.conditions[at]) for well, at in zip(wells.values(), design.of_well, strict=True)
+        }
+    return [
+        dict(zip(_PLACE, (each.source.id, each.source.plate, well and well.name, conditions.get(well)), strict=True))
+        for each, well in zip(lineages, own, strict=True)
+    ]
+
+
+def motility_table(lineages: Sequence[Lineage], places: Sequence[dict[str, str | None]]) -> pd.DataFrame:
+    tracks = pd.concat([each.per_track.assign(**place) for each, place in zip(lineages, places, strict=True)])
+    tracks = tracks.reset_index(drop=True).assign(n_tracks=lambda table: table["n_frames"] >= _FEWEST_FRAMES)
+    tracks[_MOTION] = tracks[_MOTION].where(tracks["n_tracks"], axis=0)
+    how = {"n_tracks": "sum"} | dict.fromkeys(_FIGURES, "median")
+    levels = {level: _grouped(tracks, keys, how) for level, keys in _LEVELS.items()}
+    levels["well"]["n_wells"] = 1
+    how = {"n_wells": "sum", "n_tracks": "sum"} | dict.fromkeys(_FIGURES, "mean")
+    levels["condition"] = _grouped(levels["well"], ["condition"], how)
+    return _stacked(levels, list(how))
+
+
+def msd_table(lineages: Sequence[Lineage], places: Sequence[dict[str, str | None]]) -> pd.DataFrame:
+    curves = pd.concat([each.msd.assign(**place) for each, place in zip(lineages, places, strict=True)])
+    curves = curves.reset_index(drop=True).astype(dict.fromkeys([*_SQUARES, "lag_s"], float))
+    sums = curves.assign(**{name: curves[name] * curves["n_pairs"] for name in _SQUARES})
+    totals = dict.fromkeys([*_SQUARES, "n_pairs"], lambda values: values.sum(skipna=False))
+    wells = _grouped(sums, _LEVELS["well"], totals, _LAGS)
+    wells = wells.assign(**{name: wells[name] / wells["n_pairs"] for name in _SQUARES})
+    conditions = _grouped(wells, ["condition"], dict.fromkeys(_SQUARES, "mean") | {"n_pairs": "sum"}, _LAGS)
+    return _stacked({"image": curves, "well": wells, "condition": conditions}, [*_LAGS, *_SQUARES, "n_pairs"])
+
+
+def _grouped(table: pd.DataFrame, keys: list[str], how: dict, within: Sequence[str] = ()) -> pd.DataFrame:  # type: ignore[type-arg]
+    """Rows without the image, the well or the condition that makes a group belong to none."""
+    known = table.dropna(subset=next(name for name in keys if name != "plate"))
+    return known.groupby([*keys, *within], dropna=False, sort=False).agg(how).reset_index()
+
+
+def _stacked(levels: dict[str, pd.DataFrame], columns: list[str]) -> pd.DataFrame:
+    table = pd.concat([each.assign(level=level) for level, each in levels.items()], ignore_index=True)
+    return table.reindex(columns=["level", *_PLACE, *columns])
