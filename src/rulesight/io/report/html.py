@@ -2,6 +2,9 @@
 
 import base64
 import io
+import os
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,19 +14,22 @@ import PIL.Image
 from numpy.typing import NDArray
 
 from rulesight.atomic import write_atomically
+from rulesight.io.report.plots import ACCENT, Axis, Drawing, Plot, number_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_PICTURE_BYTES = 1_500_000
+_CURVE_TITLES = {"val/score": "Validation score (higher is better)", "loss": "Training loss"}
+_ROOT = re.compile(r"""(?<![^\s'"(=;,])(?:[A-Za-z]:|\\\\[^\\]+\\[^\\]+)?[/\\]""")
+_FOLDER, _PLAIN_FOLDER = re.compile(r"[^/\\\n]*[/\\]"), re.compile(r"[\w.-]+/")
 
 
 def write_html(path: Path, template: Path, **context: Any) -> None:
     """Fill the template, with all text escaped.
 
-    The page needs `title`, `failures` and `warnings` (lines), `skipped` (path and reason), `curves` (a figure for each
-    stage) and `provenance` (names and values). The filters `picture`, `photo`, `bounded` and `figure` embed
-    pictures.
+    The page needs `title`, `failures` and `warnings` (lines), `skipped` (path and reason), `curves` (from
+    `learning_curves`) and `provenance` (names and values). The filters `photo` and `figure` embed pictures, and
+    `public` takes the folders out of a text.
     """
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([template.parent, Path(__file__).with_name("templates")]),
@@ -33,14 +39,54 @@ def write_html(path: Path, template: Path, **context: Any) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "picture": picture_uri,
         "photo": _photo_uri,
-        "bounded": _bounded_uri,
+        "public": lambda value: without_folders(str(value)),
         "figure": _figure_uri,
+        "number": number_text,
         "thousands": "{:,}".format,
     }
     text = environment.get_template(template.name).render(context)
     write_atomically(path, text.encode(errors="backslashreplace"))
+
+
+def without_folders(text: str) -> str:
+    """Cut each absolute path to its last name. A report is sent to others, and paths tell of people and projects.
+
+    A name may hold spaces, so only the disk can tell where a path ends. It also tells a path from a pattern.
+    """
+    kept, done = [], 0
+    for root in _ROOT.finditer(text):
+        end = root.end()
+        while root.start() >= done and (folder := _FOLDER.match(text, end)):
+            is_gone = (end > root.end() or len(root[0]) > 1) and " " not in folder[0]
+            is_gone |= bool(_PLAIN_FOLDER.fullmatch(folder[0]))
+            if not (is_gone or os.path.isdir(text[root.start() : folder.end()])):  # noqa: PTH112 (it never raises)
+                break
+            end = folder.end()
+        if end > root.end():
+            kept.append(text[done : root.start()])
+            done = end if re.match(r"[^\s'\"]", text[end : end + 1]) else _last_name(text, end)
+    return "".join([*kept, text[done:]])
+
+
+def _last_name(text: str, end: int) -> int:
+    """Give where the last name starts, in a path that ends with a slash."""
+    return max(text.rfind(slash, 0, end - 1) for slash in "/\\") + 1
+
+
+def learning_curves(curves: Mapping[str, Mapping[str, Sequence[tuple[int, float]]]]) -> dict[str, list[Plot]]:
+    """Plot the validation score and the loss of each stage that logged either."""
+    plots: dict[str, list[Plot]] = {}
+    for stage, series in curves.items():
+        for name, title in _CURVE_TITLES.items():
+            if points := [point for point in series.get(name, ()) if np.isfinite(point[1])]:
+                steps, values = zip(*points, strict=True)
+                plot = Plot(title, Axis.linear("Step", steps, whole=True), Axis.linear("", values), 130)
+                plot.line([plot.at(*each) for each in points[:: len(points) // 2000 + 1]], ACCENT, 1.5)
+                for each in points if len(points) < 30 else ():
+                    plot.dot(*plot.at(*each), ACCENT)
+                plots.setdefault(stage, []).append(plot)
+    return plots
 
 
 def picture_uri(picture: NDArray[np.uint8], longest: int | None = None) -> str:
@@ -57,18 +103,9 @@ def _photo_uri(picture: NDArray[np.uint8]) -> str:
     return _data_uri("image/jpeg", content)
 
 
-def _bounded_uri(picture: NDArray[np.uint8]) -> str:
-    """Keep every pixel exact where that is cheap. Else lose detail, but no resolution."""
-    grey = np.array_equal(picture[..., 0], picture[..., 1]) and np.array_equal(picture[..., 0], picture[..., 2])
-    image = PIL.Image.fromarray(picture[..., 0] if grey else picture)
-    for kind, quality in ("png", 0), ("jpeg", 90), ("jpeg", 70), ("jpeg", 40), ("jpeg", 15):
-        image.save(content := io.BytesIO(), kind, quality=quality, compress_level=3)
-        if content.tell() <= _MOST_PICTURE_BYTES:
-            break
-    return _data_uri(f"image/{kind}", content)
-
-
-def _figure_uri(figure: "Figure") -> str:
+def _figure_uri(figure: "Figure | Drawing") -> str:
+    if isinstance(figure, Drawing):
+        return _data_uri("image/svg+xml", io.BytesIO(figure.svg().encode()))
     content = io.BytesIO()
     figure.savefig(content, format="svg")
     return _data_uri("image/svg+xml", content)

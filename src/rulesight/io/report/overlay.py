@@ -1,11 +1,9 @@
-"""Turn raw pixels and labels into pictures for people: display scaling, and outlines as pixels or as SVG paths."""
+"""Turn raw pixels and labels into pictures for people: display scaling and outlines."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from rulesight.io.exchange.outlines import Ring, trace
 
 PLAIN_COLOURS = ((0, 229, 255), (80, 255, 130), (90, 140, 255), (200, 150, 255))
 FLAGGED_COLOURS = ((255, 150, 0), (255, 235, 0), (255, 70, 50))
@@ -63,24 +61,3 @@ def choose_colours(labels: NDArray[np.integer], flagged: NDArray[np.bool_] | Non
         palette = FLAGGED_COLOURS if flagged is not None and flagged[label - 1] else PLAIN_COLOURS
         colours[label] = min(palette, key=[colours[neighbour] for neighbour in earlier].count)
     return np.array(colours, np.uint8)
-
-
-def outline_paths(labels: NDArray[np.integer]) -> dict[int, str]:
-    """Give the path of each object in a plane, in pixels.
-
-    Examples:
-        >>> outline_paths(np.array([[0, 4, 4]]))
-        {4: 'M1 0h2v1h-2z'}
-    """
-    return {each.label: "".join(_ring(ring) for piece in each.pieces for ring in piece) for each in trace(labels)}
-
-
-def _ring(corners: Ring) -> str:
-    steps = "".join(f"h{x}" if x else f"v{y}" for x, y in np.diff(corners, axis=0).tolist())
-    return f"M{corners[0, 0]} {corners[0, 1]}{steps}z"
-
-
-def circles_path(places: NDArray[np.floating], radius: float) -> str:
-    """Give one path with a circle round each (y, x)."""
-    arcs = f"a{radius:g} {radius:g} 0 1 0 0 .01"
-    return "".join(f"M{x + radius:.1f} {y:.1f}{arcs}" for y, x in places.tolist())

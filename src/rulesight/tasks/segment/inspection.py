@@ -14,8 +14,7 @@ from rulesight.tasks.segment.images.listed import ImageList, ListedImage, list_i
 from rulesight.tasks.segment.images.tiles import memory_need, plan_tiles
 from rulesight.tasks.segment.images.working import check_fits, spacing_of
 from rulesight.tasks.segment.learn.plan import plan_as_text
-from rulesight.tasks.segment.report.gallery import window_round
-from rulesight.tasks.segment.report.preview import is_written_preview, write_preview
+from rulesight.tasks.segment.report.preview import is_written_preview, window_round, write_preview
 from rulesight.tasks.segment.settings import PredictOptions, SegmentConfig
 
 _COLUMNS = ("ID", "Axes", "Shape", "Type", "Channels", "Pixel size, µm", "Diameters, px", "Tiles", "Memory, GB")

@@ -386,7 +386,7 @@ def test_finished_inputs_that_go_or_change_are_shown_as_outlines_only(predict, t
             save(tmp_path / "in/1.tif", discs(shape=(30, 30)))
             (tmp_path / "in/2.tif").write_text("no image")
 
-    assert predict(report=True, on_progress=meddle).report.read_text().count("outlines only") == 3
+    assert predict(report=True, on_progress=meddle).report.read_text().count('"jpeg":') == 1
 
 
 @pytest.mark.usefixtures("four")

@@ -1,7 +1,5 @@
 """Batches, reports and evaluation, from files to files, with a threshold in place of a trained model."""
 
-import base64
-import io
 import json
 import re
 import subprocess
@@ -15,10 +13,8 @@ import tifffile
 
 from rulesight.errors import InputError, RunError
 from rulesight.io.images.labels import read_labels, write_labels
-from rulesight.io.report.overlay import FLAGGED_COLOURS, PLAIN_COLOURS
 from rulesight.tasks.segment.batch.run import predict_files
 from rulesight.tasks.segment.evaluate import evaluate
-from rulesight.tasks.segment.report.gallery import LONGEST_SIDE, N_RANDOM, N_WORST
 from rulesight.tasks.segment.settings.options import PredictOptions
 
 
@@ -35,11 +31,6 @@ def save(path, pixels):
 
 def known(row):
     return " ".join(f"{name}={value}" for name, value in row.items() if value)
-
-
-def pictures(report):
-    encoded = re.findall(r'data:image/png;base64,([^"]+)', report.read_text())
-    return [np.asarray(PIL.Image.open(io.BytesIO(base64.b64decode(each)))) for each in encoded]
 
 
 def test_a_calibrated_square_gives_the_values_worked_on_paper(tmp_path, predictor, rows):
@@ -70,12 +61,12 @@ def test_a_calibrated_square_gives_the_values_worked_on_paper(tmp_path, predicto
     )
 
 
-def test_a_stack_has_volumes_and_shows_its_middle_slice(tmp_path, predictor, rows):
+def test_a_stack_has_volumes(tmp_path, predictor, rows):
     stack = np.stack([square(0), square(), square(0)])
     predictor.set(ndim=3)
     metadata = {"axes": "ZYX", "unit": "um", "spacing": 2}
     tifffile.imwrite(tmp_path / "x.tif", stack, imagej=True, resolution=(2, 2), metadata=metadata)
-    report = predict_files(predictor, [tmp_path / "x.tif"], tmp_path / "out").report
+    predict_files(predictor, [tmp_path / "x.tif"], tmp_path / "out")
     (row,) = rows(tmp_path / "out/objects.csv")
     assert [row[name] for name in ("z_px", "z_um", "volume_vox", "volume_um3", "area_px")] == [
         "1.5",
@@ -85,8 +76,6 @@ def test_a_stack_has_volumes_and_shows_its_middle_slice(tmp_path, predictor, row
         "",
     ]
     assert read_labels(tmp_path / "out/labels/x.tif").shape == stack.shape
-    assert "slice 2 of 3" in report.read_text()
-    assert f'h10v10h-10z" stroke="#{bytes(PLAIN_COLOURS[0]).hex()}"' in report.read_text()
 
 
 def test_outliers_are_flagged_and_kept(tmp_path, predictor, rows):
@@ -94,7 +83,7 @@ def test_outliers_are_flagged_and_kept(tmp_path, predictor, rows):
     pixels[0:10, 2:12] = pixels[14:16, 2:4] = pixels[20:50, 2:32] = 200
     pixels[22:32, 40:50], pixels[24:34, 60:70] = 60, 255
     save(tmp_path / "x.png", pixels)
-    result = predict_files(predictor, [tmp_path / "x.png"], tmp_path / "out")
+    predict_files(predictor, [tmp_path / "x.png"], tmp_path / "out")
     assert [row["flags"] for row in rows(tmp_path / "out/objects.csv")] == [
         "border",
         "small",
@@ -103,7 +92,6 @@ def test_outliers_are_flagged_and_kept(tmp_path, predictor, rows):
         "saturated",
     ]
     assert rows(tmp_path / "out/images.csv")[0]["flags"].endswith("saturated")
-    assert result.report.read_text().count(f'stroke="#{bytes(FLAGGED_COLOURS[0]).hex()}"') == 5
 
 
 def test_a_range_that_most_objects_miss_gives_a_warning(tmp_path, predictor):
@@ -133,26 +121,21 @@ def test_a_mixed_batch_finishes_and_accounts_for_every_file(tmp_path, predictor,
     assert [row["c3_max"] for row in rows(out / "objects.csv")] == ["", "9"]
     assert not read_labels(out / "labels/a/blank.tif").any()
     html = result.report.read_text()
-    order = [
-        "broken.tif",
-        "tiny.png is too small",
-        "looks blank",
-        "Kø 细胞, &lt;b&gt;",
-    ]
-    order += ["Histogram", "Rule fit is not accuracy", "Stage 1: evidence", "notes.txt", "torch 2.0"]
+    order = ["broken.tif", "tiny.png is too small", "looks blank", "Rule fit is not accuracy", "Stage 1: evidence"]
+    order += ["notes.txt", "torch 2.0"]
     assert sorted(order, key=html.index) == order
     assert "<b>" not in html
-    assert not re.search(r'(src|href)="(?!data:)', html)
+    assert not re.search(r'(src|href)="(?!data:|#)', html)
 
 
 def test_a_batch_in_which_all_fail_still_has_tables_and_a_report(tmp_path, predictor):
     (tmp_path / "x.png").touch()
     result = predict_files(predictor, [tmp_path / "x.png"], tmp_path / "out")
-    assert result.failures[0] in result.report.read_text()
+    assert result.failures[0].replace(f"{tmp_path}/", "") in result.report.read_text()
     assert (tmp_path / "out/objects.csv").read_text().startswith("image,plate,well,site,t,label")
 
 
-def test_a_long_batch_shows_its_worst_fields_and_keeps_no_others(tmp_path, predictor):
+def test_a_long_batch_keeps_no_pictures_in_memory(tmp_path, predictor):
     for index in range(40):
         save(tmp_path / f"in/field{index:02}.png", np.tile(square(150 - index), (10, 8)))
     held = []
@@ -163,20 +146,8 @@ def test_a_long_batch_shows_its_worst_fields_and_keeps_no_others(tmp_path, predi
         if done == total:
             tracemalloc.stop()
 
-    report = predict_files(
-        predictor, [tmp_path / "in"], tmp_path / "out", PredictOptions(workers=1), note_memory
-    ).report
-    shown = pictures(report)
-    assert N_RANDOM <= len(shown) <= N_RANDOM + N_WORST
-    assert all(f"field{index}" in report.read_text() for index in range(40 - N_WORST, 40))
-    assert held[-1] - held[0] < 3 * shown[0].size  # one picture in colour
-
-
-def test_a_large_image_is_shown_in_part(tmp_path, predictor):
-    save(tmp_path / "x.png", np.tile(square(), (1, 70)))
-    report = predict_files(predictor, [tmp_path / "x.png"], tmp_path / "out").report
-    assert pictures(report)[0].shape == (40, LONGEST_SIDE)
-    assert "a part, from x =" in report.read_text()
+    predict_files(predictor, [tmp_path / "in"], tmp_path / "out", PredictOptions(workers=1), note_memory)
+    assert held[-1] - held[0] < 3 * 400 * 480  # one picture in colour
 
 
 def test_overwrite_removes_earlier_results_and_nothing_else(tmp_path, predictor):

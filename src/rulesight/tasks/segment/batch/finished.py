@@ -7,15 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from rulesight.errors import InputError
 from rulesight.io.exchange.tables import write_table
-from rulesight.io.images.image import Image
 from rulesight.io.images.lazy import Failure
 from rulesight.parallel import Workers
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks.segment.answer import Answer, Results
 from rulesight.tasks.segment.batch.folder import Outputs
-from rulesight.tasks.segment.batch.jobs import Job, files_stamp
+from rulesight.tasks.segment.batch.jobs import Job
 from rulesight.tasks.segment.batch.request import spot_columns
 from rulesight.tasks.segment.batch.selected import table_columns
 from rulesight.tasks.segment.batch.sources import ObjectSource
@@ -24,7 +22,6 @@ from rulesight.tasks.segment.batch.tally import Tally
 from rulesight.tasks.segment.images.listed import ImageList, ListedImage, failure_of
 from rulesight.tasks.segment.measuring.measure import Request
 from rulesight.tasks.segment.settings import PredictOptions, SegmentConfig
-from rulesight.tiling import Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +37,6 @@ class Field:
     @property
     def request(self) -> Request:
         return self.source.request(self.entry.source)
-
-    def read(self, window: Window | None) -> Image | None:
-        """Give the pixels, if they are still those that were segmented."""
-        try:
-            is_same = files_stamp(self.entry) == self.outputs.files
-            return self.entry.source.read(self.summary.row["t"], window) if is_same else None
-        except (InputError, OSError):
-            return None
 
 
 @dataclass(frozen=True)
@@ -71,6 +60,10 @@ class Finished:
     @property
     def folder(self) -> RunFolder | None:
         return self.source.folder
+
+    @property
+    def is_training(self) -> bool:
+        return self.folder is not None and self.folder.path.resolve() == self.results.place.resolve()
 
     @property
     def skipped(self) -> list[tuple[Path, str]]:

@@ -62,7 +62,6 @@ class Experiment:
         if not self.wells:
             return None
         from rulesight.tasks.segment.plates.wells import best_z_primes, condition_table, well_table, z_prime_table
-        from rulesight.tasks.segment.report.plate_view import most_telling, plate_view
 
         design, (table, warnings) = self._design, well_table(objects, images, self._well_of)
         if self._without_well:
@@ -95,8 +94,7 @@ class Experiment:
 
         def shown() -> dict[str, Any]:
             facts: dict[str, Any] = {"table": table, "wells": self.wells, "well_of": self._well_of, "design": design}
-            facts["view"] = plate_view(table, self.wells, design, most_telling(table, ranked), charts)
-            return facts | {"ranked": ranked, "best": best, "charts": charts, "curves": [], "comparisons": []}
+            return facts | {"ranked": ranked, "best": best, "charts": charts, "curves": None, "comparisons": None}
 
         return Answer(lines, "plates.html", shown, warnings)
 

@@ -18,6 +18,7 @@ from rulesight.atomic import atomic_path
 from rulesight.io.report.charts import MUTED
 from rulesight.io.report.overlay import to_display
 from rulesight.tasks.segment.images.tiles import busiest_window
+from rulesight.tiling import Window
 
 SOFTWARE_TAG = "rulesight preview"
 SMALLEST_COLOUR, LARGEST_COLOUR = "#00e5ff", "#ffb000"
@@ -47,6 +48,13 @@ def write_preview(path: Path, fields: Sequence[PreviewField]) -> None:
     figure.legend(keys, ["Smallest diameter", "Largest diameter"], loc="upper left", ncols=2, frameon=False)
     with atomic_path(path) as temporary:
         figure.savefig(temporary, format="png", dpi=_DPI, metadata={"Software": SOFTWARE_TAG})
+
+
+def window_round(centre: list[float], shape: tuple[int, ...], side: int) -> Window:
+    """Give a square of at most `side` inside the image, in one slice if that is a stack."""
+    sides = [1] * (len(shape) - 2) + [min(side, length) for length in shape[-2:]]
+    starts = np.clip(np.array(centre, int) - np.array(sides) // 2, 0, np.subtract(shape, sides)).tolist()
+    return tuple(slice(start, start + length) for start, length in zip(starts, sides, strict=True))
 
 
 def is_written_preview(path: Path) -> bool:
