@@ -21,7 +21,6 @@ from rulesight.tasks.segment.report.parts import FILES, Parts
 from rulesight.tasks.segment.report.rows import Rows
 from rulesight.tasks.segment.selection import is_class_column
 from rulesight.tasks.segment.settings.selection import Criterion, named_classes
-from rulesight.tasks.segment.tracks.time_lapse import DOUBTFUL
 
 MOST_EMBEDDED_BYTES = 14_000_000  # Mail adds a third.
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -58,9 +57,7 @@ def write_report(path: Path, batch: Finished) -> None:
         has_frames=has_frames,
         numbers=_headline(batch, has_frames=has_frames),
         answers=[line for answer in batch.answers for line in answer.lines],
-        sections=[
-            (each.template, each.shown()) for each in batch.answers if each.template not in ("", _PLATES, "tracks.html")
-        ],
+        sections=[(each.template, each.shown()) for each in batch.answers if each.template not in ("", _PLATES)],
         flag_meanings=_flag_meanings(batch),
         methods=methods_paragraph(batch, diameters, has_frames=has_frames),
         is_training=batch.is_training,
@@ -111,6 +108,7 @@ def _interactive(batch: Finished, warnings: Sequence[str]) -> dict[str, Any]:
         scripts.append("plates")
     if options.track:
         from rulesight.tasks.segment.report.track_view import track_view
+        from rulesight.tasks.segment.tracks.lineage import DOUBTFUL
 
         if tracks := track_view(parts, index.images):
             shown["tracks"], layers["tracks"] = tracks, "Tracks"
