@@ -8,7 +8,7 @@ from rulesight.errors import ConfigError, InputError, RulesightError, RunError
 
 if TYPE_CHECKING:
     from rulesight import rules
-    from rulesight.api import Run, find, load, measure, train
+    from rulesight.api import Run, compare, find, load, measure, train
     from rulesight.tasks.enhance.config import EnhanceConfig
     from rulesight.tasks.fewshot.config import FewshotConfig
     from rulesight.tasks.forecast.config import ForecastConfig
@@ -33,6 +33,7 @@ __all__ = [
     "RunError",
     "SegmentConfig",
     "__version__",
+    "compare",
     "find",
     "load",
     "measure",
@@ -41,7 +42,7 @@ __all__ = [
     "watch",
 ]
 
-_MODULES = {"Run": "api", "find": "api", "load": "api", "measure": "api", "train": "api", "watch": "training.progress"}
+_MODULES = dict.fromkeys(["Run", "compare", "find", "load", "measure", "train"], "api") | {"watch": "training.progress"}
 _MODULES |= {name: f"tasks.{name.removesuffix('Config').lower()}.config" for name in __all__ if name.endswith("Config")}
 _MODULES["SegmentConfig"] = "tasks.segment.settings"
 

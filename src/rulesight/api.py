@@ -1,6 +1,6 @@
 """Finding objects, training and loading from Python."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -15,8 +15,10 @@ from rulesight.training.progress import Display
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
+    from pandas import DataFrame
 
     from rulesight.tasks.segment.measure import Measurement
+    from rulesight.tasks.segment.plates.from_python import Comparison
     from rulesight.tasks.segment.predictor import Segmentation, SegmentPredictor
     from rulesight.tasks.segment.rules import Rule
 
@@ -171,6 +173,28 @@ def find(
     read: dict[str, Any] = {"axes": axes, "channel": channel, "nuclei": nuclei, "pixel_size": sizes, "model": model}
     with using_threads(threads):
         return find_in_image(image, FindSettings(**described, **read), Display().note, boundaries, superpixels)
+
+
+def compare(
+    results: Mapping[Any, Any], plate_map: "str | Path | DataFrame", *, controls: str | Sequence[str] = ()
+) -> "Comparison":
+    """Sum up wells, compare conditions and fit dose responses, as `--plate-map` does.
+
+    Args:
+        results: For each well, or each pair of plate and well, a result of `find`, `predict` or `measure`, or its
+            table. A well with several images has a list of them.
+        plate_map: A file, or a data frame laid out like one.
+        controls: The negative condition, or the negative and the positive one.
+
+    Returns:
+        The data frames `wells`, `conditions`, `comparisons`, `curves` and `z_primes`.
+
+    Raises:
+        RulesightError: The plate map or the controls do not fit the wells.
+    """
+    from rulesight.tasks.segment.plates.from_python import compare_results
+
+    return compare_results(results, plate_map, [controls] if isinstance(controls, str) else controls, Display().note)
 
 
 def measure(

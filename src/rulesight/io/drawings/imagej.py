@@ -1,7 +1,8 @@
-"""Read the ROIs that ImageJ saves: one in a .roi file, or the ROI Manager's list in a ZIP."""
+"""Read what ImageJ saves: a ROI in a .roi file, the ROI Manager's list in a ZIP, or the Cell Counter's markers."""
 
 import re
 import zipfile
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -12,6 +13,7 @@ from roifile import ROI_OPTIONS, ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 
 from rulesight.errors import InputError
 from rulesight.io.drawings.shapes import Shape, area_of, check_bytes
+from rulesight.io.exchange.rows import read_xml
 
 Points = NDArray[np.float64]  # (n, 2) of x and y
 
@@ -34,6 +36,18 @@ def read_rois(path: Path) -> list[Shape]:
         return [shape for name, entry in rois for shape in _shapes(archive.read(entry), name.stem)]
 
 
+def read_markers(path: Path) -> list[Shape]:
+    """Markers of all types count. Their z is the place in the stack, from 1."""
+    planes = defaultdict(list)
+    for marker in read_xml(path, "CellCounter_Marker_File", "a file of the Cell Counter").iter("Marker"):
+        try:
+            x, y = (float(marker.findtext(f"Marker{axis}", "")) + 0.5 for axis in "XY")
+            planes[max(int(marker.findtext("MarkerZ", "1")) - 1, 0)].append((x, y))
+        except ValueError:
+            raise InputError("has a marker without its place. Save the markers again.") from None
+    return [Shape(shapely.Polygon(), position=plane, points=np.array(points)) for plane, points in planes.items()]
+
+
 def _shapes(content: bytes, file_name: str) -> list[Shape]:
     """Give a ROI's shape, or one for each plane in which it has points."""
     roi = ImagejRoi.frombytes(content)
@@ -50,9 +64,8 @@ def _shapes(content: bytes, file_name: str) -> list[Shape]:
     shape = Shape(_area(roi), _PLACE_IN_NAME.sub("", name), _from_0(z), _from_0(t), _from_0(position))
     if roi.roitype != ROI_TYPE.POINT:
         return [shape]
-    points = (
-        np.reshape(roi.coordinates(), (-1, 2)) + 0.5
-    )  # ImageJ counts points, unlike corners, from a pixel's centre.
+    # ImageJ counts points, unlike corners, from a pixel's centre.
+    points = np.reshape(roi.coordinates(), (-1, 2)) + 0.5
     if roi.counter_positions is None or not roi.counter_positions.any():
         return [replace(shape, points=points)]
     return [

@@ -15,7 +15,7 @@ import shapely
 from numpy.typing import NDArray
 
 from rulesight.errors import InputError
-from rulesight.io.drawings.imagej import read_rois
+from rulesight.io.drawings.imagej import read_markers, read_rois
 from rulesight.io.drawings.qupath import read_features, zipped_geojson
 from rulesight.io.drawings.shapes import Shape, check_bytes
 from rulesight.io.formats.choice import decoding
@@ -70,7 +70,9 @@ def read_points(path: Path, target: Target) -> NDArray[np.float64]:
     t or z is -1 where the image has that axis and the file names no plane.
     """
     with errors_naming(path):
-        shapes = [shape for shape in _read(path, target) if shape.points is not None]
+        drawn = _read(path, target)
+        if not (shapes := [shape for shape in drawn if shape.points is not None]) and drawn:
+            raise InputError("holds outlines, and no points. Mark the objects with a point tool.")
         # The multi-point tool numbers all planes of a hyperstack, and the channel changes fastest.
         shapes = [replace(each, position=each.position and each.position // target.n_channels) for each in shapes]
         rows = [
@@ -81,6 +83,13 @@ def read_points(path: Path, target: Target) -> NDArray[np.float64]:
     return np.array(rows, float).reshape(-1, 4)
 
 
+def holds_points(path: Path) -> bool:
+    """Tell whether a file marks places, and at most a few areas round them."""
+    shapes = _read(path, Target((1, 1), 1, 1, is_projected=False, wants_objects=True))
+    n_points = sum(len(shape.points) for shape in shapes if shape.points is not None)
+    return path.suffix.lower() == ".xml" or n_points > sum(not shape.area.is_empty for shape in shapes)
+
+
 def _holds_rois(path: Path) -> bool:
     if path.suffix.lower() != ".zip":
         return path.suffix.lower() == ".roi"
@@ -89,6 +98,8 @@ def _holds_rois(path: Path) -> bool:
 
 
 def _read(path: Path, target: Target) -> list[Shape]:
+    if path.suffix.lower() == ".xml":
+        return read_markers(path)
     with decoding():
         try:
             check_bytes(path.stat().st_size)

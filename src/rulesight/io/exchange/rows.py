@@ -17,10 +17,13 @@ from datetime import datetime
 from decimal import Decimal
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rulesight.errors import InputError
 from rulesight.io.images.image import errors_naming
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 SEPARATORS = "\t;|,"
 MAX_LINES, MAX_LINE = 10_000_000, 131_072
@@ -143,6 +146,22 @@ def _read_whole(path: Path, is_wanted: Callable[[list[Line]], bool]) -> tuple[st
     if broken:
         raise InputError(f"{path} {broken}")
     return "", {}
+
+
+def read_xml(path: Path, root: str, what: str) -> "Element":
+    """Read a list that a program saved as XML, whose outermost tag must be `root`. Errors do not name the file."""
+    from defusedxml.ElementTree import ParseError, parse
+
+    try:
+        _check_size(path.stat().st_size)
+        found = parse(path).getroot()
+    except OSError as error:
+        raise InputError(f"cannot be read ({error.strerror}). Check the path.") from None
+    except (ParseError, ValueError, LookupError) as error:
+        raise InputError(f"is no complete XML ({error}). Save it again.") from None
+    if found is None or found.tag != root:
+        raise InputError(f"is XML, but not {what}. Give a table in its place.")
+    return found
 
 
 def _check_size(n_bytes: int) -> None:

@@ -3,19 +3,23 @@ import csv
 import pytest
 
 from rulesight.io.exchange.tables import write_table
-from rulesight.tasks.segment.plates.experiment import Experiment
-from rulesight.tasks.segment.settings import Questions
+from rulesight.tasks.segment.answer import Results
+from rulesight.tasks.segment.plates.experiment import Experiment, Place
+from rulesight.tasks.segment.plates.plate_map import read_plate_map
 
 
 @pytest.fixture
 def experiment(tmp_path):
     """Answer for images given as plate, well, the objects' ratios or None for a failure, and perhaps a time point."""
 
-    def run(images, plate_map=None, controls=None):
+    def run(images, plate_map=None, controls=(), rounds=None):
         (path := tmp_path / "map.csv").write_text(plate_map or "", "utf-8")
-        asked = Questions(plate_map=path if plate_map else None, controls=controls)
         ids = [f"{'-0'[number % 2]}{number}" for number in range(len(images))]  # text that looks like numbers
-        made = Experiment(asked, [(name, *image[:2]) for name, image in zip(ids, images, strict=True)])
+        places = [
+            Place(name, *image[:2], rounds and rounds[at])
+            for at, (name, image) in enumerate(zip(ids, images, strict=True))
+        ]
+        made = Experiment(places, plate_map and read_plate_map(path), controls)
         columns = "image t label x_px diameter_px diameter_um flags c1_ratio n_spots positive"
         with (
             write_table(tmp_path / "objects.csv", columns.split()) as objects,
@@ -28,7 +32,7 @@ def experiment(tmp_path):
                     flags = "border;large" * (ratio > 50)
                     values = {"diameter_px": ratio, "c1_ratio": ratio, "n_spots": ratio, "positive": int(ratio > 2)}
                     objects.add(known | values | {"label": 1, "x_px": 5, "flags": flags})
-        return made.answer(*(tmp_path / f"{name}.csv" for name in ("objects", "images", "wells")))
+        return made.answer(Results(tmp_path, tmp_path))
 
     return run
 

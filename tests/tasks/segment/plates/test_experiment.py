@@ -7,8 +7,8 @@ import pytest
 from rulesight.errors import InputError
 from rulesight.tasks.segment.plates import wells
 from rulesight.tasks.segment.plates.doses import read_doses
-from rulesight.tasks.segment.plates.experiment import EXPERIMENT_TABLES, Experiment
-from rulesight.tasks.segment.settings import Questions
+from rulesight.tasks.segment.plates.experiment import EXPERIMENT_TABLES, Experiment, Place
+from rulesight.tasks.segment.plates.plate_map import read_plate_map
 
 MAP = "well,drug,dose,Rep #,notes\n" + "".join(
     f"{row}{rep},{held},{rep},{'bubble' * (rep == 2)}\n"
@@ -45,8 +45,8 @@ def test_spread_and_z_prime_are_over_wells(experiment, table, tmp_path):
         ["drug", "0,5", "1", "5", ""],
     ]
     assert float(dict(table("zprime", "measurement z_prime"))["median_c1_ratio"]) == pytest.approx(1 - 3 * (1 + 2) / 20)
-    assert "0.55 for median_" in answer.lines[1]
-    assert answer.shown()["view"]["first"] == "median_c1_ratio"
+    assert "0.55 for median_" in answer.lines[2]
+    assert "No EC50 of median_c1_ratio with drug. A curve needs values at 4 doses" in answer.lines[3]
     assert all((tmp_path / name).read_text().startswith(start) for name, start in EXPERIMENT_TABLES.items())
 
 
@@ -74,6 +74,18 @@ def test_controls_that_failed_or_found_nothing_give_no_z_prime(experiment, table
 def test_wells_named_by_numbers_meet_a_map_in_any_spelling(experiment, table):
     experiment([(None, name, [1]) for name in ("r01c12", "r11c02", "r02c02")], "well,drug\n1/12,a\nK2,b\nr2c2,c\n")
     assert table("wells", "well drug") == [["r01c12", "a"], ["r02c02", "c"], ["r11c02", "b"]]
+
+
+def test_rounds_of_staining_are_neither_sites_nor_replicates(experiment, table):
+    images = [(None, "A1", [1, 1]), (None, "A2", [3]), (None, "A1", [7, 7]), (None, "A3", [9])]
+    answer = experiment(images, MAP, rounds=["2", "2", "10", "10"])
+    assert table("wells", "well n_images n_objects median_c1_ratio n_objects_a10 median_c1_ratio_a10") == [
+        ["A1", "1", "2", "1", "2", "7"],
+        ["A2", "1", "1", "3", "", ""],
+        ["A3", "0", "", "", "1", "9"],
+    ]
+    assert table("conditions", "n_wells median_c1_ratio_mean median_c1_ratio_a10_mean") == [["2", "2", "8"]]
+    assert "2 acquisitions" in answer.lines[0]
 
 
 def test_time_points_are_kept_apart(experiment, table):
@@ -108,16 +120,16 @@ def test_the_names_and_cells_of_a_map_corrupt_nothing(experiment, table):
 def test_a_map_that_does_not_fit_stops_the_batch_at_once(tmp_path, imaged, controls, cause):
     (tmp_path / "map.csv").write_text(MAP)
     with pytest.raises(InputError, match=cause):
-        Experiment(Questions(plate_map=tmp_path / "map.csv", controls=controls), [(str(x), None, x) for x in imaged])
+        Experiment([Place(str(x), None, x) for x in imaged], read_plate_map(tmp_path / "map.csv"), controls or ())
 
 
 def test_doses_share_a_unit_and_the_vehicle_stands_at_zero(experiment):
     plate_map = "well;drug;Conc.\nA1;DMSO;0\nA2;x;1 µM\nA3;x;10 nM\nB1;y;0,5nM\nB2;y;n/a\nB3;y;10 to 20 nM\n"
     answer = experiment(IMAGES[:6], plate_map)
     assert "leave out '10 to 20 nM'." in answer.warnings[0]
-    (chart,) = answer.shown()["view"]["doses"]
+    (chart,) = answer.shown()["charts"]
     assert chart["axis"] == "Conc. (nM)"
-    assert dict(chart["curves"]) == {"x": [(10, 2), (pytest.approx(1000), 1)], "y": [(0.5, 3)], "DMSO": [(0, 0)]}
+    assert dict(chart["curves"]) == {"x": [(0, 0), (10, 2), (pytest.approx(1000), 1)], "y": [(0, 0), (0.5, 3)]}
 
 
 @pytest.mark.parametrize("cells", [["10", "1,000"], ["0,5", "1.000"]])
@@ -129,7 +141,6 @@ def test_a_dose_with_two_readings_is_not_guessed(cells):
 def test_a_batch_without_wells_needs_no_pandas():
     code = """import sys
 import rulesight.tasks.segment.batch.run as batch
-from rulesight.tasks.segment.settings import Questions
-assert batch.Experiment(Questions(), [("a", None, None)]).answer(None, None, None) is None
+assert batch.Experiment([batch.Place("a", None, None)], None).answer(None) is None
 print({"pandas", "matplotlib", "openpyxl"} & set(sys.modules))"""
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

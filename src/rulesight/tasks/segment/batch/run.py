@@ -1,7 +1,7 @@
 """A batch from top to bottom: list the images, do each, join the tables, answer the questions, and report."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ from rulesight.runs.folder import INFO, REPORT
 from rulesight.runs.results import ResultsFolder
 from rulesight.tasks.batch import Progress, counted
 from rulesight.tasks.segment.accuracy import accuracy_lines
-from rulesight.tasks.segment.answer import Answer, Question, Results
+from rulesight.tasks.segment.answer import Question, Results
 from rulesight.tasks.segment.batch.channels import usual_order, with_channels_in
 from rulesight.tasks.segment.batch.finished import Finished, join_tables
 from rulesight.tasks.segment.batch.folder import (
@@ -33,15 +33,14 @@ from rulesight.tasks.segment.batch.sources import FromFiles, FromModel, ObjectSo
 from rulesight.tasks.segment.batch.stored import Inferences
 from rulesight.tasks.segment.batch.tally import Tally
 from rulesight.tasks.segment.images.listed import ImageList, ListedImage, failure_of, list_inputs, naming
-from rulesight.tasks.segment.plates.experiment import EXPERIMENT_TABLES, WELLS, Experiment
+from rulesight.tasks.segment.plates.experiment import Experiment, Place
+from rulesight.tasks.segment.plates.plate_map import read_plate_map
 from rulesight.tasks.segment.selection import answer_selection
 from rulesight.tasks.segment.settings import PredictOptions, Reading
 from rulesight.tasks.segment.sizes import answer_sizes
 from rulesight.tasks.segment.tracks.time_lapse import TimeLapse
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from rulesight.tasks.segment.model.segmenter import Segmenter
 
 Outcome = Job | Outputs | Failure  # done in this call; done earlier, and now out of reach; or not done
@@ -155,28 +154,12 @@ def _checked_source(listed: ImageList, options: PredictOptions, segmenter: "Segm
     return source
 
 
-@dataclass(frozen=True)
-class _Adapted:
-    signatures: Mapping[str, str]
-    needed: Sequence[str]
-    ask: "Callable[[Results], Answer | None]"
-
-    def answer(self, results: Results) -> Answer | None:
-        return self.ask(results)
-
-
 def _questions(options: PredictOptions, listed: ImageList) -> list[Question]:
     """List what is asked of the whole batch. Each sees the files and columns of those before it."""
     images = [item.source if isinstance(item, ListedImage) else item for item in listed.items]
-    experiment = Experiment(options, [(each.id, each.plate, each.well) for each in images])
-    return [
-        TimeLapse(options, images),
-        _Adapted(
-            EXPERIMENT_TABLES,
-            list(EXPERIMENT_TABLES) * bool(options.plate_map),
-            lambda r: experiment.answer(r.objects, r.images, r.folder / WELLS),
-        ),
-    ]
+    places = [Place(each.id, each.plate, each.well, each.acquisition) for each in images]
+    plate_map = read_plate_map(options.plate_map) if options.plate_map else None
+    return [TimeLapse(options, images), Experiment(places, plate_map, options.controls or ())]
 
 
 def _count_done(outcomes: Sequence[Outcome]) -> int:

@@ -1,17 +1,20 @@
-"""Find the doses in a plate map, and sort its conditions into dose-response curves."""
+"""Read doses as people write them: with any unit, in the cell, in the header, or beside the name of the drug."""
 
 import math
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from rulesight.tasks.segment.plates.design import Design, label
-from rulesight.tasks.segment.plates.plate_map import listed
+from rulesight.tasks.segment.plates.names import bare
 
-_DOSE_NAME = re.compile(r"dos(e|age|is)|concentration|(?<![a-z])conc(?![a-z])")
-_QUANTITY = re.compile(r"((?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d{1,2})?) ?([^\W\d][^\d]*|%|)", re.IGNORECASE)
+Cells = tuple[str, ...]
+
+_DOSE_NAME = re.compile(r"dos(e|age|is)|[ck]on[cz]entration|(?<![a-z])(conc|moi)(?![a-z])")
+_UNIT_NAME = re.compile(r"(metadata)?(dos(e|age)|conc(entration)?)?units?")
+_NUMBER = r"(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d{1,2})?"
+_QUANTITY = re.compile(rf"({_NUMBER}) ?([^\W\d][^\d]*|%|)", re.IGNORECASE)
+_WITHIN = re.compile(rf"(?<![^ _(@:=;])({_NUMBER}[ _]?(?:[munpfµμ]?M|[munpfµμ]?g/[muµμ]?[lL]))(?![^ _),;])")
 _GROUPED = r"[1-9]\d{0,2}#\d{3}"
 _PREFIXES = {"": 1, "m": 1e-3, "u": 1e-6, "μ": 1e-6, "n": 1e-9, "p": 1e-12, "f": 1e-15}
 _UNITS = {f"{prefix}{molar}": ("molar", size) for prefix, size in _PREFIXES.items() for molar in ("m", "mol/l")}
@@ -27,6 +30,21 @@ class Dose(NamedTuple):
         """The kind of unit, within which doses can be compared, and this unit's size."""
         unit = self.unit.casefold().replace(" ", "")
         return _UNITS.get(unit, (unit, 1))
+
+    @property
+    def key(self) -> str:
+        """The same for all spellings of a dose, such as 1 µM and 1000.0 nM."""
+        return f"{self.amount * self.scale[1]:.9g} {self.scale[0]}" if self.amount else "0"
+
+
+class Dosing(NamedTuple):
+    """The rows of a plate map, each parted into its dose and the rest."""
+
+    name: str
+    doses: list[Dose | None]
+    written: list[str]  # the doses as they were typed
+    columns: list[str]  # of the rest
+    rest: list[Cells]
 
 
 def _ungrouped(cell: str) -> str:
@@ -58,44 +76,72 @@ def read_doses(cells: Sequence[str]) -> list[Dose | None]:
     return [dose if dose and math.isfinite(dose.amount) else None for dose in doses]
 
 
-def _dose_column(design: Design) -> int | None:
-    """Take the first column that is named as a dose, or else the first that has a unit of concentration."""
-    named, with_units = [], []
-    for at, name in enumerate(design.factors):
-        if units := [match[2] for each in design.conditions if (match := _QUANTITY.fullmatch(_ungrouped(each[at])))]:
-            units += re.findall(r"[^\W_]+(?:/\w+)?", name)[1:]
-            named += [at] * bool(_DOSE_NAME.search(name.casefold()))
-            # In lower case, um and nm may be lengths.
-            with_units += [at] * any(unit.casefold() in _UNITS and not unit.endswith("m") for unit in units)
-    return next(iter(named + with_units), None)
+def is_dose_name(name: str) -> bool:
+    return bool(_DOSE_NAME.search(name.casefold())) and not _UNIT_NAME.fullmatch(bare(name))
 
 
-def dose_charts(design: Design) -> tuple[list[dict[str, Any]], list[str]]:
-    """Give a chart for each kind of unit, and warnings. A curve has a name, and each point a dose and a condition."""
-    if (at := _dose_column(design)) is None:
-        return [], []
+def _is_concentration(unit: str) -> bool:
+    return unit.casefold() in _UNITS and not unit.endswith("m")  # In lower case, um and nm may be lengths.
+
+
+def has_concentration(cell: str) -> bool:
+    return bool((match := _QUANTITY.fullmatch(_ungrouped(cell))) and _is_concentration(match[2]))
+
+
+def _unit_in(name: str) -> str:
+    """Find the unit in a header such as "Dose (Gy)", "conc_uM" or "dose_ng_ml"."""
+    words = re.findall(r"[^\W_]+(?:/\w+)?", re.sub(r"(?<=g)_(?:per_)?(?=[mu]?[lL]\b)", "/", name))
+    known = [word for word in words[1:] if _is_concentration(word) or (is_dose_name(name) and word in _UNITS)]
+    return next(iter(known + re.findall(r"[(\[]([^\d]+)[)\]]$", name)), "")
+
+
+def _dose_column(columns: Sequence[str], rows: Sequence[Cells], units: Mapping[str, str]) -> int | None:
+    """Prefer a column that is named as a dose to one that has a unit of concentration, and then the richest."""
+    ranks = {}
+    for at, name in enumerate(columns):
+        cells = {row[at] for row in rows if _QUANTITY.fullmatch(_ungrouped(row[at].lstrip("-")))}
+        has_unit = _is_concentration(units.get(name) or _unit_in(name)) or any(map(has_concentration, cells))
+        if cells and (is_dose_name(name) or has_unit):
+            ranks[at] = len(cells) > 1 and "stock" not in name.casefold(), is_dose_name(name), len(cells)
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def find_doses(columns: Sequence[str], rows: Sequence[Cells], units: Mapping[str, str]) -> Dosing | None:
+    """Raise a ValueError that says why, if the doses cannot be read. `units` are those of a row below the header."""
+    if (at := _dose_column(columns, rows, units)) is not None:
+        name, unit = columns[at], units.get(columns[at]) or _unit_in(columns[at])
+        if re.search(r"(?<![a-z])log", name.casefold()):
+            raise ValueError(f"The column {name} holds logarithms, so no curve is fitted. Give the doses themselves.")
+        taken = [at, *[place for place, each in enumerate(columns) if _UNIT_NAME.fullmatch(bare(each))][:1]]
+        written = [" ".join(filter(None, (row[place] for place in taken))) if row[at] else "" for row in rows]
+        kept = [place for place in range(len(columns)) if place not in taken]
+        others, rest = [columns[place] for place in kept], [tuple(row[place] for place in kept) for row in rows]
+    else:
+        counts = [sum(len(_WITHIN.findall(row[at])) == 1 for row in rows) for at in range(len(columns))]
+        if not any(counts):
+            return None
+        at, name, unit, others, written, rest = counts.index(max(counts)), "dose", "", list(columns), [], []
+        for row in rows:
+            before, dose, after = parts if len(parts := _WITHIN.split(row[at])) == 3 else (row[at], "", "")
+            treatment = f"{before.rstrip(' _(@:=;,')} {after.lstrip(' _),;')}".strip() if dose else before
+            written.append(dose.replace("_", " "))
+            rest.append((*row[:at], treatment, *row[at + 1 :]))
     try:
-        doses = read_doses([each[at] for each in design.conditions])
+        doses = [dose and Dose(dose.amount, dose.unit or unit) for dose in read_doses(written)]
     except ValueError as error:
-        return [], [f"The dose {error} may or may not mark thousands, so no curve is drawn. Write it without the mark."]
-    treatments = [label((*each[:at], *each[at + 1 :])) if len(each) > 1 else "" for each in design.conditions]
-    known = [(number, dose) for number, dose in enumerate(doses) if dose]
-    dosed = {treatments[number] for number, dose in known if dose.amount}
-    charts = []
-    for kind in dict.fromkeys(dose.scale[0] for _, dose in known if dose.amount):
-        given = [(number, dose) for number, dose in known if dose.amount and dose.scale[0] == kind]
-        unit = Counter(dose.unit for _, dose in given).most_common(1)[0][0]
-        curves = defaultdict(list)
-        for number, dose in given:
-            curves[treatments[number]].append((dose.amount * dose.scale[1] / Dose(1, unit).scale[1], number))
-        for number, dose in known:
-            # A treatment with no other dose than 0 is a vehicle, to which every chart compares.
-            if not dose.amount and (treatments[number] in curves or treatments[number] not in dosed):
-                curves[treatments[number]].append((0, number))
-        if len({dose for points in curves.values() for dose, _ in points if dose}) > 1:
-            axis = design.factors[at] + f" ({unit})" * bool(unit)
-            charts.append({"axis": axis, "curves": [(name, sorted(points)) for name, points in curves.items()]})
-    cells = (each[at] for each, dose in zip(design.conditions, doses, strict=True) if dose is None)
-    unread = [repr(cell) for cell in dict.fromkeys(cells) if re.search(r"\d", cell)]
-    advice = f"The curves leave out {listed(unread)}. Write each dose as one number, such as 1250.5 or 10 nM."
-    return charts, [advice] * bool(unread)
+        raise ValueError(
+            f"The dose {error} may or may not mark thousands, so no curve is fitted. Write it without the mark."
+        ) from None
+    return Dosing(name, doses, written, others, rest)
+
+
+def spelling_key(cell: str) -> str:
+    """Give the same text for cells that differ only in how they spell a whole number, or a number with a unit.
+
+    Examples:
+        >>> [spelling_key(cell) for cell in ("10.0", "007", "1.10", "24.0h", "24 h")]
+        ['10', '007', '1.10', '24 h', '24 h']
+    """
+    if (match := _QUANTITY.fullmatch(cell)) and match[2] and not re.match(r"0\d|\d+,\d{3}", cell):
+        return Dose(float(match[1].replace(",", ".")), match[2]).key
+    return match[1] if (match := re.fullmatch(r"(-?\d+)[.,]00?", cell)) else cell

@@ -1,9 +1,12 @@
-"""The names of wells, and their places on standard plates."""
+"""The names of wells, plates and columns, and the places of wells on standard plates."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from string import ascii_uppercase
 from typing import NamedTuple
+
+from rulesight.errors import InputError
+from rulesight.io.exchange.rows import Line, whole_number
 
 STANDARD_PLATES = ((2, 3), (3, 4), (4, 6), (6, 8), (8, 12), (16, 24), (32, 48))  # rows and columns
 ROW_LETTERS = (*ascii_uppercase, *(f"A{letter}" for letter in "ABCDEF"))
@@ -39,6 +42,29 @@ def locate_well(name: str) -> tuple[int, int] | None:
 def standard_name(name: str) -> str:
     """Give the one spelling by which wells are compared."""
     return f"{ROW_LETTERS[place[0]]}{place[1] + 1}" if (place := locate_well(name)) else name.strip().upper()
+
+
+def well_at(row: str, column: str, line: Line) -> str:
+    """Give the standard name for a row and a column in a line of a plate map."""
+    number = whole_number(column)
+    if locate_well(name := f"{row}{number}" if row.isalpha() else f"r{whole_number(row)}c{number}") is None:
+        raise InputError(f"has the row {row!r} and column {column!r} in row {line.number}. Write them as in B and 3.")
+    return standard_name(name)
+
+
+def bare(name: str) -> str:
+    """Give a name without case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def plate_number(name: str) -> str | None:
+    """Give what a name such as "Plate 01", "p1", "1.0" or "plate B" counts its plate by."""
+    match = re.fullmatch(r"(?:plate|p)?[\W_]*0*(\d{1,3})(?:[.,]0+)?|plate[\W_]*([a-z])", name.casefold())
+    return match and (match[1] or match[2])
+
+
+def listed(names: Sequence[object], most: int = 8) -> str:
+    return ", ".join(map(str, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def smallest_plate(places: Collection[tuple[int, int]]) -> tuple[int, int]:

@@ -1,136 +1,232 @@
-"""Read what each well holds, from a table with a row for each well or from grids in the shape of the plate."""
+"""Read what each well holds: from a table with a row for each well, from grids, or from an Incucyte's file."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
 from rulesight.errors import InputError
-from rulesight.io.exchange.rows import Line, headed, is_total, is_units, read_sheets, tidy, whole_number
+from rulesight.io.exchange.rows import Line, headed, is_total, is_units, read_sheets, read_xml, tidy, whole_number
 from rulesight.io.images.image import errors_naming
-from rulesight.tasks.segment.plates.names import ROW_LETTERS, Well, locate_well, standard_name
+from rulesight.tasks.segment.plates.doses import Cells
+from rulesight.tasks.segment.plates.grids import Wells, frames_in, plate_named, read_grids, with_corner
+from rulesight.tasks.segment.plates.names import (
+    Well,
+    bare,
+    listed,
+    locate_well,
+    plate_number,
+    standard_name,
+    well_at,
+)
 
-UNTITLED = "condition"
 _PLACES = {
-    "well": re.compile(r"(metadata)?wells?(id|name|position|pos)?"),
-    "plate": re.compile(r"(metadata)?plate(id|name|number|no|barcode)?"),
+    "well": re.compile(r"(image)?(metadata)?(dest|destination|assay)?wells?(id|name|position|pos|location|label)?"),
+    "plate": re.compile(r"(image)?(metadata)?(dest|destination|assay)?plate(id|name|number|no|barcode)?"),
     "row": re.compile(r"(metadata)?(well)?rows?"),
     "column": re.compile(r"(metadata)?(well)?col(umn)?s?"),
 }
-_NO_TITLE = re.compile(r"(wells?|rows?|col(umn)?s?)*|plate(map|layout)?")
-_PLATE_TITLE = re.compile(r"(plate|sheet|p)\d+.*|plate[a-z]")
-_Wells = dict[tuple[str, str], dict[str, str]]  # the cells of each plate and standard name, by column
-
-
-def bare(name: str) -> str:
-    """Give a column's name without case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
-def listed(names: Sequence[object], most: int = 8) -> str:
-    return ", ".join(map(str, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)
+_MAY_BE_WELLS = re.compile(r"|position|pos|location|address|index|unnamed0")
+_REMARKS = re.compile(r"(metadata)?(note|comment|remark)s?")
 
 
 @dataclass(frozen=True)
 class PlateMap:
     path: Path
     columns: list[str]
-    wells: dict[tuple[str, str], tuple[str, ...]]  # by plate in lower case, which is "" for any, and standard name
+    wells: dict[tuple[str, str], Cells]  # by plate in lower case, which is "" for any, and standard name
+    units: dict[str, str]  # by column, from a row below the header
+    warnings: list[str]
 
-    def contents(self, wells: Sequence[Well]) -> list[tuple[str, ...]]:
-        """Give the cells of each imaged well, or raise an InputError."""
-        plates = list(dict.fromkeys(plate for plate, _ in self.wells))
+    def keys_of(self, wells: Sequence[Well]) -> list[tuple[str, str]]:
+        """Find each imaged well in the map, or raise an InputError."""
         imaged = list(dict.fromkeys(well.plate for well in wells))
-        only = plates[0] if plates == [""] or (len(plates) == 1 and imaged == [""]) else None
-        if only is None and "" in imaged:
-            raise InputError(
-                f"The plate map {self.path} has the plates {listed(plates)}, but the images name none. "
-                "Give --pattern a plate group, or keep one plate in the map."
-            )
-        keys = [(tidy(well.plate).casefold() if only is None else only, standard_name(well.name)) for well in wells]
-        if unknown := [well.plate for well, key in zip(wells, keys, strict=True) if key[0] not in plates]:
-            raise InputError(
-                f"The plate map {self.path} lacks the plate {unknown[0]!r} of the images; it has {listed(plates)}. "
-                "Spell the plates as --pattern finds them."
-            )
+        mapped = list(dict.fromkeys(plate for plate, _ in self.wells))
+        plates = {name: self._plate(name, mapped, is_alone=len(imaged) == 1) for name in imaged}
+        keys = [(plates[well.plate], standard_name(well.name)) for well in wells]
         if missing := [well for well, key in zip(wells, keys, strict=True) if key not in self.wells]:
             raise InputError(
                 f"The plate map {self.path} lacks the imaged well{'s' * (len(missing) > 1)} {listed(missing)}. "
                 "Fill in every imaged well, or leave its images out."
             )
-        return [self.wells[key] for key in keys]
+        return keys
+
+    def _plate(self, name: str, plates: list[str], *, is_alone: bool) -> str:
+        if (exact := tidy(name).casefold()) in plates or plates == [""]:
+            return exact if exact in plates else ""
+        number = plate_number(exact)
+        alike = [each for each in plates if bare(each) == bare(exact) or (number and plate_number(each) == number)]
+        if len(alike) == 1:
+            return alike[0]
+        # "Plate 1" on the only map says nothing against a barcode on the only plate.
+        is_barcode = not number and not re.search(r"plate[\W_]*(\d{1,3}|[a-z])(?![^\W_])", exact)
+        if len(plates) == 1 and is_alone and (not name or (is_barcode and plate_number(plates[0]))):
+            return plates[0]
+        if not name:
+            raise InputError(
+                f"The plate map {self.path} has the plates {listed(plates)}, but the images name none. "
+                "Give --pattern a plate group, or keep one plate in the map."
+            )
+        raise InputError(
+            f"The plate map {self.path} lacks the plate {name!r} of the images; it has {listed(plates)}. "
+            "Spell the plates as --pattern finds them, or name none in a map that serves all."
+        )
+
+
+def is_remarks(column: str) -> bool:
+    return bool(_REMARKS.fullmatch(bare(column)))
 
 
 def read_plate_map(path: Path) -> PlateMap:
-    sheets = read_sheets(path, lambda lines: _start(lines) is not None)
+    if path.suffix.lower() in (".platemap", ".xml"):
+        with errors_naming(f"The plate map {path}"):
+            wells = _incucyte(path)
+        return _completed(path, wells, {}, [])
+    return plate_map_of(path, read_sheets(path, lambda lines: _table_start(lines) is not None or _has_grid(lines)))
+
+
+def plate_map_of(path: Path, sheets: dict[str, list[Line]]) -> PlateMap:
+    """Take the rows of each sheet. `path` only names them."""
+    units: dict[str, str] = {}
+    warnings: list[str] = []
     with errors_naming(f"The plate map {path}"):
-        if not sheets:
+        tables = {name: lines[at:] for name, lines in sheets.items() if (at := _table_start(lines)) is not None}
+        if not tables and not any(map(_has_grid, sheets.values())):
             raise InputError(
                 "is neither a table nor a grid. Give it a column named well and one for what the wells hold, "
                 "or the numbers 1, 2, 3... above rows that start with A, B, C..."
             )
-        tables = [lines[start:] for lines in sheets.values() if not _grid_at(lines, start := _start(lines) or 0)]
-        if tables and len(sheets) > 1:
-            raise InputError(f"has maps in the sheets {listed(list(sheets))}. Join them in one table, or keep one.")
-        wells = _table(*tables) if tables else _grids(sheets)
-        wells = {key: cells for key, cells in wells.items() if any(cells.values())}
-        if not wells:
-            raise InputError("says of no well what it holds. Fill in the wells, for example with their treatment.")
+        plates = {name: plate_named(name)[0] * (len(sheets) > 1) for name in tables}
+        if tables and len(sheets) > 1 and len(set(plates.values()) - {""}) < len(sheets):
+            raise InputError(
+                f"has maps in the sheets {listed(list(sheets))}. Keep one, or name the sheets Plate 1, Plate 2..."
+            )
+        wells = {} if tables else read_grids({name: with_corner(lines) for name, lines in sheets.items()}, warnings)
+        for name, lines in tables.items():
+            wells |= _table(lines, plates[name], units)
+    return _completed(path, wells, units, warnings)
+
+
+def _completed(path: Path, wells: Wells, units: dict[str, str], warnings: list[str]) -> PlateMap:
+    if not any(any(cells.values()) for cells in wells.values()):
+        raise InputError(
+            f"The plate map {path} says of no well what it holds. Fill in the wells, for example with their treatment."
+        )
     columns = list(dict.fromkeys(name for cells in wells.values() for name in cells))
-    return PlateMap(path, columns, {key: tuple(map(cells.__getitem__, columns)) for key, cells in wells.items()})
+    filled = [cells for cells in wells.values() if any(cells.values())]
+    for name in columns:
+        if not is_remarks(name) and (runs := _merged_runs(filled, name)):
+            for first, *others in runs:
+                for cells in others:
+                    cells[name] = first[name]
+            warnings.append(
+                f"The empty cells under {name} in the plate map look like merged ones, so each repeats the cell "
+                "before it. If they mean none, write that in them."
+            )
+    rows = {key: tuple(cells.get(name, "") for name in columns) for key, cells in wells.items()}
+    return PlateMap(path, columns, rows, units, list(dict.fromkeys(warnings)))
 
 
-def _start(lines: list[Line]) -> int | None:
-    """Find the first header, below any titles."""
-    return next((at for at, line in enumerate(lines) if _grid_at(lines, at) or _is_header(line)), None)
+def _merged_runs(rows: list[dict[str, str]], name: str) -> list[list[dict[str, str]]]:
+    """Saved as text, a merged cell fills only the first of its rows, which other columns tell apart."""
+    starts = [at for at, cells in enumerate(rows) if cells.get(name)]
+    runs = [rows[start:end] for start, end in pairwise([*starts, len(rows)])]
+
+    def is_merged(run: list[dict[str, str]]) -> bool:
+        others = {tuple(cell for key, cell in cells.items() if key != name) for cells in run}
+        return len(others) == len(run) > 1
+
+    is_regular = len(runs) > 1 and starts[0] == 0 and all(map(is_merged, runs))
+    return runs if is_regular and all(one[0][name] != other[0][name] for one, other in pairwise(runs)) else []
+
+
+def _has_grid(lines: list[Line]) -> bool:
+    return any(frames_in(with_corner(lines)))
+
+
+def _table_start(lines: list[Line]) -> int | None:
+    """Find the header of a table, below any titles, unless a grid comes first."""
+    for at, line in enumerate(lines):
+        roles, n_names = set(map(_role, line.cells)), len(set(line.cells) - {""})
+        is_named = n_names > 1 and ("well" in roles or {"row", "column"} <= roles)
+        if is_named or (n_names and _unnamed_wells(line, lines[at + 1 : at + 3]) is not None):
+            is_grid = any(frame.head <= at for frame in frames_in(with_corner(lines[: at + 4])))
+            return None if is_grid else at
+    return None
 
 
 def _role(name: str) -> str | None:
     return next((role for role, pattern in _PLACES.items() if pattern.fullmatch(bare(name))), None)
 
 
-def _is_header(line: Line) -> bool:
-    roles = set(map(_role, line.cells))
-    return len(set(line.cells) - {""}) > 1 and ("well" in roles or {"row", "column"} <= roles)
+def _unnamed_wells(header: Line, rows: list[Line]) -> int | None:
+    """Find wells under a vague name or none, as pandas saves its index."""
+    for at, name in enumerate(header.cells if rows and all(header.cells[1:]) and len(header.cells) > 1 else ()):
+        if _MAY_BE_WELLS.fullmatch(bare(name)) and all(locate_well(row.at(at)) for row in rows):
+            return at
+    return None
 
 
-def _whole(text: str) -> int | None:
-    return number if (number := whole_number(text)) is not None and 0 <= number < 1000 else None
-
-
-def _table(lines: list[Line]) -> _Wells:
-    header, rows = headed(lines)
+def _layout(header: Line, rows: list[Line]) -> tuple[dict[str, int], dict[str, int]]:
+    """Give the places of the columns that say where a well is, by role, and of those that say what it holds."""
     places: dict[str, int] = {}
     columns: dict[str, int] = {}
+    wells = [at for at, name in enumerate(header.cells) if _role(name) == "well"]
+    if wells:  # Of two, one may only count them.
+        places["well"] = max(wells, key=lambda at: sum(bool(locate_well(row.at(at))) for row in rows))
+    elif (unnamed := _unnamed_wells(header, rows[:2])) is not None:
+        places["well"] = unnamed
     for at, name in enumerate(header.cells):
-        if name and ((role := _role(name)) in places or name.casefold() in map(str.casefold, columns)):
+        if not name or at == places.get("well"):
+            continue
+        if (role := _role(name)) == "well" and all(
+            locate_well(row.at(at)) in (None, locate_well(row.at(places["well"]))) for row in rows
+        ):
+            continue
+        if role in places or name.casefold() in map(str.casefold, columns):
             raise InputError(f"has two columns for {role or name!r} in row {header.number}. Remove or rename one.")
-        if name:
-            (places if role else columns)[role or name] = at
-    wells: _Wells = {}
+        (places if role else columns)[role or name] = at
+    return places, columns
+
+
+def _table(lines: list[Line], plate: str, units: dict[str, str]) -> Wells:
+    """Add the cells of a row of units to `units`."""
+    header, rows = headed(lines)
+    places, columns = _layout(header, rows)
+    # pandas and R number the rows, in a first column without a name.
+    numbers = [row.at(0) for row in rows if not is_total(row.cells)]
+    is_numbered = not header.at(0) and all(not each or whole_number(each) is not None for each in numbers)
+    known = {*places.values(), *[0] * is_numbered, *(at for at, name in enumerate(header.cells) if name)}
+    needed = [*(["well"] if "well" in places else ["row", "column"]), *["plate"] * ("plate" in places)]
+    wells: Wells = {}
     first: dict[tuple[str, str], int] = {}
+    above: dict[str, str] = {}
     for line in rows:
-        if stray := [cell for at, cell in enumerate(line.cells) if cell and not header.at(at)]:
+        place = {role: line.at(at) for role, at in places.items()}
+        cells = {name: line.at(at) for name, at in columns.items()}
+        is_remark = len(set(line.cells) - {""}) == 1 and (not any(cells.values()) or line.at(0).startswith("#"))
+        is_well = locate_well(place.get("well", "")) or whole_number(place.get("column", ""))
+        is_sum = is_total(line.cells) and (is_total(list(place.values())) or not any(place.values()))
+        if (is_sum and not ("plate" in place and is_well)) or (is_remark and not is_well):
+            continue
+        if not is_well and line is rows[0] and is_units(line.cells):
+            units |= {name: cell.strip("()[]-\u2013\u2014") for name, cell in cells.items()}
+            continue
+        if stray := [cell for at, cell in enumerate(line.cells) if cell and at not in known]:
             raise InputError(
                 f"has {stray[0]!r} in row {line.number}, in a column without a name. "
                 "Name the column, or put quotation marks round a value that holds a comma."
             )
-        place = {role: line.at(at) for role, at in places.items()}
-        cells = {name: line.at(at) for name, at in columns.items()}
-        is_remark = not any(cells.values()) and len(set(line.cells) - {""}) == 1
-        is_well = locate_well(place.get("well", "")) or _whole(place.get("column", ""))
-        is_sum = is_total(line.cells) and (is_total(list(place.values())) or not any(place.values()))
-        if is_sum and not ("plate" in place and is_well):
-            continue
-        if not is_well and (is_remark or (line is rows[0] and is_units(line.cells))):
-            continue
-        for role in [*(["well"] if "well" in place else ["row", "column"]), *["plate"] * ("plate" in place)]:
-            if not place[role]:
-                raise InputError(f"names no {role} in row {line.number}. Fill it in, or remove the row.")
-        well = place.get("well") or _well_at(place["row"], place["column"], line)
-        key = place.get("plate", "").casefold(), standard_name(well)
-        if first.setdefault(key, line.number) != line.number:
+        # Every well has a plate and a row, so an empty cell there was a merged one.
+        place |= {role: above[role] for role in above if not place[role]}
+        above = {role: place[role] for role in ("plate", "row") if role in place}
+        if lacking := [role for role in needed if not place[role]]:
+            raise InputError(f"names no {lacking[0]} in row {line.number}. Fill it in, or remove the row.")
+        well = place.get("well") or well_at(place["row"], place["column"], line)
+        key = place.get("plate", plate).casefold(), standard_name(well)
+        if first.setdefault(key, line.number) != line.number and wells[key] != cells:
             raise InputError(
                 f"names the well {Well(place.get('plate', ''), well)} twice, in rows {first[key]} and {line.number}. "
                 + ("Keep one." if "plate" in place else "Keep one, or add a plate column.")
@@ -139,76 +235,26 @@ def _table(lines: list[Line]) -> _Wells:
     return wells
 
 
-def _well_at(row: str, column: str, line: Line) -> str:
-    number = _whole(column)
-    if locate_well(name := f"{row}{number}" if row.isalpha() else f"r{_whole(row)}c{number}") is None:
-        raise InputError(f"has the row {row!r} and column {column!r} in row {line.number}. Write them as in B and 3.")
-    return standard_name(name)
-
-
-def _grid_at(lines: list[Line], at: int) -> dict[int, int]:
-    """Give the plate's column for each place in a line, if that line is the head of a grid, and else nothing."""
-    filled = [(place, _whole(cell)) for place, cell in enumerate(lines[at].cells) if cell]
-    numbers = {place: number for place, number in filled if number is not None}
-    if not numbers or (corner := min(numbers) - 1) < 0 or at + 1 == len(lines):
-        return {}
-    is_head = all(place == corner for place, number in filled if number is None)
-    is_head &= all(left < right for left, right in pairwise(numbers.values()))
-    is_head &= lines[at].at(corner).upper() not in ROW_LETTERS and lines[at + 1].at(corner).upper() in ROW_LETTERS
-    return numbers if is_head else {}
-
-
-def _grids_in(lines: list[Line]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Give each grid's title, which stands in its corner or above it, and its cells by well."""
-    heads = [at for at in range(len(lines)) if _grid_at(lines, at)]
-    used = -1  # the last row of the grid before
-    for head, end in pairwise([*heads, len(lines)]):
-        numbers = _grid_at(lines, head)
-        corner, above = min(numbers) - 1, set(lines[head - 1].cells) - {""} if head - 1 > used else set()
-        titles = lines[head].at(corner), above.pop().rstrip(": ") if len(above) == 1 else ""
-        title = next((each for each in titles if not (_NO_TITLE.fullmatch(bare(each)) or each.startswith("sep="))), "")
-        used = max(at for at in range(head + 1, end) if lines[at].at(corner).upper() in ROW_LETTERS)
-        cells: dict[str, str] = {}
-        for line in lines[head + 1 : used + 1]:
-            # A legend may stand beside the grid, beyond an empty column.
-            for place in range(corner + 1, max(numbers) + 2):
-                if place in numbers:
-                    well = _well_at(line.at(corner), str(numbers[place]), line)
-                    if well in cells:
-                        raise InputError(
-                            f"names the well {well} twice, again in row {line.number}. "
-                            "Give each grid its own row of column numbers, and each row its own letter."
-                        )
-                    cells[well] = line.at(place)
-                elif line.at(place):
-                    raise InputError(
-                        f"has {line.at(place)!r} in row {line.number}, in a column without a number. "
-                        "Number the column, or put quotation marks round a value that holds a comma."
-                    )
-        yield title, cells
-
-
-def _grids(sheets: dict[str, list[Line]]) -> _Wells:
-    found = [
-        (title or sheet * (len(sheets) > 1), cells)
-        for sheet, lines in sheets.items()
-        for title, cells in _grids_in(lines)
-    ]
-    titles = [title for title, _ in found]
-    if len(found) == 1:
-        titles = [titles[0] if titles[0] and not _PLATE_TITLE.fullmatch(bare(titles[0])) else UNTITLED]
-    elif "" in titles or len(set(map(str.casefold, titles))) < len(titles):
-        raise InputError(
-            f"has {len(found)} grids, and not each has a title of its own. Write one above each, such as treatment "
-            "and dose. For plates that differ, use a table with a plate column."
-        )
-    elif plates := [title for title in titles if _PLATE_TITLE.fullmatch(bare(title))]:
-        raise InputError(
-            f"has a grid titled {plates[0]!r}, but all grids must describe the same plate. Title each by what it "
-            "holds, such as dose. For plates that differ, use a table with a plate column."
-        )
-    return {
-        ("", well): {title: cells.get(well, "") for title, (_, cells) in zip(titles, found, strict=True)}
-        for _, each in found
-        for well in each
-    }
+def _incucyte(path: Path) -> Wells:
+    """Each item in a well is a compound, a cell type or a growth condition, and may have amounts."""
+    wells: Wells = {}
+    for well in read_xml(path, "plateMap", "a plate map of an Incucyte").iterfind("wellStore/wells/well"):
+        row, column = (whole_number(well.get(name, "")) for name in ("row", "col"))
+        if row is None or column is None:
+            raise InputError("has a well without a row or a column. Save it again.")
+        cells = wells["", standard_name(f"r{row + 1}c{column + 1}")] = {}
+        items = [
+            (tidy(named.get("displayName") or named.get("description", "")), item)
+            for item in well.iterfind("items/wellItem")
+            for named in item.iterfind("referenceItem")
+        ]
+        counts = Counter[str]()
+        for name, item in sorted(items, key=lambda each: each[0]):
+            counts[kind := item.get("type", "item")] += 1
+            found = {kind: name} | {key: value for key, value in item.items() if not re.search("type|Units$", key)}
+            for key, value in found.items():
+                is_diluted = key != kind and re.fullmatch(r"\d+\.\d{7,}", value)  # and stated in full precision
+                unit = item.get(f"{key}Units", "")
+                column_name = re.sub("(?<=.)(?=[A-Z])", "_", key).lower() + f"_{counts[kind]}" * (counts[kind] > 1)
+                cells[column_name] = tidy(f"{f'{float(value):.6g}' if is_diluted else value} {unit}")
+    return wells

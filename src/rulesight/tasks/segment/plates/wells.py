@@ -1,4 +1,4 @@
-"""Sum up a batch for each well, and compare conditions. The well is the unit, as its cells are not independent."""
+"""Sum up a batch for each well and each condition. The well is the unit, as its cells are not independent."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,16 +10,27 @@ import pandas as pd
 
 from rulesight.io.exchange.tables import FORMULA_STARTS
 from rulesight.tasks.segment.plates.design import Design
-from rulesight.tasks.segment.plates.names import Well
-from rulesight.tasks.segment.sizes import size_percentiles
+from rulesight.tasks.segment.selection import is_class_column, summarise_classes, summarise_totals
+from rulesight.tasks.segment.sizes import direction_spread, mean_direction, median_direction, size_percentiles
 
 KEYS = ["well", "t"]
-_NO_MEASUREMENT = re.compile(r"image|plate|well|site|t|label|parent|flags|positive|[xyz]_(px|um)")
+COUNT = "objects_per_image"
+_NO_MEASUREMENT = re.compile(
+    r"image|plate|well|site|t|flags|edge_weight|[xyz]_(px|um)|label|parent|(.*_)?track|lineage"
+)
+_COUNTED = re.compile(r"(.*_)?n_(spots|colocalised)(_.*)?")
+_ASKED = re.compile(r".*_ratio|positive(_.*)?_frac|h_score|mean_n_spots")
 _ROWS_AT_ONCE = 100_000
 
 
-def _read(path: Path, well_of: Mapping[str, int], numbers: list[str], text: str) -> Iterator[pd.DataFrame]:
+Rows = Path | pd.DataFrame  # objects.csv or images.csv, or what they would hold
+
+
+def _read(path: Rows, well_of: Mapping[str, int], numbers: list[str], text: str) -> Iterator[pd.DataFrame]:
     """Give the rows of images that have a well, with the well's number."""
+    if isinstance(path, pd.DataFrame):
+        yield path.assign(well=path["image"].map(well_of))
+        return
     as_written = {
         "'" * name.startswith(FORMULA_STARTS) + name.encode(errors="backslashreplace").decode(): well
         for name, well in well_of.items()
@@ -48,89 +59,92 @@ def _counts(images: pd.DataFrame) -> pd.DataFrame:
     return table.assign(objects_per_image=table["n_objects"] / table["n_images"])
 
 
+def is_angle(name: str) -> bool:
+    """An axis at 90 degrees is the one at -90, so sums and differences of such numbers mean nothing."""
+    return "orientation" in name.casefold()
+
+
 def _sizes(objects: pd.DataFrame) -> dict[str, float]:
-    columns = {unit: objects[f"diameter_{unit}"] for unit in ("px", "um")}
-    known = (size_percentiles(values.to_numpy(), unit) for unit, values in columns.items() if values.notna().all())
-    return {name: value for each in known for name, value in each.items()}
+    weights = objects["edge_weight"].to_numpy(float) if "edge_weight" in objects else None
+    found: dict[str, float] = {}
+    for unit in "px", "um":
+        if (name := f"diameter_{unit}") in objects and objects[name].notna().all():
+            found |= size_percentiles(objects[name].to_numpy(float), unit, weights)
+    return found
 
 
-def _summary(objects: pd.DataFrame, measurements: list[str]) -> pd.DataFrame:
+def _summary(objects: pd.DataFrame, measurements: list[str], classes: list[str]) -> pd.DataFrame:
     wells = objects.groupby(KEYS)
-    parts = [wells[[name for name in measurements if name.endswith("n_spots")]].mean().add_prefix("mean_")]
-    if "positive" in objects:
-        parts.append(wells.agg(n_positive=("positive", "sum"), positive_frac=("positive", "mean")))
-    parts.append(wells[measurements].median().add_prefix("median_"))
-    whole = objects.loc[~objects["flags"].str.contains("border"), [*KEYS, "diameter_px", "diameter_um"]]
+    medians = wells[measurements].median()
+    for name in filter(is_angle, measurements):
+        medians[name] = wells[name].agg(median_direction)
+    counts = wells[list(filter(_COUNTED.fullmatch, measurements))].mean()
+    shares = {key: summarise_classes({name: group[name] for name in classes}) for key, group in wells if classes}
+    whole = objects[~objects["flags"].str.contains("border")].filter(regex="^(well|t|diameter_..|edge_weight)$")
     sizes = {key: _sizes(group) for key, group in whole.groupby(KEYS)}
-    parts.append(pd.DataFrame([sizes.get(key, {}) for key in parts[0].index], parts[0].index))
-    return pd.concat(parts, axis=1)
+    shares_table, sizes_table = (
+        pd.DataFrame([each.get(key, {}) for key in medians.index], medians.index) for each in (shares, sizes)
+    )
+    return pd.concat([counts.add_prefix("mean_"), shares_table, medians.add_prefix("median_"), sizes_table], axis=1)
 
 
-def well_table(objects: Path, images: Path, well_of: Mapping[str, int]) -> tuple[pd.DataFrame, list[str]]:
+def well_table(objects: Rows, images: Rows, well_of: Mapping[str, int]) -> tuple[pd.DataFrame, list[str]]:
     """Give numbers by well and time point, and warnings. `well_of` has the number of each image's well."""
     fields = pd.concat(_read(images, well_of, ["n_objects", "pixel_x_um"], "status"))
     table = _counts(fields)
-    header = list(pd.read_csv(objects, nrows=0).columns)
-    measurements = [name for name in header if not _NO_MEASUREMENT.fullmatch(name)]
+    header = list((pd.read_csv(objects, nrows=0) if isinstance(objects, Path) else objects).columns)
+    classes = list(filter(is_class_column, header))
+    measurements = [name for name in header if not _NO_MEASUREMENT.fullmatch(name) and name not in classes]
     summaries, waiting = [], None
     # A screen's objects may not fit in memory, so each well is summed up as soon as its last object is read.
-    for part in _read(objects, well_of, measurements + ["positive"] * ("positive" in header), "flags"):
+    for part in _read(objects, well_of, measurements + classes + ["edge_weight"] * ("edge_weight" in header), "flags"):
         part = pd.concat([waiting, part], ignore_index=True)
         expected = table["n_objects"].reindex(pd.MultiIndex.from_frame(part[KEYS])).to_numpy()
         is_complete = part.groupby(KEYS)["t"].transform("size") == expected
-        summaries += [_summary(part[is_complete], measurements)] if is_complete.any() else []
+        summaries += [_summary(part[is_complete], measurements, classes)] if is_complete.any() else []
         waiting = part[~is_complete]
     if summaries:
         table = table.join(pd.concat(summaries).dropna(axis=1, how="all"))
-    if "positive" in header:
-        table = table.reindex(columns=table.columns.union(["n_positive", "positive_frac"], sort=False))
-        table["n_positive"] = table["n_positive"].mask(table["n_objects"] == 0, 0)
+    for name, value in summarise_totals({name: [0, 0] for name in classes}).items():
+        table[name] = np.where(table["n_objects"] == 0, value, table.get(name, np.nan))
     steps = fields["pixel_x_um"][fields["status"] != "failed"]
     is_mixed = steps.isna().any() != steps.isna().all() or steps.max() > 1.01 * steps.min()
     return table.sort_index(), ["The images differ in pixel size, so compare wells only in µm."] * bool(is_mixed)
 
 
+def side_by_side(rounds: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Join the tables of a plate's acquisitions. They show the same cells again, so they are no further wells."""
+    (_, first), *later = rounds.items()
+    table = pd.concat([first, *(each.add_suffix(f"_a{name}") for name, each in later)], axis=1).sort_index()
+    return table.fillna({"n_images": 0, "n_failed": 0}) if later else first
+
+
 def measurements_of(table: pd.DataFrame) -> list[str]:
-    return [name for name in table.columns if name not in ("n_images", "n_failed")]
+    return [name for name in table.columns if not name.startswith(("n_images", "n_failed"))]
 
 
-def _by_condition(table: pd.DataFrame, design: Design) -> pd.DataFrame:
+def most_telling(table: pd.DataFrame, ranked: Sequence[str]) -> str:
+    """Prefer what the user asked to have measured. `ranked` has the measurements with a Z', best first."""
+    if asked := [name for name in table.columns if _ASKED.fullmatch(name) and table[name].notna().any()]:
+        variation = (table[asked].std() / table[asked].mean().abs()).fillna(0)
+        return next((name for name in ranked if name in asked), str(variation.idxmax()))
+    return ranked[0] if ranked else COUNT
+
+
+def by_condition(table: pd.DataFrame, design: Design) -> pd.DataFrame:
     rows = table.reset_index()
     return rows.assign(condition=np.take(design.of_well, rows["well"]))
 
 
 def condition_table(table: pd.DataFrame, design: Design) -> pd.DataFrame:
     """Take numbers by well and time point, and give their means and spreads by condition and time point."""
-    groups = _by_condition(table, design).groupby(["condition", "t"])
+    groups = by_condition(table, design).groupby(["condition", "t"])
     counts = groups.agg(n_wells=("n_objects", "count"), n_images=("n_images", "sum"))
     names = measurements_of(table)
     statistics = {"mean": groups[names].mean(), "sd": groups[names].std(ddof=1)}
+    for name in filter(is_angle, names):
+        statistics["mean"][name] = groups[name].agg(mean_direction)
+        statistics["sd"][name] = groups[name].agg(direction_spread)
     return counts.join(
         pd.DataFrame({f"{name}_{kind}": statistics[kind][name] for name in names for kind in statistics})
     )
-
-
-def z_prime_table(table: pd.DataFrame, design: Design, wells: Sequence[Well]) -> pd.DataFrame:
-    """Give Z' (Zhang, Chung and Oldenburg, 1999), best first. Rows without a plate pool all plates."""
-    rows, names = _by_condition(table, design), measurements_of(table)
-    plates = [wells[well].plate for well in rows["well"]]
-    scopes = [rows.assign(plate="")] + [rows.assign(plate=plates).query("plate != ''")] * (len(set(plates)) > 1)
-    parts = []
-    for (plate, t), scope in pd.concat(scopes).groupby(["plate", "t"], sort=False):
-        part = pd.DataFrame({"plate": plate, "t": t, "measurement": names, "z_prime": np.nan}, names)
-        for side, condition in zip(("negative", "positive"), design.controls, strict=True):
-            values = scope.loc[scope["condition"] == condition, names]
-            part[f"{side}_n_wells"], part[f"{side}_mean"] = values.count(), values.mean()
-            part[f"{side}_sd"] = values.std(ddof=1)
-        window = (part["positive_mean"] - part["negative_mean"]).abs()
-        # Equal values can have means that differ by rounding, and with no spread that would pass for a perfect assay.
-        window = window.where(window > 1e-12 * part["positive_mean"].abs())
-        part["z_prime"] = 1 - 3 * (part["positive_sd"] + part["negative_sd"]) / window
-        parts.append(part.sort_values("z_prime", ascending=False, kind="stable"))
-    return pd.concat(parts, ignore_index=True)
-
-
-def best_z_primes(z_primes: pd.DataFrame) -> pd.DataFrame:
-    """Give each measurement's row for all plates together, at its best time point."""
-    pooled = z_primes[z_primes["plate"] == ""].dropna(subset="z_prime")
-    return pooled.sort_values("z_prime", ascending=False, kind="stable").drop_duplicates("measurement")

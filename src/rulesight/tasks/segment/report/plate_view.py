@@ -1,7 +1,6 @@
 """What the report shows of an experiment: the plates, and the plots and tables of conditions and doses."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
@@ -15,25 +14,15 @@ from rulesight.io.report.plots import COLOURS, Axis, Plot, link, number_text
 from rulesight.tasks.batch import counted, spread_indices
 from rulesight.tasks.segment.plates.design import Design, label
 from rulesight.tasks.segment.plates.names import ROW_LETTERS, Well, locate_well, smallest_plate
-from rulesight.tasks.segment.plates.wells import measurements_of
+from rulesight.tasks.segment.plates.wells import COUNT, measurements_of, most_telling
 from rulesight.tasks.segment.report.parts import Parts
 
 MOST_WELLS = 16_000
 MOST_NUMBERS = 400_000
-COUNT = "objects_per_image"
 _MOST_DOTS = 40_000  # in all plots together, beyond those of the first measurement
 _ROWS_IN_A_PLOT, _MOST_CONDITIONS, _MOST_DOSE_PLOTS, _MOST_TIMES = 24, 96, 12, 12
-_ASKED = re.compile(r".*_ratio|positive(_.*)?_frac|h_score|mean_n_spots")
 _COMPARED = ["difference", "difference_low", "difference_high", "p_adjusted"]
 _FITTED = ["ec50", "ec50_low", "ec50_high", "hill", "bottom", "top", "r_squared"]
-
-
-def most_telling(table: pd.DataFrame, ranked: Sequence[str]) -> str:
-    """Prefer what the user asked to have measured. `ranked` has the measurements with a Z', best first."""
-    if asked := [name for name in table.columns if _ASKED.fullmatch(name) and table[name].notna().any()]:
-        variation = (table[asked].std() / table[asked].mean().abs()).fillna(0)
-        return next((name for name in ranked if name in asked), str(variation.idxmax()))
-    return ranked[0] if ranked else COUNT
 
 
 def usual_time(table: pd.DataFrame) -> int:

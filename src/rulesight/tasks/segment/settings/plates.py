@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from rulesight.config import Settings
 
@@ -14,9 +14,18 @@ class PlateQuestions(Settings):
     heading = "Which conditions differ?"
 
     plate_map: Path | None = Field(default=None, description="A table or a grid that says what each well holds.")
-    controls: tuple[str, str] | None = Field(
-        default=None, description="The negative and the positive condition of the plate map, for Z'."
+    controls: tuple[str, ...] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=2,
+        description="The negative control among the conditions, and the positive one if there is any.",
+        json_schema_extra={"metavar": "NAME"},
     )
+
+    @field_validator("controls", mode="before")
+    @classmethod
+    def _one_name_alone(cls, value: object) -> object:
+        return (value,) if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _controls_have_a_map(self) -> Self:

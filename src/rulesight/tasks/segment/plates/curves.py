@@ -1,0 +1,169 @@
+"""Fit four-parameter logistic curves to wells, with an interval for the EC50, or say why there is none."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import optimize, special
+
+from rulesight.tasks.segment.plates.controls import TAIL, Floats, comparable
+from rulesight.tasks.segment.plates.design import Design, Series
+from rulesight.tasks.segment.plates.wells import by_condition
+
+FEWEST_DOSES = 4
+_LOG_SLOPES = np.log([0.2, 20])
+_BEYOND = np.log(10)  # how far outside the doses an interval may end
+_LEAST_SHARE = 0.75  # of the way to each plateau, which some dose must reach
+_CHANCE = 0.01  # below which a response, a misfit or an uneven scatter counts as real
+_WORST_MISFIT = 0.25  # of the mean of a dose, as a share of the whole response
+_NO_PLATEAU = "The response has not levelled off at the highest dose. Add higher doses."
+_NO_BASELINE = "The response is under way at the lowest dose. Add lower doses."
+
+
+class Fit(NamedTuple):
+    """The response is bottom + (top - bottom) / (1 + (ec50 / dose) ** hill), so `hill` is below 0 where it falls."""
+
+    ec50: float = np.nan
+    ec50_low: float = np.nan
+    ec50_high: float = np.nan
+    hill: float = np.nan
+    bottom: float = np.nan
+    top: float = np.nan
+    r_squared: float = np.nan
+    note: str = ""
+
+
+class _Wells:
+    """Weighted wells, pooled by dose. For a given midpoint and slope, both as logarithms, the plateaus are linear."""
+
+    def __init__(self, log_doses: Floats, of_well: np.ndarray, values: Floats, weights: Floats) -> None:
+        self.log_doses, self.weights = log_doses, weights * np.bincount(of_well)
+        self.means = np.bincount(of_well, values) / np.bincount(of_well)
+        self.level = np.average(self.means, weights=self.weights)
+        self.within = float(weights[of_well] @ (values - self.means[of_well]) ** 2)
+        self.total = self.within + float(self.weights @ (self.means - self.level) ** 2)
+
+    def shares(self, midpoint: ArrayLike, slope: ArrayLike) -> Floats:
+        return special.expit(np.exp(slope)[..., None] * (self.log_doses - np.asarray(midpoint)[..., None]))
+
+    def curve(self, midpoint: ArrayLike, slope: ArrayLike) -> tuple[Floats, Floats]:
+        """Give the best curve's value at each dose, and its rise from plateau to plateau."""
+        shares = self.shares(midpoint, slope)
+        shares -= (shares @ self.weights / self.weights.sum())[..., None]
+        rise = shares @ (self.weights * (self.means - self.level)) / (shares**2 @ self.weights + 1e-300)
+        return self.level + rise[..., None] * shares, rise
+
+    def profile(self, midpoints: Floats) -> tuple[Floats, Floats]:
+        """Give the least sum of squares for each midpoint, and its slope, from ever finer grids of slopes."""
+        slopes, reach = np.full(len(midpoints), _LOG_SLOPES.mean()), np.ptp(_LOG_SLOPES) / 2
+        for _ in range(3):
+            tried = np.clip(slopes[:, None] + np.linspace(-reach, reach, 25), *_LOG_SLOPES)
+            squares = (self.curve(midpoints[:, None], tried)[0] - self.means) ** 2 @ self.weights
+            slopes, reach = tried[np.arange(len(tried)), squares.argmin(1)], reach / 12
+        return self.within + squares.min(1), slopes
+
+    def best(self, grid: Floats, squares: Floats, slopes: Floats) -> tuple[float, float, float]:
+        """Give the midpoint, the slope and the sum of squares, starting from the best of a `profile`."""
+        found = optimize.least_squares(
+            lambda both: np.sqrt(self.weights) * (self.curve(*both)[0] - self.means),
+            (grid[squares.argmin()], slopes[squares.argmin()]),
+            bounds=np.transpose([grid[[0, -1]], _LOG_SLOPES]),
+            max_nfev=30,
+        )
+        return found.x[0], found.x[1], self.within + 2 * found.cost
+
+
+def _chance(gain: float, n_more: int, rest: float, degrees: int) -> float:
+    """The F test: how often noise alone gains so much of a sum of squares from `n_more` parameters."""
+    return float(special.fdtrc(n_more, degrees, max(gain, 0) / n_more / (max(rest, 1e-12) / degrees)))
+
+
+def _weights(fitted: Floats, of_well: np.ndarray, misses: Floats) -> Floats | None:
+    """Weigh the doses, if the wells show that scatter grows with the level, as that of counts and ratios does."""
+    if fitted.max() <= 0 or fitted.min() < -0.05 * fitted.max():
+        return None
+    variances = np.maximum(fitted / fitted.max(), 0.1) ** np.array([0, 1, 2])[:, None]
+    costs = np.log((misses**2 / variances[:, of_well]).mean(1) + 1e-300) + np.log(variances[:, of_well]).mean(1)
+    is_uneven = (len(misses) - 4) * (costs[0] - costs.min()) > special.chdtri(1, 5 * _CHANCE)
+    return 1 / variances[costs.argmin()] if is_uneven else None
+
+
+def fit_curve(doses: ArrayLike, values: ArrayLike) -> Fit:
+    """Take the dose and the value of each well. The interval holds each EC50 that an F test does not reject.
+
+    Examples:
+        >>> doses = np.array([0, 1, 3, 10, 30, 100, 300])
+        >>> round(fit_curve(doses, 5 + 2 * doses / (doses + 20)).ec50, 2)
+        20.0
+    """
+    doses, values = np.asarray(doses, float), np.asarray(values, float)
+    (levels, of_well), values = np.unique(doses[np.isfinite(values)], return_inverse=True), values[np.isfinite(values)]
+    if np.count_nonzero(levels) < FEWEST_DOSES or (degrees := len(values) - 4) < 1:
+        return Fit(note=f"A curve needs values at {FEWEST_DOSES} doses above 0, and from 5 wells.")
+    if (scale := values.std()) <= 1e-12 * abs(values).max():
+        return Fit(note="All wells have the same value.")
+    with np.errstate(divide="ignore"):
+        log_doses = np.log(levels)
+    lowest, highest = log_doses[levels > 0][[0, -1]]
+    grid, values = np.linspace(lowest - _BEYOND, highest + _BEYOND, 60), values / scale
+    wells = _Wells(log_doses, of_well, values, np.ones(len(levels)))
+    squares, slopes = wells.profile(grid)
+    # A response is judged before any weighing, which could make one out of noise.
+    responds = _chance(wells.total - squares.min(), 3, squares.min(), degrees) < _CHANCE
+    fitted = wells.curve(grid[squares.argmin()], slopes[squares.argmin()])[0]
+    is_far = len(values) > len(levels) > 4 and abs(fitted - wells.means).max() > _WORST_MISFIT * np.ptp(wells.means)
+    misfit = squares.min() - wells.within, len(levels) - 4, wells.within, len(values) - len(levels)
+    if is_far and _chance(*misfit) < _CHANCE / 10:
+        return Fit(note="The response does not rise or fall steadily with the dose, so no sigmoid describes it.")
+    if not responds:
+        return Fit(note="No response to the dose stands out from the scatter of the wells.")
+    midpoint, slope, least = wells.best(grid, squares, slopes)
+    fitted = wells.curve(midpoint, slope)[0]
+    if (weights := _weights(fitted, of_well, values - fitted[of_well])) is not None:
+        wells = _Wells(log_doses, of_well, values, weights)
+        squares, slopes = wells.profile(grid)
+        midpoint, slope, least = wells.best(grid, squares, slopes)
+
+    shares, (fitted, rise) = wells.shares(midpoint, slope), wells.curve(midpoint, slope)
+    r_squared = 1 - float(((values - fitted[of_well]) ** 2).mean())
+    limit = max(least, 1e-9) * (1 + special.fdtri(1, degrees, 1 - 2 * TAIL) / degrees)
+    if shares[-1] < _LEAST_SHARE or squares[-1] <= limit:
+        return Fit(r_squared=r_squared, note=_NO_PLATEAU)
+    if midpoint < lowest or shares[0] > 1 - _LEAST_SHARE or squares[0] <= limit:
+        return Fit(r_squared=r_squared, note=_NO_BASELINE)
+
+    def excess(each: float) -> float:
+        return float(wells.profile(np.array([each]))[0][0] - limit)
+
+    def end(inner: float, outer: float) -> float:
+        return optimize.brentq(excess, inner, outer, xtol=1e-4) if excess(inner) < 0 < excess(outer) else inner
+
+    inside = np.append(grid[squares <= limit], midpoint)
+    low, high = end(inside.min(), grid[grid < inside.min()][-1]), end(inside.max(), grid[grid > inside.max()][0])
+    start = fitted[0] - rise * shares[0]
+    bottom, top = np.sort([start, start + rise]) * scale
+    is_step = not ((shares > 0.05) & (shares < 0.95)).any() or slope > _LOG_SLOPES[1] - 0.01
+    note = "The response is too steep for these doses to show its slope." * bool(is_step)
+    numbers = *np.exp([midpoint, low, high]), np.exp(slope) * np.sign(rise), bottom, top, r_squared
+    return Fit(*map(float, numbers))._replace(note=note)
+
+
+def curve_table(table: pd.DataFrame, design: Design, all_series: Sequence[Series]) -> pd.DataFrame | None:
+    """Fit each measurement at each time point to each series that has several doses. `series` has its index."""
+    rows, names, found = by_condition(table, design), comparable(table), []
+    for number, series in enumerate(all_series):
+        dose_of = {condition: dose for dose, condition in series.points}
+        if np.count_nonzero(list(dose_of.values())) < 2:
+            continue
+        for t, wells in rows[rows["condition"].isin(dose_of)].groupby("t"):
+            doses = wells["condition"].map(dose_of).to_numpy(float)
+            for name, values in zip(names, wells[names].to_numpy(float).T, strict=True):
+                *numbers, (_, note) = fit_curve(doses, values)._asdict().items()
+                known = doses[np.isfinite(values)]
+                counts = {"n_doses": np.count_nonzero(np.unique(known)), "n_wells": len(known), "note": note}
+                found.append(
+                    {"series": number, "t": t, "measurement": name, "unit": series.unit} | dict(numbers) | counts
+                )
+    return pd.DataFrame(found) if found else None
