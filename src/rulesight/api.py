@@ -206,9 +206,14 @@ def measure(
     background: bool = False,
     ring: float | str | None = None,
     cells: int | None = None,
-    spots: int | None = None,
-    spot_diameter: float | str | None = None,
+    nuclei: int | None = None,
+    spots: int | Sequence[int] | None = None,
+    spot_diameter: float | str | Sequence[float | str] | None = None,
+    profile: bool = False,
+    flat_field: "ArrayLike | Path | None" = None,
     stains: str | None = None,
+    stain_vectors: "str | ArrayLike | None" = None,
+    glass: Sequence[float] | None = None,
     positive: str | None = None,
 ) -> "Measurement":
     """Measure the objects of one image or stack, as `segment measure` does. It needs no model.
@@ -222,13 +227,18 @@ def measure(
         background: Subtract the background, measured away from all objects.
         ring: The width of a band to measure round each object, in pixels or as text such as "2um".
         cells: The channel along which to grow a cell from each object, counted from 1.
-        spots: The channel in which to find spots, counted from 1.
-        spot_diameter: The width of a spot at half its height, in pixels or as text with a unit.
+        nuclei: If the objects are whole cells, the channel of their nuclei, counted from 1.
+        spots: The channel in which to find spots, counted from 1, or two channels to compare.
+        spot_diameter: The width of a spot at half its height, or the least and the greatest, in pixels or as text.
+        profile: Add texture, granularity and hundreds of other features, under CellProfiler's names.
+        flat_field: A picture of an even sample, or its file, by which to even out the light.
         stains: "he" or "hdab", to measure the optical densities in a colour image.
+        stain_vectors: "auto" to estimate the colours of both stains, or their densities as two rows of R, G and B.
+        glass: The colour of clear glass, for a slide that shows none.
         positive: A comparison that classes the objects, such as "dab_od>0.2".
 
     Returns:
-        The data frame `table`, and any `spots`, `cells` and `background`.
+        The data frame `table`, and any `spots`, `cells`, `nuclei`, `background` and `slide`.
 
     Raises:
         RulesightError: The image, the labels or a setting cannot be used.
@@ -245,4 +255,7 @@ def measure(
     sizes = None if pixel_size is None else np.ravel(pixel_size).tolist()
     asked: dict[str, Any] = {"background": background, "ring": ring, "cells": cells, "stains": stains}
     asked |= {"spots": spots, "spot_diameter": spot_diameter, "positive": positive, "axes": axes, "pixel_size": sizes}
-    return measure_array(np.asarray(image), np.asarray(labels), MeasureSettings(**asked))
+    asked |= {"profile": profile, "stain_vectors": stain_vectors, "glass": glass, "nuclei": nuclei}
+    is_array = not (flat_field is None or isinstance(flat_field, str | Path))
+    settings = MeasureSettings(**asked, flat_field=None if is_array else flat_field)
+    return measure_array(np.asarray(image), np.asarray(labels), settings, np.asarray(flat_field) if is_array else None)

@@ -1,7 +1,7 @@
 """Flags made from the fields of a config. They collect text, and the config itself converts and checks it."""
 
 import inspect
-from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace, _ActionsContainer
+from argparse import SUPPRESS, Action, ArgumentParser, BooleanOptionalAction, Namespace, _ActionsContainer
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
@@ -16,6 +16,13 @@ PREFIX = "setting."
 METAVARS = {int: "N", float: "X", Path: "PATH"}
 
 S = TypeVar("S", bound=Settings)
+
+
+class OneOrTwo(Action):
+    """A flag such as `--spots A B`. The parser hands over its values one by one."""
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, [*getattr(namespace, self.dest, []), *values])
 
 
 def add_config_flags(parser: ArgumentParser, config_class: type[Settings]) -> None:
@@ -106,9 +113,9 @@ def _add_field(parser: ArgumentParser, section: _ActionsContainer, key: str, fie
     elif get_origin(kind) is tuple and ... in get_args(kind):
         options |= {"nargs": "+", "metavar": _metavar(get_args(kind)[0])}
         is_short = any(hasattr(mark, "max_length") for mark in field.metadata)  # such as one or two channels
-        if (
-            get_args(kind)[0] is str and not is_short
-        ):  # one name for each flag, so that a path after it is not taken for a name
+        if is_short:
+            options["action"] = OneOrTwo
+        elif get_args(kind)[0] is str:  # one name for each flag, so that a path after it is not taken for a name
             options |= {"nargs": None, "action": "append", "metavar": "NAME"}
         if get_origin(get_args(kind)[0]) is Literal:  # choices add up, as in `--drop small --drop large`
             options["action"] = "extend"

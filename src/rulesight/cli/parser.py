@@ -1,13 +1,14 @@
 """The commands and their flags."""
 
 import difflib
+import os
 from argparse import SUPPRESS, ArgumentParser, HelpFormatter, _SubParsersAction
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from rulesight import __version__
-from rulesight.cli.flags import add_config_flags, add_flags, section_of
+from rulesight.cli.flags import OneOrTwo, add_config_flags, add_flags, section_of
 from rulesight.cli.output import show
 from rulesight.config import THREADS_HELP, Device
 from rulesight.errors import ConfigError
@@ -39,13 +40,40 @@ class Parser(ArgumentParser):
     def _print_message(self, message: str, file: Any = None) -> None:
         show(message, end="")  # argparse would pass over a failure to write the help.
 
+    def _pinned(self, words: Sequence[str], *, spare_paths: bool) -> list[str]:
+        """Tie a flag of one or two values to them, or argparse would give it the inputs that follow as well."""
+        pinned, left = [], list(words)
+        while left:
+            word = left.pop(0)
+            values = []
+            while isinstance(self._option_string_actions.get(word), OneOrTwo) and left and len(values) < 2:
+                if left[0].startswith("-") or (values and spare_paths and _is_a_path(left[0])):
+                    break
+                values.append(left.pop(0))
+            pinned += [f"{word}={value}" for value in values] or [word]
+        return pinned
+
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if args is None or (spared := self._pinned(args, spare_paths=True)) == list(args):
+            return self._parse_all(args, namespace)
+        try:
+            return self._parse_all(spared, namespace)
+        except ConfigError:  # A channel may have the name of some folder.
+            if (greedy := self._pinned(args, spare_paths=False)) == spared:
+                raise
+            return self._parse_all(greedy, namespace)
+
+    def _parse_all(self, args: Any, namespace: Any) -> Any:
         # Each command refuses its own leftovers, because only it knows which flag may have been meant.
         arguments, unknown = super().parse_known_args(args, namespace)
         if unknown:
             close = difflib.get_close_matches(unknown[0].partition("=")[0], self._option_string_actions, n=1)
             self.error(f"unknown argument {unknown[0]!r}" + (f" (did you mean {close[0]}?)" if close else ""))
         return arguments, unknown
+
+
+def _is_a_path(word: str) -> bool:
+    return os.path.lexists(word) or word.endswith(("/", os.sep))
 
 
 def build_parser(words: Sequence[str] | None = None) -> Parser:

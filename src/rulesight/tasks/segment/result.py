@@ -128,10 +128,12 @@ class Segmentation(Outlines):
         labels, scale = renumbered(labels, is_there), spacing_of(image, config)[-1]
         tile = Tile.whole(labels.shape)
         sizes = config.diameter_px[0] / scale, config.diameter_px[1] / scale
-        found = Measured.of(Piece(tile.window, labels, labels, known), LoadedImage(image), tile, Request(), sizes)
+        nuclei = None if self.nuclei is None else self.nuclei.reshape(self._by_time.shape)[t]
+        piece = Piece(tile.window, labels, labels, known, nuclei=nuclei)
+        found = Measured.of(piece, LoadedImage(image), tile, Request(), sizes)
         columns = found.columns | nearest_columns(centres_of(found.columns), image.pixel_size)
         rows = DataFrame(columns).assign(image=frames.id, t=t, flags=found.flag_lists())
-        return rows.reindex(columns=object_columns(Measuring(), image.pixels.shape[-1]))
+        return rows.reindex(columns=object_columns(Measuring(), image.pixels.shape[-1], nuclei=nuclei is not None))
 
 
 def segment_frames(

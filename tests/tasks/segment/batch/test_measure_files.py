@@ -65,7 +65,7 @@ def test_labels_keep_their_numbers_and_tiles_on_workers_give_the_tables_of_the_w
     assert whole["objects"]["n_spots"].sum() == whole["spots"]["label"].count() >= 12
     assert whole["images"]["positive_frac"][0] == pytest.approx((whole["objects"]["n_spots"] > 0).mean())
     grown = whole["objects"].filter(regex="^c(ell|ytoplasm)_").columns  # Each tile has its own level of the ground.
-    pd.testing.assert_frame_equal(*(each["objects"].drop(columns=grown) for each in (whole, tiled)), rtol=0.05)
+    pd.testing.assert_frame_equal(*(each["objects"].drop(columns=grown) for each in (whole, tiled)), rtol=0.02)
     pd.testing.assert_frame_equal(*(each["spots"].drop(columns="snr") for each in (whole, tiled)), rtol=1e-3)
     cells = [tifffile.imread(tmp_path / f"{out}/cells/a.tif") for out in ("out", "tiled")]
     assert np.mean(cells[0] != cells[1]) < 0.002
@@ -109,8 +109,9 @@ def test_d10_d50_and_d90_of_squares_equal_a_calculation_by_hand(cli, tmp_path):
     tifffile.imwrite(tmp_path / "b.tif", labels)
     cli("segment", "measure", tmp_path / "a.tif", tmp_path / "b.tif", "--out", tmp_path / "out")
     pooled = pd.read_csv(tmp_path / "out/sizes.csv").iloc[0].filter(like="_um")
-    # The volumes are as 64, 216, 512, 1000 and 8000, of which a tenth is 979.
-    assert pooled.tolist() == pytest.approx(np.array([4, 8, 20, 10, 20, 20]) * 0.5 * 2 / np.sqrt(np.pi))
+    # The edge would cut large squares more often, so they count 1.23, 1.35, 1.50, 1.67 and 3.72 times.
+    # The volumes are then as 79, 292, 766, 1671 and 29,795, of which a tenth is 3,260.
+    assert pooled.tolist() == pytest.approx(np.array([4, 10, 20, 20, 20, 20]) * 0.5 * 2 / np.sqrt(np.pi))
     assert "Size distribution" in (tmp_path / "out/report.html").read_text()
 
 

@@ -14,11 +14,13 @@ from rulesight.io.images.lazy import Failure
 from rulesight.parallel import Cluster, ProcessPool, Workers
 from rulesight.tasks.batch import Progress
 from rulesight.tasks.segment.batch.folder import Outputs, Stamps, state_of
+from rulesight.tasks.segment.batch.request import slide_for_tiles
 from rulesight.tasks.segment.batch.rows import Measured
 from rulesight.tasks.segment.batch.sources import ObjectSource
 from rulesight.tasks.segment.batch.stored import digest, digest_of_stored, read_stored, write_stored
 from rulesight.tasks.segment.batch.writing import write_image
 from rulesight.tasks.segment.images.listed import ListedImage, failure_of, naming, survived
+from rulesight.tasks.segment.measuring.stains import Slide
 from rulesight.tasks.segment.settings import Measuring, Reading, Selection
 from rulesight.threads import keep_to_one_thread, usable_cores
 from rulesight.tiling import Tile
@@ -108,11 +110,12 @@ class _Task(NamedTuple):
     number: int
     tile: Tile
     surveyed: Any = None
+    slide: Slide | None = None
 
 
 def _segment_and_measure(source: ObjectSource, job: Job, task: _Task) -> Measured:
     """Do only those steps whose settings have changed since the piece was stored."""
-    t, number, tile, surveyed = task
+    t, number, tile, surveyed, slide = task
     stored = job.stored(t, number) if source.options.resume else None
     if stored and stored[0] == job.measuring:
         return stored[1]
@@ -121,7 +124,7 @@ def _segment_and_measure(source: ObjectSource, job: Job, task: _Task) -> Measure
         loaded = job.entry.read(t, None if tile.is_whole else piece.window)
     else:
         piece, loaded = source.piece(job.entry, t, tile, surveyed)
-    found = source.measure(job.entry, tile, piece, loaded)
+    found = source.measure(job.entry, tile, piece, loaded, slide)
     write_stored(job.outputs.piece(t, number), (job.measuring, found))
     return found
 
@@ -193,7 +196,8 @@ def _do_pieces(
         try:
             is_outlined = source.options.resume and len(numbers) > 1 and all(job.stored(t, each) for each in numbers)
             surveys = [None] * len(numbers) if is_outlined else source.survey(entry, t, job.tiles, workers)
-            tasks += [_Task(t, *each) for each in zip(numbers, job.tiles, surveys, strict=True)]
+            slide = slide_for_tiles(source.request(entry.source), entry.source, t) if len(numbers) > 1 else None
+            tasks += [_Task(t, *each, slide) for each in zip(numbers, job.tiles, surveys, strict=True)]
         except InputError as error:
             faults[t] = str(error)
     advance(job.n_pieces - len(tasks))

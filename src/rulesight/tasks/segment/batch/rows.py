@@ -1,6 +1,7 @@
 """The measured objects of one piece, and their rows in objects.csv and spots.csv."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Self
 
@@ -9,19 +10,22 @@ from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
 from rulesight.io.images.lazy import Failure, LazyImage
-from rulesight.tasks.segment.arrays.labels import renumbered
+from rulesight.tasks.segment.arrays.labels import Spans, renumbered
 from rulesight.tasks.segment.arrays.saturation import saturated_pixels
 from rulesight.tasks.segment.batch.pieces import Piece
 from rulesight.tasks.segment.images.listed import LoadedImage
-from rulesight.tasks.segment.images.specimen import is_a_field, specimen_in
-from rulesight.tasks.segment.measuring.measure import LabelledView, Request, measure
-from rulesight.tasks.segment.measuring.shapes import Columns, centres_of
+from rulesight.tasks.segment.images.specimen import specimen_in
+from rulesight.tasks.segment.measuring.measure import SPOT_OWNERS, LabelledView, Request, count_spots, measure
+from rulesight.tasks.segment.measuring.padding import is_man_made, padding_in
+from rulesight.tasks.segment.measuring.shapes import Columns, Indices, boxes_of, centres_of
+from rulesight.tasks.segment.measuring.stains import Slide
 from rulesight.tiling import Tile
 
 LOWEST_SHAPE_FIT = 0.25
 HIGHEST_SATURATED_SHARE = 0.01
 _USUAL_DIAMETER = 30.0
-SPOT_OWNERS = "label", "cell"
+
+Mask = NDArray[np.bool_]
 
 
 def identity(source: LazyImage | Failure, t: int) -> dict[str, Any]:
@@ -42,6 +46,8 @@ class ImageFacts:
     n_saturated: int | None  # in the tile's core
     background: list[float]
     warnings: list[str]
+    slide: Slide | None = None
+    spot_channels: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class Measured:
     spots: Columns  # whose owners count as the piece's labels do
     cells: NDArray[np.int32] | None
     facts: ImageFacts
+    nuclei: NDArray[np.int32] | None = None
 
     @classmethod
     def of(
@@ -59,14 +66,15 @@ class Measured:
     ) -> Self:
         """Measure the objects, and flag them against any range of diameters in this image's pixels."""
         image, origin, count = loaded.image, [part.start for part in piece.window], len(piece)
-        highest = max(piece.highest) if piece.highest else None
         labels = piece.with_neighbours()
-        region = _measured_region(loaded, labels) if request.looks_beyond_objects else loaded.region
-        found = measure(LabelledView(image, labels, count, origin, highest, region), request)
-        columns, flags = found.columns | piece.known, {"border": found.on_border}
-        if loaded.region is not None:
-            at_rim = piece.labels[ndimage.binary_dilation(~loaded.region)]
-            flags["border"][at_rim[at_rim > 0] - 1] = True
+        specimen = _specimen(piece, loaded, labels, searching=request.looks_at_the_ground)
+        region = _both(specimen, loaded.region)
+        view = LabelledView(image, labels, count, origin, tile.shape, region, piece.cells, piece.nuclei, piece.highest)
+        found = measure(view, request)
+        is_cut = _are_cut(piece.labels if found.cells is None else found.cells, found.boxes, region)
+        weights = _edge_weights(found.boxes, tile.shape if region is None or not tile.is_whole else _sides_of(region))
+        columns = found.columns | {"edge_weight": np.where(is_cut, np.nan, weights)} | piece.known
+        flags = {"border": is_cut}
         if sizes is not None:
             flags |= {"small": columns["diameter_px"] < sizes[0], "large": columns["diameter_px"] > sizes[1]}
             flags["shape"] = columns.pop("shape_fit") < LOWEST_SHAPE_FIT
@@ -78,8 +86,9 @@ class Measured:
         )
         n_saturated = None if saturated is None else int(saturated[tile.seen_in(piece.window).core_in_window].sum())
         warnings = [*image.warnings, *found.warnings]
-        facts = ImageFacts(list(image.channel_names), image.pixels.shape[-1], n_saturated, found.background, warnings)
-        return cls(piece, columns, flags, _own_spots(found.spots, count, tile), found.cells, facts)
+        channels = list(image.channel_names), image.pixels.shape[-1]
+        facts = ImageFacts(*channels, n_saturated, found.background, warnings, found.slide, list(request.spots))
+        return cls(piece, columns, flags, _own_spots(found.spots, count, tile), found.cells, facts, found.nuclei)
 
     def __len__(self) -> int:
         return len(self.piece)
@@ -90,9 +99,16 @@ class Measured:
             return self
         spots = self.spots and rows_of(self.spots, np.append(True, kept)[self.spots.get("cell", self.spots["label"])])
         spots |= {name: renumbered(spots[name], kept) for name in SPOT_OWNERS if name in spots}
-        cells = None if self.cells is None else renumbered(self.cells, kept)
+        cells, nuclei = (None if each is None else renumbered(each, kept) for each in (self.cells, self.nuclei))
         columns, flags = rows_of(self.columns, kept), rows_of(self.flags, kept)
-        return replace(self, piece=self.piece.only(kept), columns=columns, flags=flags, spots=spots, cells=cells)
+        return replace(
+            self, piece=self.piece.only(kept), columns=columns, flags=flags, spots=spots, cells=cells, nuclei=nuclei
+        )
+
+    def with_spots(self, kept: NDArray[np.bool_]) -> Self:
+        """Keep some of the spots, and pair and count them again."""
+        spots, counts = count_spots(rows_of(self.spots, kept), self.facts.spot_channels, len(self))
+        return replace(self, spots=spots, columns=self.columns | counts)
 
     def flag_lists(self) -> NDArray[np.object_]:
         by_object = np.transpose(list(self.flags.values())).tolist()
@@ -109,16 +125,47 @@ class Measured:
         return np.array([None, *ids.tolist()], object)[overlaps.argmax(axis=1) if len(self) else []]
 
 
-def _measured_region(loaded: LoadedImage, labels: NDArray[np.int32]) -> NDArray[np.bool_] | None:
-    """Narrow the region to the specimen. A place that holds objects is part of that, whatever it looks like."""
-    sizes = np.bincount(labels.ravel())[1:]
-    largest = 1.3 * np.quantile(sizes, 0.95) ** (1 / labels.ndim) if sizes.any() else _USUAL_DIAMETER
-    specimen = specimen_in(loaded.image.pixels.mean(-1, np.float32), np.full(labels.ndim, max(largest, 4.0)))
-    if specimen is None or not is_a_field(specimen, largest):
-        return loaded.region
-    if (np.bincount(labels[~specimen], minlength=len(sizes) + 1)[1:] > 0.9 * sizes).any():
-        return loaded.region
-    return specimen if loaded.region is None else specimen & loaded.region
+def _both(one: Mask | None, other: Mask | None) -> Mask | None:
+    return other if one is None else one if other is None else one & other
+
+
+def _specimen(piece: Piece, loaded: LoadedImage, labels: NDArray[np.int32], *, searching: bool) -> Mask | None:
+    """Mark all but padding, a data bar and the unlit rest of a field. Only `searching` looks for what has noise."""
+    pixels, (starts, stops) = loaded.image.pixels, boxes_of(Spans.of(labels))
+    extent = float(np.quantile((stops - starts)[:, -2:].max(1), 0.95)) if len(starts) else _USUAL_DIAMETER
+    padding, lit = padding_in(pixels, labels, extent), piece.specimen
+    if lit is None and searching and padding is None:
+        lit = specimen_in(pixels.mean(-1, np.float32), np.full(labels.ndim, max(1.15 * extent, 4.0)))
+    specimen, sizes = None, np.bincount(labels.ravel())[1:]
+    for outside in padding, None if lit is None or not is_man_made(~lit, extent) else ~lit:
+        # A place that holds whole objects is part of the specimen, whatever it looks like.
+        if outside is not None and (np.bincount(labels[outside], minlength=len(sizes) + 1)[1:] <= 0.9 * sizes).all():
+            specimen = _both(specimen, ~outside)
+    if loaded.image.data_bar:
+        rows = np.arange(piece.window[-2].start, piece.window[-2].stop)[:, None]
+        is_above = rows < (loaded.whole_shape or labels.shape)[-2] - loaded.image.data_bar
+        specimen = _both(specimen, np.broadcast_to(is_above, labels.shape))
+    return specimen
+
+
+def _are_cut(labels: NDArray[np.int32], boxes: tuple[Indices, Indices], region: Mask | None) -> Mask:
+    """Tell for each object whether it reaches the edge of the image or of the region."""
+    is_cut = ((boxes[0] == 0) | (boxes[1] == labels.shape)).any(1)
+    if region is not None:
+        at_rim = labels[ndimage.binary_dilation(~region)]
+        is_cut[at_rim[at_rim > 0] - 1] = True
+    return is_cut
+
+
+def _sides_of(region: Mask) -> list[int]:
+    """Give the sides of the box round a region."""
+    boxes = ndimage.find_objects(region.astype(np.uint8))
+    return [part.stop - part.start for part in boxes[0]] if boxes else list(region.shape)
+
+
+def _edge_weights(boxes: tuple[Indices, Indices], sides: Sequence[int]) -> NDArray[np.float64]:
+    """Give one over the chance that an object of this size lies clear of the edges (Miles and Lantuéjoul)."""
+    return np.prod(np.divide(sides, np.maximum(np.subtract(sides, boxes[1] - boxes[0]) - 1, 1)), axis=1)
 
 
 def _own_spots(spots: Columns, count: int, tile: Tile) -> Columns:

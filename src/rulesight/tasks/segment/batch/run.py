@@ -28,6 +28,7 @@ from rulesight.tasks.segment.batch.folder import (
     write_settings,
 )
 from rulesight.tasks.segment.batch.jobs import Job, choose_workers, do_jobs, stamps_of
+from rulesight.tasks.segment.batch.request import estimate_for_batch
 from rulesight.tasks.segment.batch.selected import check_selection, check_units
 from rulesight.tasks.segment.batch.sources import FromFiles, FromModel, ObjectSource
 from rulesight.tasks.segment.batch.stored import Inferences
@@ -115,7 +116,7 @@ def run_batch(
         RunError: `out` is used or cannot be written. The images that were finished are kept.
     """
     inferences = inferences or Inferences(out, options)
-    source, questions = _checked_source(listed, options, segmenter), _questions(options, listed)
+    source, questions = _checked_source(listed, options, segmenter, inferences), _questions(options, listed)
     outcomes: list[Outcome] = []
     with claim(out, listed, source.options, questions, lambda: _count_done(outcomes)) as folder:
         plans = _plans(source, listed, folder.place)
@@ -134,16 +135,21 @@ def run_batch(
 def write_results(segmenter: "Segmenter", listed: ImageList, out: Path) -> BatchResult:
     """Write the results of a training into its folder, working in this process."""
     options, workers = PredictOptions(), Workers()
-    source, questions = _checked_source(listed, options, segmenter), _questions(options, listed)
+    source, questions = _checked_source(listed, options, segmenter, Inferences()), _questions(options, listed)
     outcomes = _do_images(source, _plans(source, listed, out), out, workers, None)
     return _conclude(source, listed, outcomes, questions, within_a_run(out, questions), workers)
 
 
-def _checked_source(listed: ImageList, options: PredictOptions, segmenter: "Segmenter | None") -> ObjectSource:
+def _checked_source(
+    listed: ImageList, options: PredictOptions, segmenter: "Segmenter | None", inferences: Inferences
+) -> ObjectSource:
     """Refuse now what does not fit the images."""
     if segmenter and segmenter.config.nuclei and not options.nuclei:
         options = options.model_copy(update={"nuclei": segmenter.config.nuclei})
-    source = FromModel(options, segmenter) if segmenter else FromFiles(options)
+    estimates = inferences.get("light", options.flat_field, lambda: estimate_for_batch(options, listed.entries))
+    source = (
+        FromModel(options, segmenter, estimates=estimates) if segmenter else FromFiles(options, estimates=estimates)
+    )
     check_selection(options, max((entry.source.n_channels for entry in listed.entries), default=1))
     for entry in listed.entries:
         with naming(entry):

@@ -24,6 +24,7 @@ from rulesight.tasks.segment.images.listed import ListedImage, LoadedImage, nami
 from rulesight.tasks.segment.images.tiles import MOST_INPUT_PIXELS, expose, plan_tiles, working_size
 from rulesight.tasks.segment.images.working import check_fits, spacing_of
 from rulesight.tasks.segment.measuring.measure import Request
+from rulesight.tasks.segment.measuring.stains import Slide
 from rulesight.tasks.segment.settings import PredictOptions, SegmentConfig
 from rulesight.tiling import Tile, tiles_with_margins
 
@@ -63,7 +64,8 @@ class ObjectSource(ABC):
         return float(spacing_of(source, self.config)[-1]) if self.config else 1.0
 
     def request(self, source: LazyImage) -> Request:
-        return request_for(self.options, source.channel_names, source.n_channels, source.pixel_size, rgb=source.rgb)
+        channels, steps = (source.channel_names, source.n_channels), source.pixel_size
+        return request_for(self.options, *channels, steps, rgb=source.rgb, shape=source.shape, estimates=self.estimates)
 
     @abstractmethod
     def work(self, source: LazyImage) -> float:
@@ -80,11 +82,13 @@ class ObjectSource(ABC):
     @abstractmethod
     def piece(self, entry: ListedImage, t: int, tile: Tile, surveyed: Any) -> tuple[Piece, LoadedImage]: ...
 
-    def measure(self, entry: ListedImage, tile: Tile, piece: Piece, loaded: LoadedImage) -> Measured:
+    def measure(
+        self, entry: ListedImage, tile: Tile, piece: Piece, loaded: LoadedImage, slide: Slide | None
+    ) -> Measured:
         scale = self.scale(entry.source)
         sizes = (self.config.diameter_px[0] / scale, self.config.diameter_px[1] / scale) if self.config else None
         with naming(entry):
-            return Measured.of(piece, loaded, tile, self.request(entry.source), sizes)
+            return Measured.of(piece, loaded, tile, replace(self.request(entry.source), slide=slide), sizes)
 
 
 @dataclass(frozen=True)

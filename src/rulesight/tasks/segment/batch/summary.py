@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.io.images.lazy import Failure, LazyImage
+from rulesight.tasks.segment.batch.request import fact_columns
 from rulesight.tasks.segment.batch.rows import HIGHEST_SATURATED_SHARE, ImageFacts, identity
 from rulesight.tasks.segment.batch.selected import Selected
 from rulesight.tasks.segment.images.listed import failure_of
@@ -28,7 +29,11 @@ _SUMMED_UP = "diameter_px", "edge_weight", "area_px", "volume_vox", "rule_fit"
 def image_columns(asked: PredictOptions, n_channels: int) -> list[str]:
     columns = [*IMAGES_HEADER.split(","), "trust"] + ["n_spots"] * bool(asked.spots)
     columns += summarise_totals({name: [0, 0] for name in class_names(asked)})
-    return columns + [f"c{number + 1}_background" for number in range(n_channels) if asked.background]
+    return (
+        columns
+        + [f"c{number + 1}_background" for number in range(n_channels) if asked.background]
+        + fact_columns(asked)
+    )
 
 
 @dataclass(frozen=True)
@@ -114,7 +119,7 @@ class TimePointTotals:
         row |= summarise_totals(classes)
         if backgrounds := [each.background for each in self.facts if each.background]:
             row |= {f"c{number}_background": each for number, each in enumerate(np.mean(backgrounds, 0).tolist(), 1)}
-        return row
+        return row | (self.facts[0].slide.facts if self.facts[0].slide else {})
 
     def _row(self, columns: Columns, typical: float | None) -> dict[str, Any]:
         source, pixels, facts, trust = self.source, math.prod(self.source.shape), self.facts, self._trust()

@@ -18,12 +18,13 @@ from rulesight.tasks.segment.batch.canvas import Canvas, LabelFile
 from rulesight.tasks.segment.batch.folder import Outputs, kinds_of
 from rulesight.tasks.segment.batch.pieces import Piece
 from rulesight.tasks.segment.batch.request import spot_columns
-from rulesight.tasks.segment.batch.rows import SPOT_OWNERS, Measured, identity
+from rulesight.tasks.segment.batch.rows import Measured, identity
 from rulesight.tasks.segment.batch.selected import select, table_columns
 from rulesight.tasks.segment.batch.sources import ObjectSource
 from rulesight.tasks.segment.batch.stored import read_stored, write_stored
 from rulesight.tasks.segment.batch.summary import Summary, TimePointTotals, failed_time_point
 from rulesight.tasks.segment.images.listed import ListedImage, naming
+from rulesight.tasks.segment.measuring.measure import SPOT_OWNERS
 from rulesight.tasks.segment.measuring.shapes import Columns, centres_of, nearest_columns
 from rulesight.tasks.segment.settings import PredictOptions
 from rulesight.tiling import Tile
@@ -61,7 +62,7 @@ class _Exports:
 
 
 def _label_images(found: Measured) -> dict[str, NDArray[np.int32] | None]:
-    return {"labels": found.piece.labels, "cells": found.cells, "nuclei": found.piece.nuclei}
+    return {"labels": found.piece.labels, "cells": found.cells, "nuclei": found.nuclei}
 
 
 class _ImageWriter:
@@ -89,7 +90,8 @@ class _ImageWriter:
                 taken = canvas[window := found.piece.window] != 0
                 lost = found.piece.shares_of(taken)
                 if lost[lost < 0.5].any():  # An outline changes, and so do its measurements.
-                    found = self.source.measure(self.entry, tile, found.piece.beside(taken), self.entry.read(t, window))
+                    piece, loaded = found.piece.beside(taken), self.entry.read(t, window)
+                    found = self.source.measure(self.entry, tile, piece, loaded, found.facts.slide)
                 else:
                     found = found.only(lost == 0)
                 canvas.paint(window, np.sign(found.piece.labels))

@@ -182,7 +182,7 @@ def list_inputs(
         try:
             with errors_naming(entry.name):
                 check_channel(source, channel)
-                check_stains(source.channel_names, source.n_channels, channel, nuclei)
+                check_stains(source.channel_names, source.n_channels, channel, None if "given" in own else nuclei)
         except InputError as error:
             unjoined = run.pattern and not options.pattern and len(source.paths) == 1
             return failure_of(source, f"{error} The run joins files by '{run.pattern}'." if unjoined else str(error))

@@ -17,7 +17,6 @@ _WIDE = 1.5  # in largest diameters
 _COARSE_SIDE = 200
 _LEAST_STEP, _MOST_TEXTURE = 0.15, 0.3  # of the specimen's range, and of that step
 _FAINTEST = 0.01  # of the step
-_NARROWEST_FIELD = 6  # in largest diameters
 _THINNEST_BAR = 8  # rows
 _MOST_LOOSE = 0.25  # the share of the specimen in parts that are no wider than objects
 
@@ -122,15 +121,6 @@ def specimen_in(signal: NDArray[np.float32], largest: NDArray[np.float64]) -> Ma
             if is_thick and np.quantile(plane[near == 0], 0.01) > np.median(plane[rest]):
                 return np.broadcast_to(~rest, signal.shape)
     return None
-
-
-def is_a_field(specimen: Mask, largest: float) -> bool:
-    """Tell a field of view, which is wide and convex, from the cytoplasm of cells or a colony on its true ground."""
-    plane = specimen.reshape(-1, *specimen.shape[-2:])[0]
-    filled = scipy.ndimage.binary_fill_holes(plane[:: (step := max(plane.shape) // _COARSE_SIDE + 1), ::step])
-    if filled.sum() * step**2 < (_NARROWEST_FIELD * largest) ** 2:
-        return False
-    return bool(filled.sum() > 0.97 * scipy.spatial.ConvexHull(np.argwhere(filled), qhull_options="QJ").volume)
 
 
 def mirrored_outwards(image: NDArray[np.float32], specimen: Mask) -> NDArray[np.float32]:

@@ -1,6 +1,7 @@
 """The intensities of each channel in the objects of a label image."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from rulesight.tasks.segment.measuring.shapes import Columns
 def sums_in(labels: NDArray[np.integer], pixels: NDArray[Any], count: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
     """Give the sizes (N,) of the labels 1..N, and their sums (C, N). Higher labels are passed over."""
     inside = np.flatnonzero((labels > 0) & (labels <= count))
-    owner, values = labels.take(inside) - 1, pixels.reshape(labels.size, -1).take(inside, axis=0)
+    owner, values = labels.take(inside) - 1, pixels.reshape(-1, pixels.shape[-1]).take(inside, axis=0)
     return np.bincount(owner, minlength=count), np.array([np.bincount(owner, each, count) for each in values.T], float)
 
 
@@ -22,10 +23,47 @@ def ratio(above: NDArray[Any], below: NDArray[Any]) -> NDArray[np.float64]:
 
 def _sorted_by_object(owner: NDArray[np.integer], values: NDArray[Any]) -> NDArray[Any]:
     if values.dtype.kind not in "iu" or values.itemsize > 2:
-        return values[np.lexsort((values, owner))]
+        order = np.argsort(values)
+        return values[order[np.argsort(owner[order].astype(np.min_scalar_type(owner.max(initial=0))), kind="stable")]]
     # One sort of packed keys is ten times as fast.
     lowest = np.iinfo(values.dtype).min
     return (np.sort(owner.astype(np.int64) << 16 | values.astype(np.int64) - lowest) & 0xFFFF) + lowest
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The values of the objects 1..N, in rising order within each. An object without any gets NaN."""
+
+    values: NDArray[np.float64]
+    sizes: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, labels: NDArray[np.integer], values: NDArray[Any], count: int) -> Self:
+        inside = np.flatnonzero((labels > 0) & (labels <= count))
+        owner, values = labels.take(inside), values.take(inside)
+        return cls(_sorted_by_object(owner, values).astype(float), np.bincount(owner, minlength=count + 1)[1:])
+
+    def quantile(self, share: float) -> NDArray[np.float64]:
+        values, place = np.append(self.values, np.nan), share * (self.sizes - 1)
+        first = np.cumsum(self.sizes) - self.sizes
+        low, high = (
+            values[np.where(self.sizes > 0, first + each(place), -1).astype(int)] for each in (np.floor, np.ceil)
+        )
+        return low + (high - low) * (place % 1)
+
+    def two_levels(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Part each object's values by Otsu's method, and give the means of the lower and of the higher ones."""
+        owner, first = np.arange(len(self.sizes)).repeat(self.sizes), np.cumsum(self.sizes) - self.sizes
+        n_below, sums = np.arange(len(owner)) + 1 - first[owner], np.cumsum(self.values)
+        below = sums - (sums - self.values)[first[owner]]
+        n_above = self.sizes[owner] - n_below
+        low = below / n_below
+        high = np.where(n_above > 0, ratio(np.bincount(owner, self.values)[owner] - below, n_above), low)
+        parted, best = n_below * n_above * (high - low) ** 2, np.zeros(len(self.sizes))
+        np.maximum.at(best, owner, parted)
+        levels, is_best = np.full((2, len(self.sizes)), np.nan), parted == best[owner]
+        levels[:, owner[is_best]] = low[is_best], high[is_best]
+        return levels[0], levels[1]
 
 
 def intensity_columns(labels: NDArray[np.integer], pixels: NDArray[Any]) -> Columns:

@@ -108,10 +108,18 @@ def size_columns(pixels: NDArray[np.int64], ndim: int, steps: Sequence[float] | 
     return {prefix + counted: pixels} | ({prefix + calibrated: pixels * np.prod(steps)} if steps else {})
 
 
-def touches_edge(spans: Spans, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+def boxes_of(spans: Spans) -> tuple[Indices, Indices]:
+    """Give the starts and the stops (N, axes) of the objects' bounding boxes."""
     ends = spans.start + 1
     ends[-1] += spans.length - 1
-    return spans.total(((spans.start == 0) | (ends == np.array(shape)[:, None])).any(axis=0)) > 0
+    starts, stops = (
+        np.full((len(ends), spans.n_objects), ends.max(initial=0)),
+        np.zeros((len(ends), spans.n_objects), int),
+    )
+    for axis in range(len(ends)):
+        np.minimum.at(starts[axis], spans.owner, spans.start[axis])
+        np.maximum.at(stops[axis], spans.owner, ends[axis])
+    return starts.T, stops.T
 
 
 def shape_columns(
@@ -140,6 +148,10 @@ def shape_columns(
         if abs(spacing[0] - 1) < 0.01:  # The estimate of an outline holds for square pixels only.
             lengths["perimeter"] = perimeter = _perimeters(labels, spans.n_objects)
             columns["circularity"] = 4 * np.pi * size / np.maximum(perimeter**2, 4 * np.pi * size)
+    else:
+        columns["surface_area_px"] = surface = _surface_areas(labels, spacing, spans.n_objects)
+        columns |= {"surface_area_um2": surface * steps[-1] ** 2} if steps else {}
+        columns["sphericity"] = np.minimum(np.pi * diameter**2 / surface, 1)
     columns |= {f"{name}_px": values for name, values in lengths.items()}
     return columns | {f"{name}_um": values * steps[-1] for name, values in lengths.items() if steps}
 
@@ -160,6 +172,21 @@ def _perimeters(labels: NDArray[np.integer], count: int) -> Floats:
     only_borders[border] = owner
     beside, across = (sum(only_borders[border + step] == owner for step in steps) for steps in (straight, diagonal))
     return np.bincount(owner, _OUTLINE[beside, across], count + 1)[1:].astype(float)
+
+
+def _surface_areas(labels: NDArray[np.integer], spacing: Floats, count: int) -> Floats:
+    """Count where lines in 13 directions leave each object. By Crofton's formula that gives its surface, less steps."""
+    steps = np.array(list(itertools.product((-1, 0, 1), repeat=3))[14:])
+    lengths = np.linalg.norm(steps * spacing, axis=1)
+    # A direction stands for all that are nearer to it than to any other, of 2,000 that are spread over a hemisphere.
+    height, turn = (np.arange(2000) + 0.5) / 2000, np.arange(2000) * np.pi * (3 - np.sqrt(5))
+    directions = np.c_[height, np.sqrt(1 - height**2)[:, None] * np.c_[np.sin(turn), np.cos(turn)]]
+    shares = np.bincount(np.abs(directions @ (steps * spacing).T / lengths).argmax(1), minlength=13) / 2000
+    padded = np.pad(labels, 1)
+    inside = np.flatnonzero(padded)
+    owner, jumps = padded.take(inside), steps @ (padded[0].size, padded.shape[2], 1)
+    exits = [np.bincount(owner[padded.take(inside + jump) != owner], minlength=count + 1)[1:] for jump in jumps]
+    return 4 * spacing.prod() * (shares / lengths) @ exits
 
 
 def count_touching(labels: NDArray[np.integer], count: int) -> NDArray[np.int64]:

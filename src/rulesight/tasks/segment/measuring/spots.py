@@ -6,20 +6,48 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from rulesight.tasks.segment.arrays import native
+from rulesight.tasks.segment.measuring.compartments import Labels, Vicinity, diameters_of
+from rulesight.tasks.segment.measuring.intensities import Samples
+
 _FWHM = 2.355  # of a Gaussian, in its standard deviations
-_FALSE_SPOTS = 6e-7  # for each pixel, by the formula below; the circle round a spot removes most of them
+_FALSE_SPOTS = 6e-7  # for each pixel, by the formula in `_threshold`; the tests of shape remove most of them
 _WIDER = 1.6  # the blur that is taken off to find peaks, as a multiple of the spot's own
 _FAINTEST_PEAK = 2.5  # in multiples of the noise; it only saves work
 _STRUCTURE, _LEAST_QUIET_SHARE, _MOST_ROUNDS = 4.0, 0.02, 12
 _BRIGHTNESS_BINS, _FEWEST_IN_A_BIN, _SAMPLES = 16, 300, 300_007
+_GRAIN = 0.9  # the share of an object's grain that counts as noise
+_SHARPEST = 2.4  # of a peak's heights under a light and a full blur; 1.6 for a spot, and 4 for one hot pixel
+_TOO_WIDE, _TOO_WIDE_IF_BURNT = 1.3, 1.7  # times the largest diameter
+_AT_ONCE = 2000  # peaks
 
 Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Centres = NDArray[np.intp]  # (axes, S)
 
 
 class Spots(NamedTuple):
-    places: NDArray[np.float64]  # (S, axes); the first pixel's centre is 0.5
-    height: NDArray[np.float64]  # above the surroundings, for a spot of the stated width
-    snr: NDArray[np.float64]  # its height in the smoothed image, over that image's noise
+    places: Doubles  # (S, axes); the first pixel's centre is 0.5
+    height: Doubles  # above the surroundings
+    snr: Doubles  # its height in the smoothed image, over that image's noise
+    diameter: Doubles  # at half its height, in pixels along x
+    size: NDArray[np.int64]  # the pixels above half its height
+    total: Doubles  # its light above the surroundings
+
+    def only(self, kept: NDArray[Any]) -> "Spots":
+        return Spots(*(each[kept] for each in self))
+
+
+class _Peaks(NamedTuple):
+    centres: NDArray[np.intp]  # (S, axes)
+    places: Doubles
+    ground: Doubles
+    rise: Doubles
+    snr: Doubles
+    sigma: Doubles  # of the blur under which each was found, along x
+
+    def only(self, kept: NDArray[np.bool_]) -> "_Peaks":
+        return _Peaks(*(each[kept] for each in self))
 
 
 def _spread(values: NDArray[Any]) -> float:
@@ -70,26 +98,6 @@ def _noise_passed(ndim: int) -> float:
     return float(np.sqrt(1 + _WIDER**-ndim - 2 * (2 / (1 + _WIDER**2)) ** (ndim / 2)))
 
 
-def _round_about(smooth: Floats, centres: NDArray[np.intp], radii: NDArray[np.float64]) -> Floats:
-    """Give the values (S, 16) on a circle round each centre, in its plane."""
-    angles = np.arange(16) * np.pi / 8
-    circle = np.zeros((smooth.ndim, len(angles)))
-    circle[-2:] = radii[-2:, None] * [np.sin(angles), np.cos(angles)]
-    return ndimage.map_coordinates(smooth, centres[..., None] + circle[:, None], order=1, mode="mirror")
-
-
-def _are_summits(
-    smooth: Floats, centres: NDArray[np.intp], sigma: NDArray[np.float64], rise: Floats
-) -> NDArray[np.bool_]:
-    """Tell where the light falls off on every side. From the rim of a nucleus it does not fall inwards."""
-    is_summit = smooth[*centres] - _round_about(smooth, centres, 1.6 * sigma).max(1) > 0.05 * rise
-    for sign in (-1, 1) if smooth.ndim == 3 else ():
-        beside = centres + np.array([[sign * round(3 * sigma[0])], [0], [0]])
-        is_inside = (beside[0] >= 0) & (beside[0] < len(smooth))
-        is_summit &= ~is_inside | (smooth[*centres] - smooth[*(beside * is_inside)] > 0.05 * rise)
-    return is_summit
-
-
 def _lone_photons(image: Floats) -> tuple[float, float]:
     """Where light comes in single counts, give the height of one and the spread that they make. Else give zeros."""
     is_lit = image > 0
@@ -110,34 +118,166 @@ def _between_pixels(response: Floats, centres: NDArray[np.intp]) -> NDArray[np.f
     return places.T
 
 
-def find_spots(channel: NDArray[Any], diameter: float, spacing: NDArray[np.float64]) -> Spots:
-    """Keep the peaks of a difference of Gaussians that rise above their surroundings.
+def _blur(image: NDArray[Any], sigma: Doubles) -> Floats:
+    return ndimage.gaussian_filter(image, sigma, output=np.float32, truncate=3.5)
 
-    `diameter` is the full width at half height, in pixels along x.
+
+def _grain(image: Floats, zones: Labels, sigma: Doubles) -> Doubles:
+    """Give the spread of the smoothed image within each of the zones 0..N, such as the chromatin of a nucleus.
+
+    Two measures are taken, and the lower counts. Many spots raise only the first, and dark nucleoli only the second.
+    """
+    count, across = int(zones.max()), (1,) * (zones.ndim - 2) + (5, 5)
+    is_inner = (ndimage.minimum_filter(zones, across) == ndimage.maximum_filter(zones, across)) & (zones > 0)
+    if not is_inner.any():
+        return np.zeros(count + 1)
+    inner = is_inner.astype(np.float32)
+    # Each blur sees only the inside, or the zone's edge would be its loudest grain.
+    fine, coarse = (
+        _blur(image * inner, each)[is_inner] / _blur(inner, each)[is_inner] for each in (sigma, _WIDER * sigma)
+    )
+    detail, level = (Samples.of(zones[is_inner], each, count) for each in (fine - coarse, fine))
+    first = (detail.quantile(0.75) - detail.quantile(0.25)) / 1.349 / _noise_passed(image.ndim)
+    second = (level.quantile(0.4) - level.quantile(0.05)) / 1.392
+    return np.append(0, np.where(level.sizes > np.prod(4 * sigma), np.minimum(1.15 * first, 1.3 * second), 0))
+
+
+def _around(values: NDArray[Any], centres: Centres, offsets: Doubles, order: int = 1) -> NDArray[Any]:
+    """Give the values (S, O) at the offsets (O, axes) from each centre."""
+    return ndimage.map_coordinates(values, centres[..., None] + offsets.T[:, None], order=order, mode="mirror")
+
+
+def _circle(radii: Doubles) -> Doubles:
+    """Give 16 offsets round a centre, in its plane."""
+    angles, circle = np.arange(16) * np.pi / 8, np.zeros((16, len(radii)))
+    circle[:, -2:] = np.c_[np.sin(angles), np.cos(angles)] * radii[-2:]
+    return circle
+
+
+def _surroundings(smooth: Floats, zones: Labels, centres: Centres, sigma: Doubles) -> Doubles:
+    """Give the level of most of a circle round each centre. At the rim of a nucleus, the part inside counts."""
+    circle = _circle(3.5 * sigma)
+    values, is_alike = _around(smooth, centres, circle), _around(zones, centres, circle, 0) == zones[*centres][:, None]
+    inside = np.sort(np.where(is_alike, values, np.inf), axis=1)[np.arange(len(values)), is_alike.sum(1) // 2]
+    return np.maximum(np.quantile(values, 0.65, axis=1), np.where(is_alike.sum(1) >= 3, inside, -np.inf))
+
+
+def _stand_alone(smooth: Floats, centres: Centres, sigma: Doubles, rise: Doubles, noise: Doubles) -> NDArray[np.bool_]:
+    """Tell where the light falls off on every side. Along a fibre or the rim of a nucleus it does not."""
+    top = smooth[*centres]
+    is_summit = top - _around(smooth, centres, _circle(1.6 * sigma)).max(1) > 0.05 * rise
+    # A faint fibre is broken by noise, but shows in the mean along it.
+    rays = np.mean([_around(smooth, centres, _circle(radius * sigma)) for radius in (3, 4, 5, 6)], axis=0)
+    is_summit &= top - (rays[:, :8] + rays[:, 8:]).max(1) / 2 > np.minimum(0.55 * rise, 4.5 * noise)
+    shape = (15,) * smooth.ndim
+    offsets = np.moveaxis(np.indices(shape) - 7, 0, -1).reshape(-1, smooth.ndim)
+    within_a_peak = np.pad(np.ones((1, *[3] * smooth.ndim), bool), [(1, 1)] + [(0, 0)] * smooth.ndim)
+    for part in np.array_split(np.flatnonzero(is_summit), is_summit.sum() // _AT_ONCE + 1):
+        level = top[part] - np.clip(2.5 * noise[part], 0.35 * rise[part], 0.5 * rise[part])
+        is_high = _around(smooth, centres[:, part], offsets * sigma) > level[:, None]
+        if smooth.ndim == 3:  # A spot may fill all slices of a thin stack.
+            depth = centres[0, part, None] + offsets[:, 0] * sigma[0]
+            is_high &= (depth > -1) & (depth < len(smooth))
+        hills = ndimage.label(is_high.reshape(-1, *shape), within_a_peak)[0].reshape(-1, len(offsets))
+        is_own = hills == hills[:, len(offsets) // 2, None]
+        is_summit[part] = ~(is_own & (np.abs(offsets).max(1) == 7)).any(1)
+    return is_summit
+
+
+def _threshold(sigma: Doubles) -> float:
+    """Noise has about 0.3 exp(-u² / 2) peaks above u times its spread, in the space that one spot takes."""
+    return float(np.sqrt(2 * np.log(0.3 / _FALSE_SPOTS / np.prod(sigma))))
+
+
+def _peaks(image: Floats, zones: Labels, sigmas: list[Doubles]) -> list[_Peaks]:
+    """Give the peaks of a difference of Gaussians that rise above their surroundings, for each blur."""
+    found, ndim, (photon, spread) = [], image.ndim, _lone_photons(image)
+    grain = np.zeros(zones.max() + 1)
+    for sigma in sigmas:
+        smooth, wider = _blur(image, sigma), _blur(image, _WIDER * sigma)
+        response = smooth - wider
+        plain = np.maximum(_noise(image, response, wider, sigma), spread / np.sqrt(np.prod(2 * np.sqrt(np.pi) * sigma)))
+        is_top = response == ndimage.maximum_filter(response, 2 * np.ceil(0.75 * sigma).astype(int) + 1)
+        centres = np.array(np.nonzero(is_top & (response > _FAINTEST_PEAK * _noise_passed(ndim) * plain)))
+        # A nucleus has room for few wide spots, so that its coarse grain is poorly known.
+        grain = np.maximum(_grain(image, zones, sigma), 0.8 * grain)
+        noise = np.maximum(plain[*centres], _GRAIN * grain[zones[*centres]])
+        ground = _surroundings(smooth, zones, centres, sigma)
+        rise = smooth[*centres] - ground
+        # At an edge the filter sees pixels twice, in their mirror image, and so passes more noise.
+        to_edge = (np.minimum(centres, np.array(image.shape)[:, None] - 1 - centres) + 0.5) / sigma[:, None]
+        noise *= np.sqrt(np.prod(1 + np.exp(-(to_edge**2)), axis=0))
+        # A few photons that meet by chance rise far higher than Gaussian noise of the same spread would.
+        snr = (rise - 3.5 * photon / np.prod(np.sqrt(2 * np.pi) * sigma)) / noise
+        # A much wider blob is blunter than a spot.
+        is_spot = response[*centres] > 0.35 * rise * (1 - (2 / (1 + _WIDER**2)) ** (ndim / 2))
+        is_spot &= snr > _threshold(sigmas[0])
+        is_spot[is_spot] = _stand_alone(smooth, centres[:, is_spot], sigma, rise[is_spot], noise[is_spot])
+        places = _between_pixels(response, centres)
+        each = places, ground, rise, snr, np.full(len(snr), sigma[-1])
+        found.append(_Peaks(centres.T, *each).only(is_spot))
+    return found
+
+
+def _distinct(peaks: _Peaks, spacing: Doubles) -> NDArray[np.bool_]:
+    """Keep one peak for each spot. A wide peak gives way to the narrow ones that it is made of."""
+    from scipy.spatial import KDTree
+
+    places, is_kept = peaks.places * spacing, np.ones(len(peaks.snr), bool)
+    rank = np.lexsort((-peaks.snr, peaks.sigma)).argsort()
+    pairs = KDTree(places).query_pairs(_FWHM * peaks.sigma.max(initial=0), output_type="ndarray")
+    apart = np.linalg.norm(places[pairs[:, 0]] - places[pairs[:, 1]], axis=1)
+    pairs = pairs[apart < 0.85 * _FWHM * peaks.sigma[pairs].max(1, initial=0)]
+    pairs = np.take_along_axis(pairs, rank[pairs].argsort(1), 1)
+    for better, worse in pairs[rank[pairs[:, 0]].argsort()].tolist():
+        is_kept[worse] &= ~is_kept[better]
+    return is_kept
+
+
+def _measured(image: Floats, light: Floats, peaks: _Peaks, sigma: Doubles, spacing: Doubles) -> Spots:
+    """Measure each spot in the pixels that are nearer to it than to any other. `light` is blurred by `sigma`."""
+    count, ndim, seeds = len(peaks.snr), image.ndim, np.zeros(image.shape, np.int32)
+    seeds[*peaks.centres.T] = np.arange(1, count + 1)
+    vicinity, top = Vicinity.of(seeds, spacing), light[*peaks.centres.T]
+    half, reach = np.append(np.inf, (top + peaks.ground) / 2), np.append(0, 6 * peaks.sigma)
+    is_high = (light > half[vicinity.nearest]) & (vicinity.distance < reach[vicinity.nearest])
+    hills = native.components(vicinity.nearest * (is_high | (seeds > 0)))
+    blurred = np.bincount(hills.ravel())[hills[*peaks.centres.T]] * spacing.prod()
+    blurred, own = (2 * ndim * blurred / np.pi) ** (1 / ndim), _FWHM * sigma[-1]
+    diameter = np.sqrt(np.maximum(blurred**2 - own**2, np.minimum(own, blurred) ** 2))
+    size = np.maximum(np.pi * diameter**ndim / (2 * ndim) / spacing.prod(), 1).round().astype(np.int64)
+    # All but a hundredth of a Gaussian's light lies within 1.4 diameters. Darker places there are no part of it.
+    is_near = vicinity.distance <= np.append(-1, 1.4 * diameter)[vicinity.nearest]
+    owner = vicinity.nearest[is_near] - 1
+    is_lit = light[is_near] > (peaks.ground - 0.5 * peaks.rise)[owner]
+    total = np.bincount(owner, (image[is_near] - peaks.ground[owner]) * is_lit, count)
+    height = (top - peaks.ground) * np.minimum(blurred / diameter, 1.15) ** ndim
+    return Spots(peaks.places, height, peaks.snr, diameter, size, total)
+
+
+def find_spots(channel: NDArray[Any], diameters: tuple[float, float], spacing: Doubles, zones: Labels) -> Spots:
+    """Find and measure the spots.
+
+    Args:
+        diameters: The least and the greatest full width at half height, in pixels along x.
+        zones: Objects or parts of them, each of which has a grain of its own.
     """
     image = np.subtract(channel, channel.min(), dtype=float).astype(np.float32)
-    sigma, ndim = np.maximum(diameter / _FWHM / spacing, 0.6), image.ndim
-    smooth, ground = (ndimage.gaussian_filter(image, each) for each in (sigma, _WIDER * sigma))
-    response = smooth - ground
-    photon, spread = _lone_photons(image)
-    noise = np.maximum(_noise(image, response, ground, sigma), spread / np.sqrt(np.prod(2 * np.sqrt(np.pi) * sigma)))
-    is_top = response == ndimage.maximum_filter(response, 2 * np.ceil(0.75 * sigma).astype(int) + 1)
-    centres = np.array(np.nonzero(is_top & (response > _FAINTEST_PEAK * _noise_passed(ndim) * noise)))
-    # At an edge the filter sees pixels twice, in their mirror image, and so passes more noise.
-    to_edge = (np.minimum(centres, np.array(image.shape)[:, None] - 1 - centres) + 0.5) / sigma[:, None]
-    rise = smooth[*centres] - np.quantile(_round_about(smooth, centres, 3.5 * sigma), 0.65, axis=1)
-    # A few photons that meet by chance rise far higher than Gaussian noise of the same spread would.
-    snr = (
-        (rise - 3.5 * photon / np.prod(np.sqrt(2 * np.pi) * sigma))
-        / noise[*centres]
-        / np.sqrt(np.prod(1 + np.exp(-(to_edge**2)), axis=0))
-    )
-    # Noise has about 0.3 exp(-u² / 2) peaks above u times its spread, in the space that one spot takes.
-    is_spot = snr > np.sqrt(2 * np.log(0.3 / _FALSE_SPOTS / np.prod(sigma)))
-    # A much wider blob is blunter than a spot.
-    sharpness = response[*centres] / np.maximum(rise, 1e-30) / (1 - (2 / (1 + _WIDER**2)) ** (ndim / 2))
-    is_spot &= (sharpness > 0.35) & _are_summits(smooth, centres, sigma, rise)
-    places = _between_pixels(response, centres)
-    # Two equal pixels side by side are one peak, and give the same place.
-    is_spot &= np.isin(np.arange(len(places)), np.unique(places.round(2), axis=0, return_index=True)[1])
-    return Spots(places[is_spot], rise[is_spot] * 2 ** (ndim / 2), snr[is_spot])
+    n_blurs = int(np.ceil(np.log2(diameters[1] / diameters[0]) - 0.2)) + 1
+    sigmas = [np.maximum(each / _FWHM / spacing, 0.6) for each in np.geomspace(*diameters, n_blurs)]
+    peaks = _Peaks(*map(np.concatenate, zip(*_peaks(image, zones, sigmas), strict=True)))
+    if not len(peaks.snr):
+        return Spots(peaks.places, *[peaks.snr] * 3, np.zeros(0, np.int64), peaks.snr)
+    light = _blur(image, np.append(sigmas[0][:-2], sigmas[0][-2:] / 2))
+    # A hot pixel stands far higher under a light blur than under the finest full one.
+    full = _blur(image, sigmas[0])[*peaks.centres.T]
+    highest = ndimage.maximum_filter(light, 3, axes=(-2, -1))[*peaks.centres.T]
+    peaks = peaks.only(highest - peaks.ground < _SHARPEST * (full - peaks.ground))
+    peaks = peaks.only(_distinct(peaks, spacing))
+    spots = _measured(image, _blur(image, sigmas[0] / 2), peaks, sigmas[0] / 2, spacing)
+    is_burnt = ndimage.minimum_filter(image, 2, axes=(-2, -1))[*peaks.centres.T] == image.max()
+    is_spot = spots.diameter < diameters[1] * np.where(is_burnt, _TOO_WIDE_IF_BURNT, _TOO_WIDE)
+    # A small nucleus is no wide spot within itself.
+    zone = zones[*peaks.centres.T]
+    is_spot &= (zone == 0) | (spots.diameter < np.maximum(0.7 * diameters_of(zones, spacing)[zone], 1.5 * diameters[0]))
+    return spots.only(is_spot)

@@ -93,7 +93,9 @@ class MeasureSettings(PredictOptions):
     channel: str | None = Field(
         default=None, description="The channel that the report shows, by name or number from 1."
     )
-    nuclei: FileOnly[None] = None
+    nuclei: str | None = Field(
+        default=None, description="The labels are whole cells. Find their nuclei in this channel."
+    )
     boundaries: FileOnly[None] = None
     superpixels: FileOnly[None] = None
 
