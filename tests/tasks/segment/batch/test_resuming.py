@@ -1,5 +1,6 @@
 """`--resume` loses nothing, and changes no result for the sake of later images."""
 
+import json
 import os
 import shutil
 import tomllib
@@ -12,9 +13,11 @@ import tifffile
 
 from rulesight.tasks.segment import find
 from rulesight.tasks.segment.batch.run import predict_files
+from rulesight.tasks.segment.batch.stored import read_stored, write_stored
 from rulesight.tasks.segment.images import listed
 from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.settings import PredictOptions
+from rulesight.tasks.segment.sizes import Sample
 
 STORED = Path(__file__).parents[3] / "product/stored/format-4/results"
 
@@ -177,3 +180,15 @@ def test_results_of_format_4_keep_the_files_of_an_image_that_is_gone(cli, tmp_pa
     for name in "labels/A02.tif", "rois/A02.zip", "geojson/A02.geojson":
         assert (tmp_path / "found" / name).read_bytes() == (STORED / "found" / name).read_bytes()
     assert "A02" in (tmp_path / "found/objects.edited.csv").read_text()
+
+
+def test_stored_work_comes_back_as_it_was_and_builds_only_our_records(tmp_path):
+    value = {"sample": Sample("a", 1, np.eye(2), np.array([None, "x"]), None), "window": (slice(1, 2),)}
+    write_stored(path := tmp_path / "work", value)
+    np.testing.assert_equal(back := read_stored(path), value)
+    assert type(back["sample"]) is Sample
+    path.write_bytes(path.read_bytes()[:-3])
+    assert read_stored(path) is None
+    for module in "pathlib", "rulesight.tasks.segment.sizes":
+        path.write_text(json.dumps([{"class": [module, "Path", {}]}, []]))
+        assert read_stored(path) is None

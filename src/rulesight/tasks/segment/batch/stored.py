@@ -5,9 +5,9 @@ A file is a line of JSON and compressed arrays. Unlike a pickle, it runs no code
 
 import hashlib
 import json
-import sys
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,14 +23,19 @@ T = TypeVar("T")
 _OUR_MODULES = "rulesight.tasks.segment."
 
 
+def _field_names(record: Any) -> list[str]:
+    """Take a dataclass or a named tuple. Anything else has none."""
+    return [each.name for each in fields(record)] if is_dataclass(record) else list(getattr(record, "_fields", ()))
+
+
 def _encoded(value: Any, arrays: dict[int, tuple[int, Any]]) -> Any:
     """Give `value` as JSON holds it. Its arrays are collected, each once."""
     if isinstance(value, np.ndarray):
         if value.dtype == object:
             return {"objects": _encoded(value.tolist(), arrays)}
         return {"array": arrays.setdefault(id(value), (len(arrays), value))[0]}
-    if is_dataclass(value):
-        parts = {each.name: _encoded(getattr(value, each.name), arrays) for each in fields(value)}
+    if names := _field_names(value):
+        parts = {name: _encoded(getattr(value, name), arrays) for name in names}
         return {"class": [type(value).__module__, type(value).__name__, parts]}
     if isinstance(value, dict):
         return {"dict": [[key, _encoded(each, arrays)] for key, each in value.items()]}
@@ -57,8 +62,8 @@ def _decoded(value: Any, arrays: list[Any]) -> Any:
         case {"tuple": items}:
             return tuple(_decoded(items, arrays))
         case {"class": [module, name, parts]}:
-            kind: Any = getattr(sys.modules[module], name)
-            if not (module.startswith(_OUR_MODULES) and is_dataclass(kind) and isinstance(kind, type)):
+            kind: Any = getattr(import_module(module), name) if module.startswith(_OUR_MODULES) else None
+            if not (isinstance(kind, type) and kind.__module__ == module and _field_names(kind)):
                 raise TypeError(name)
             return kind(**{key: _decoded(each, arrays) for key, each in parts.items()})
     return value
@@ -73,7 +78,7 @@ def _serialised(value: Any) -> list[bytes]:
 
 
 def write_stored(path: Path, value: Any) -> None:
-    """Take arrays, our dataclasses and plain values, nested in any way."""
+    """Take arrays, our dataclasses and named tuples, and plain values, nested in any way."""
     # Nothing waits for the disk: what a power cut damages cannot be read, and is done again.
     with atomic_path(path, durable=False) as temporary, temporary.open("wb") as file:
         file.writelines(_serialised(value))
@@ -89,7 +94,7 @@ def read_stored(path: Path) -> Any:
                 for dtype, shape, size in layout
             ]
         return _decoded(tree, arrays)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError):
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, ImportError, RuntimeError):
         return None
 
 
