@@ -12,12 +12,14 @@ from pydantic import BaseModel
 from rulesight.errors import InputError
 from rulesight.io.images.lazy import Failure
 from rulesight.parallel import Cluster, ProcessPool, Workers
+from rulesight.runs.writer import writing_to
 from rulesight.tasks.batch import Progress
 from rulesight.tasks.segment.batch.folder import Outputs, Stamps, state_of
 from rulesight.tasks.segment.batch.request import slide_for_tiles
 from rulesight.tasks.segment.batch.rows import Measured
 from rulesight.tasks.segment.batch.sources import ObjectSource
 from rulesight.tasks.segment.batch.stored import digest, digest_of_stored, read_stored, write_stored
+from rulesight.tasks.segment.batch.summary import Summary
 from rulesight.tasks.segment.batch.writing import write_image
 from rulesight.tasks.segment.images.listed import ListedImage, failure_of, naming, survived
 from rulesight.tasks.segment.measuring.stains import Slide
@@ -133,9 +135,10 @@ def _do_small_image(source: ObjectSource, job: Job) -> str | None:
     """Give the reason if it fails, as do the next two. Raising it would end the work on the others."""
     try:
         found = _segment_and_measure(source, job, _Task(0, 0, job.tiles[0]))
-        write_image(source, job.entry, job.tiles, job.outputs, lambda *_: found, {})
+        summaries = write_image(source, job.entry, job.tiles, job.outputs, lambda *_: found, {})
     except InputError as error:
         return str(error)
+    _finish(source, job, summaries)
     return None
 
 
@@ -152,15 +155,21 @@ def _do_piece(source: ObjectSource, job: Job, task: _Task) -> str | None:
 def _write_large_image(source: ObjectSource, job_and_faults: tuple[Job, dict[int, str]]) -> str | None:
     job, faults = job_and_faults
     try:
-        write_image(source, job.entry, job.tiles, job.outputs, job.measured, faults)
+        summaries = write_image(source, job.entry, job.tiles, job.outputs, job.measured, faults)
         if source.config and source.options.track and job.entry.source.n_time_points > 1:
-            _look_again(source, job, faults)
+            summaries = _look_again(source, job, faults) or summaries
     except InputError as error:
         return str(error)
+    _finish(source, job, summaries)
     return None
 
 
-def _look_again(source: ObjectSource, job: Job, faults: dict[int, str]) -> None:
+def _finish(source: ObjectSource, job: Job, summaries: Sequence[Summary]) -> None:
+    with writing_to(job.outputs.out):
+        job.outputs.finish(summaries, source.options)
+
+
+def _look_again(source: ObjectSource, job: Job, faults: dict[int, str]) -> list[Summary]:
     """Seek the cells that the tracks of a written time-lapse skip, and write it again with those that are found."""
     from rulesight.tasks.segment.tracks.recovery import missed_objects
 
@@ -173,8 +182,7 @@ def _look_again(source: ObjectSource, job: Job, faults: dict[int, str]) -> None:
             return found
         return source.measure(entry, tile, piece, entry.read(t, None if tile.is_whole else piece.window))
 
-    if missed:
-        write_image(source, entry, job.tiles, outputs, measured, faults)
+    return write_image(source, entry, job.tiles, outputs, measured, faults) if missed else []
 
 
 def _reason(outcome: Any, job: Job) -> str | None:

@@ -154,8 +154,8 @@ def write_image(
     outputs: Outputs,
     measured: Callable[[int, int], Measured],
     faults: Mapping[int, str],
-) -> None:
-    """Join an image's pieces, and write the objects that are kept.
+) -> list[Summary]:
+    """Join an image's pieces, and write the objects that are kept. It is then for the caller to finish the `outputs`.
 
     Args:
         measured: Reads the finished piece of a time point and a tile's number.
@@ -164,16 +164,15 @@ def write_image(
     times = range(entry.source.n_time_points)
     if (first := next((t for t in times if t not in faults), None)) is None:
         raise InputError(faults[0])  # Earlier results outlive a call that cannot read the image.
-    with writing_to(outputs.out):
-        with ExitStack() as stack:
-            writer = _ImageWriter(stack, source, entry, outputs, measured(first, 0))
-            summaries = [
-                failed_time_point(entry.source, t, faults[t])
-                if t in faults
-                else writer.time_point(t, tiles, partial(measured, t))
-                for t in times
-            ]
-            outputs.reopen()
-            for kind, file in writer.files.items():
-                file.write(outputs.file(kind))
-        outputs.finish(summaries, source.options)
+    with writing_to(outputs.out), ExitStack() as stack:
+        writer = _ImageWriter(stack, source, entry, outputs, measured(first, 0))
+        summaries = [
+            failed_time_point(entry.source, t, faults[t])
+            if t in faults
+            else writer.time_point(t, tiles, partial(measured, t))
+            for t in times
+        ]
+        outputs.reopen()
+        for kind, file in writer.files.items():
+            file.write(outputs.file(kind))
+    return summaries
