@@ -121,6 +121,22 @@ def test_parents_region_and_truth(predict, tmp_path, rows):
     assert "IoU 0.5: precision 0.333, recall 0.500" in result.to_text()
 
 
+@pytest.mark.parametrize("tile", [None, 48])
+def test_an_object_is_right_if_it_holds_exactly_one_dot(tile, predict, predictor, tmp_path):
+    """The first disc lies on a seam, with its dot beyond it. The others have two dots and none."""
+    for name in "x", "uncounted":
+        save(tmp_path / f"in/{name}.tif", discs((20, 46), (20, 20), (40, 70)))
+    (tmp_path / "dots").mkdir()
+    (tmp_path / "dots/x.csv").write_text("x,y\n50,20\n18,20\n22,20\n5,60\n")
+    result = predict(truth=tmp_path / "dots", tile=tile)
+    assert "By the dots: precision 0.333, recall 0.250" in result.to_text()
+    assert "1 of the 2 images" in result.warnings[0]
+    (tmp_path / "dots/x.csv").write_text("x,y\n50,20\n18,20\n")
+    predictor.calls = 0
+    assert "precision 0.667, recall 1.000" in predict(truth=tmp_path / "dots", tile=tile, resume=True).to_text()
+    assert predictor.calls == 0
+
+
 def test_discs_of_30_pixels_are_at_odds_with_a_range_of_5_to_10(predict, predictor, tmp_path, rows):
     predictor.set(diameter=(5, 10))
     save(tmp_path / "in/x.tif", discs((50, 50), (50, 150), (140, 100), radius=15, shape=(200, 200)))

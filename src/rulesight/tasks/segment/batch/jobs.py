@@ -50,7 +50,8 @@ def stamps_of(source: ObjectSource) -> Stamps:
 
 def files_stamp(entry: ListedImage, without: Sequence[str] = ()) -> str:
     maps = {name: state_of(each.paths) for name, each in entry.maps.items() if name not in without}
-    return digest(state_of(entry.source.all_paths), entry.source.channel_names, maps)
+    dots = None if "labels" in without or entry.dots is None else entry.dots.tolist()
+    return digest(state_of(entry.source.all_paths), entry.source.channel_names, maps, dots)
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 from rulesight.errors import RunError
 from rulesight.io.images.lazy import Failure
+from rulesight.io.listing.marks import holds_dots
 from rulesight.metrics.instances import Matches
 from rulesight.parallel import Workers
 from rulesight.runs.folder import INFO, REPORT
 from rulesight.runs.results import ResultsFolder
 from rulesight.tasks.batch import Progress, counted
-from rulesight.tasks.segment.accuracy import accuracy_lines
+from rulesight.tasks.segment.accuracy import accuracy_lines, with_dots
 from rulesight.tasks.segment.answer import Question, Results
 from rulesight.tasks.segment.batch.channels import usual_order, with_channels_in
 from rulesight.tasks.segment.batch.finished import Finished, join_tables
@@ -80,7 +81,10 @@ def list_images(
     given: Path | None = None,
 ) -> ImageList:
     """List the images with all files that go with them, such as the `given` labels that are to be measured."""
-    listed = list_inputs(paths, options, run, given=given, labels=options.truth, parents=options.parents)
+    dots = options.truth if options.truth and holds_dots(options.truth) else None
+    labels = None if dots else options.truth
+    listed = list_inputs(paths, options, run, given=given, labels=labels, parents=options.parents)
+    listed = with_dots(listed, dots) if dots and listed.entries else listed
     usual = (inferences or Inferences()).get("channels", (options.pattern, options.axes), lambda: usual_order(listed))
     return with_channels_in(usual, listed) if usual else listed
 

@@ -59,6 +59,7 @@ class ListedImage:
     channel: str | None
     maps: dict[str, Companion]
     nuclei: str | None = None
+    dots: NDArray[np.intp] | None = None  # of --truth: the time point and the pixel of each object
 
     @property
     def name(self) -> str:

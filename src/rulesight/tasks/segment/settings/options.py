@@ -77,7 +77,9 @@ class PredictOptions(Reading, Questions, Selection, ResultOptions, Workers):
     rois: bool = Field(default=False, description="Write rois/ID.zip for Fiji.")
     geojson: bool = Field(default=False, description="Write geojson/ID.geojson for QuPath.")
     parents: Path | None = Field(default=None, description="A folder with labels of the enclosing objects.")
-    truth: Path | None = Field(default=None, description="A folder with reference labels or outlines, to score by.")
+    truth: Path | None = Field(
+        default=None, description="A folder with reference labels, outlines or dots, to score by."
+    )
     resume: bool = Field(default=False, exclude=True, description="Keep the finished images in the folder.")
 
     @model_validator(mode="after")
