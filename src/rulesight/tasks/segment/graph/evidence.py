@@ -54,3 +54,4 @@ class Evidence:
     foreground: NDArray[np.float32]  # the chance that the pixel is in an object
     boundary: NDArray[np.float32]  # the chance that two objects meet here
     depth: NDArray[np.float32]  # 0 on an object's outline, 1 in its middle
+    faintest: float = 0.5  # the least foreground that makes a superpixel; below 1/2, a rater must judge them

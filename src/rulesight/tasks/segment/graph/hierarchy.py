@@ -47,10 +47,6 @@ class Hierarchy:
     def policy_level(self) -> Indices:
         return self.levels[min(1 + _BIASES.index(0), len(self.levels) - 1)]
 
-    @property
-    def sure_level(self) -> Indices:
-        return self.levels[min(1 + _BIASES.index(-2.5), len(self.levels) - 1)]
-
     def members(self) -> tuple[Indices, Indices]:
         """Give each pair of a candidate and one of its graph nodes."""
         level, leaf = np.nonzero(np.diff(self.levels, axis=0, prepend=-1))

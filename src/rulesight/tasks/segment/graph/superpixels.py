@@ -15,6 +15,8 @@ from rulesight.tasks.segment.graph.evidence import Evidence, WorkingImage
 from rulesight.tasks.segment.graph.region_graph import Indices, RegionGraph, build_graph
 
 _SMALLEST = 5  # pixels
+_OUTLINE = 0.6  # of the surest foreground in a superpixel
+_LEAST_RISE = 1.5  # of that over the faintest
 
 
 def _neighbourhood_maximum(image: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -28,13 +30,23 @@ def _neighbourhood_maximum(image: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def find_superpixels(evidence: Evidence) -> NDArray[np.int32]:
     """Flood the foreground from each peak of depth. Superpixels count from 1 without gaps; 0 is the background."""
-    mask = evidence.foreground > 0.5
+    foreground, mask = evidence.foreground, evidence.foreground > evidence.faintest
     height = native.smooth(evidence.depth - 0.5 * evidence.boundary, 0.8)
     raised = np.where(mask, height, np.float32(-9))
     seeds = native.components(mask & (raised >= _neighbourhood_maximum(raised)), corners=True)
     superpixels = native.watershed(-height, seeds, mask)
-    kept = np.bincount(superpixels[mask], minlength=1)[1:] >= _SMALLEST
-    return superpixels if kept.all() else native.watershed(-height, renumbered(seeds, kept), mask)
+    # If a doubtful object is there at all, it ends where its foreground has fallen to about a half.
+    owners, chances, surest = superpixels[mask], foreground[mask], np.zeros(seeds.max() + 1, np.float32)
+    np.maximum.at(surest, owners, chances)
+    inside = chances > np.minimum(_OUTLINE * surest, 0.5)[owners]
+    kept = np.bincount(owners[inside], minlength=len(surest)) >= _SMALLEST
+    kept &= surest > min(_LEAST_RISE * evidence.faintest, 0.5)
+    if kept[1:].all() and inside.all():
+        return superpixels
+    mask[mask] = inside & (kept[owners] | (chances > 0.5))
+    seeds *= mask
+    kept &= np.bincount(seeds[mask], minlength=len(kept)) > 0
+    return native.watershed(-height, renumbered(seeds, kept[1:]), mask)
 
 
 def adopt_superpixels(given: NDArray[np.int32], evidence: Evidence) -> NDArray[np.int32]:
@@ -62,7 +74,7 @@ class Regions:
     def of(cls, image: WorkingImage, evidence: Evidence) -> Self:
         """Build the graph. The user's own boundaries and superpixels take the place of ours."""
         if image.boundaries is not None:
-            evidence = Evidence(evidence.foreground, image.boundaries, evidence.depth * (1 - image.boundaries))
+            evidence = replace(evidence, boundary=image.boundaries, depth=evidence.depth * (1 - image.boundaries))
         if image.region is not None:
             evidence = replace(evidence, foreground=evidence.foreground * image.region)
         own = image.superpixels
@@ -85,7 +97,9 @@ def project_labels(regions: Regions, node_objects: Indices, shape: tuple[int, ..
     if labels.shape == shape:
         return labels
     foreground = regions.evidence.foreground
-    kept = np.where(labels > 0, foreground, np.where(foreground > 0.5, np.float32(0), foreground))
+    is_sure = foreground > 0.5
+    kept = np.where(is_sure, foreground * (labels > 0), foreground * (regions.superpixels == 0))
+    kept[(labels > 0) & ~is_sure] = 0.75  # a doubtful object that was chosen
     enlarge = resize_labels_smoothly if shape[-1] > labels.shape[-1] else resize_labels
     return enlarge(_grown(labels), shape) * (resize(kept, shape) > 0.5)
 

@@ -1,8 +1,7 @@
 """From a judged graph to its objects: search among nested candidates, and then the object policy's rounds.
 
-The object policy at work: it joins whole objects in rounds, and then keeps or drops each one.
-
-Each of its logits is what the judge would choose, plus what a network adds. So it starts from greedy search.
+Search finds the partition with the best expected F1. The object policy goes on from it: it joins whole objects in
+rounds, and then keeps or drops each one. Each of its logits is what the judge would choose, plus what a network adds.
 """
 
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ from scipy import sparse
 
 from rulesight.tasks.segment.arrays.labels import renumbered
 from rulesight.tasks.segment.graph import Floats, Hierarchy, Indices, Joins, Objects, RegionGraph
-from rulesight.tasks.segment.model.rater import N_FEATURES, Judge, Verdicts, perceptron, trust_in
+from rulesight.tasks.segment.model.rater import N_FEATURES, USUAL_F1, Judge, Verdicts, perceptron, trust_in
 from rulesight.tasks.segment.model.weights import Arrays
 from rulesight.tasks.segment.rules import Count, Rule, Spacing
 from rulesight.tasks.segment.rules.base import combine
@@ -104,7 +103,9 @@ def play(judge: Judge, node_objects: Indices, policy: Arrays, rng: np.random.Gen
         members = members[joins.pairs[:, 0]] + members[joins.pairs[:, 1]]
         sides, unions = _Seen(*(column[rows] for column in seen)), _look_at(judge, judge.objects(members))
         apart = sides.margins if judge.is_tiled else np.maximum(sides.margins, 0)
-        gains = unions.margins - np.vecdot(apart, sides.weights) / unions.weights
+        # Ratings are chances, and add up by count. The fits of the user's rules are none.
+        shares = sides.weights / unions.weights[:, None] if judge.own_rules else 1
+        gains = unions.margins - (apart * shares).sum(1)
         features = _join_features(joins, sides, unions, gains, diameter)
         logits = _SHARPNESS * gains + perceptron(policy, features, "join.")
         logits += rng.logistic(size=len(logits)) if rng else 0
@@ -122,6 +123,9 @@ def play(judge: Judge, node_objects: Indices, policy: Arrays, rng: np.random.Gen
 
 _PRICES = {False: (0.03, 1.0), True: (-0.5, 0.6)}  # by being tiled; a count that needs another price is left unmet
 _BISECTIONS = 14
+_PRICE_ROUNDS = 2
+_PRIOR = 20  # objects of a usual F1 that count too, so that a few doubtful ones on bare ground set no low price
+_LEAST_PRICE = 0.2  # in a wide field of nothing but doubtful specks, no F1 is worth inventing objects for
 
 
 @dataclass(frozen=True)
@@ -156,10 +160,33 @@ class Search:
     def verdicts(self) -> Verdicts:
         return self.judge.verdicts(self.objects)
 
+    @cached_property
+    def expected(self) -> tuple[float, float]:
+        """Give the best F1 that the rater expects of any partition, and the price at which search finds that one.
+
+        F1 is 2 * matches / (found + true). So one more object raises it if its chance to match is above half of it, and
+        a few rounds of choosing at that price reach the best (Dinkelbach, 1967).
+        """
+        judge, objects, merits, price = self.judge, self.objects, self.verdicts.merits, self.judge.price
+        pieces = np.unique(self.hierarchy.policy_level)
+        sizes = (objects.diameter[pieces] / np.array(objects.stated_diameters)[:, None]) ** objects.ndim
+        n_true = objects.foreground[pieces] @ np.maximum(np.minimum(sizes[0], 1), sizes[1])
+        for _ in range(_PRICE_ROUNDS):
+            chosen = self.hierarchy.best_partition(merits - price, may_drop=not judge.is_tiled)
+            kept = merits[np.unique(chosen[chosen >= 0])]
+            hits, total = 2 * kept.sum(), len(kept) + max(n_true, kept.sum())
+            price = max((hits + _PRIOR * USUAL_F1) / (total + _PRIOR) / 2, 0 if judge.is_tiled else _LEAST_PRICE)
+        return float(hits / total), float(price)
+
+    @cached_property
+    def priced(self) -> Judge:
+        return replace(self.judge, price=self.expected[1])
+
     def _chosen(self) -> Indices:
-        judge, hierarchy, objects, merits = self.judge, self.hierarchy, self.objects, self.verdicts.merits
-        gains = (merits - judge.price) * judge.weights(objects)
-        is_clear = judge.are_clear(objects) & (np.bincount(hierarchy.policy_level, minlength=len(objects)) > 0)
+        judge, hierarchy, objects, merits = self.priced, self.hierarchy, self.objects, self.verdicts.merits
+        gains = merits - judge.price
+        is_clear = judge.are_clear(objects, self.verdicts.ratings)
+        is_clear &= np.bincount(hierarchy.policy_level, minlength=len(objects)) > 0
         chosen = hierarchy.best_partition(
             np.where(is_clear, np.maximum(gains, 1e-3), gains), may_drop=not judge.is_tiled
         )
@@ -188,9 +215,6 @@ class Search:
 
     def start(self) -> Indices:
         """Give the partition that the object policy goes on from, in which nothing is dropped yet."""
-        # Search goes first where it does better: on cells of many pieces, and under rules that the policy never met.
-        if not self.judge.is_tiled and not self.judge.own_rules:
-            return renumbered(np.append(0, 1 + self.hierarchy.sure_level))
         chosen = self._chosen()
         return renumbered(
             np.append(0, 1 + np.where(chosen >= 0, chosen, len(self.objects) + self.hierarchy.policy_level))
@@ -198,10 +222,11 @@ class Search:
 
 
 def _by_policy(search: Search, policy: Arrays) -> Choice:
-    judge = search.judge
+    judge = search.priced
     episode = play(judge, search.start(), policy)
     kept = episode.priors + perceptron(policy, episode.features, "keep.") > 0
-    return Choice(episode.node_objects, episode.ratings).only(kept | judge.are_clear(episode.objects) | judge.is_tiled)
+    kept |= judge.are_clear(episode.objects, episode.ratings) | judge.is_tiled
+    return Choice(episode.node_objects, episode.ratings).only(kept)
 
 
 def _wanted(judge: Judge, choice: Choice, on_number: Sequence[Rule]) -> Choice:
@@ -245,13 +270,13 @@ def choose_by_edges(graph: RegionGraph, cut_chances: Floats, reward: RuleReward)
 
 
 def choose_objects(judge: Judge, policy: Arrays) -> Choice:
-    """Decide on one image. A model of format 2 has no object `policy`, and takes a count only as a hint."""
+    """Decide on one image. With an empty `policy`, search alone decides."""
     if judge.graph.n_nodes == 1:
         return Choice(np.zeros(1, np.int64), np.zeros(0))
     on_number = [rule for rule in judge.own_rules if isinstance(rule, Count | Spacing)]
-    search = Search(judge.of_single_objects() if policy else judge)
+    search = Search(judge.of_single_objects())
     found = _by_policy(search, policy) if policy else search.best()
     choice = _wanted(judge, found, on_number)
-    for rule in on_number if policy else ():
+    for rule in on_number:
         choice = _counted(search, choice, rule, on_number) if isinstance(rule, Count) else choice
     return replace(choice, trust=trust_in(judge.reward.objects(judge.graph, found.node_objects), found.ratings))

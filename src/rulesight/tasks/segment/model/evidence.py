@@ -27,6 +27,7 @@ _MOST_PIXELS = 2**21  # in one pass, which bounds the memory
 _MARGIN = 3 * STRIDE
 _TURNS = (0, 2, 1, 3)
 _THINNEST = 10  # slices; from the side, a thinner stack shows no whole object
+FAINTEST = 0.2  # of the foreground in a plane
 _NORM_EPSILON = 1e-5  # torch's
 _LARGEST_WEIGHT = 63  # with larger ones, x86 processors without VNNI would overflow, and give other labels
 
@@ -52,7 +53,7 @@ def read_evidence(network: Network, channels: Maps, *, inverted: bool, tiled: bo
         maps[1] /= len(axes)
     if tiled:
         maps[0] = 1
-    return Evidence(*maps)
+    return Evidence(maps[0], maps[1], maps[2], FAINTEST if colours.ndim == 3 else 0.5)
 
 
 def from_views(network: Network, n_views: int) -> Network:

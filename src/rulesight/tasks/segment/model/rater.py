@@ -98,9 +98,9 @@ def true_ratings(ious: Floats) -> Floats:
 
 
 _TRUST_IN_SIZE = 0.75
-_WORTH_KEEPING = 0.3  # the merit from which an object is expected to raise F1
-_PRICE_OF_A_CELL = 0.9  # tiled objects cannot be dropped, so this only holds their number down
+USUAL_F1 = 0.75
 _CERTAIN = 0.93  # the mean foreground of an object that is kept however odd it is
+_REJECTED = 0.01  # the rating below which it is dropped all the same, as when the user has rejected its like
 _SMALLEST_ODDITY = 0.75  # of the smallest diameter
 
 
@@ -119,22 +119,18 @@ class Verdicts(NamedTuple):
 
 @dataclass(frozen=True)
 class Judge:
-    """Judges any groups of the superpixels of one graph. Its constants decide the results of stored runs."""
+    """Judges any groups of the superpixels of one graph."""
 
     graph: RegionGraph
     cut_chances: Floats
     rater: Arrays
     description: Description
     reward: RuleReward
+    price: float = USUAL_F1 / 2  # the merit from which one more object is expected to raise the image's F1
 
     @property
     def is_tiled(self) -> bool:
         return self.description.objects == "tiled"
-
-    @property
-    def price(self) -> float:
-        """The merit below which an object counts as a loss."""
-        return _PRICE_OF_A_CELL if self.is_tiled else _WORTH_KEEPING
 
     @cached_property
     def own_rules(self) -> list[Rule]:
@@ -170,10 +166,10 @@ class Judge:
         """By count alone, two doubtful halves would outweigh their whole."""
         return (objects.diameter / objects.stated_diameters[0]) ** 1.4
 
-    def are_clear(self, objects: Objects) -> NDArray[np.bool_]:
+    def are_clear(self, objects: Objects, ratings: Floats) -> NDArray[np.bool_]:
         """An odd object that is clearly there is kept and flagged, as it may be the finding."""
         is_large = objects.diameter / objects.stated_diameters[0] >= _SMALLEST_ODDITY
-        return (objects.foreground > _CERTAIN) & is_large & (not self.is_tiled)
+        return (objects.foreground > _CERTAIN) & is_large & (ratings > _REJECTED) & (not self.is_tiled)
 
 
 LOWEST_TRUST = 0.6

@@ -118,6 +118,7 @@ class Segmenter:
     Attributes:
         folder: That of the run.
         inferred: The settings that the user left out, and that a look at the images filled in.
+        model_path: That of a ready model other than the shipped one.
         reload: How a worker gets the same segmenter.
         networks_for: Gives the ready networks for another description.
     """
@@ -126,6 +127,7 @@ class Segmenter:
         self.config, self.networks, self.folder, self.device = config, networks, folder, networks.device
         self.reward = RuleReward(config.rules, config.diameter_px)
         self.inferred: dict[str, Any] = {}
+        self.model_path: Path | None = None
         self.reload: Callable[[], Segmenter] | None = None
         self.networks_for: Callable[[SegmentConfig], Networks] = partial(ready_networks, None)
         self._others: dict[SegmentConfig, Segmenter] = {}
@@ -140,6 +142,7 @@ class Segmenter:
         """Give the ready model at `path`, or the shipped one."""
         path = path and path.absolute()
         segmenter = cls(config, networks(path, config))
+        segmenter.model_path = path
         segmenter.reload, segmenter.networks_for = partial(cls.ready, config, path, networks), partial(networks, path)
         return segmenter
 

@@ -26,7 +26,6 @@ from rulesight.training import Validation
 from rulesight.training.supervised import Supervised
 
 _EPISODES = 6
-_PRICE = 0.35  # about half of a usual F1, which is what one more object costs
 _JOIN_ANCHOR, _KEEP_ANCHOR = 1e-4, 5e-4  # on the square of what the networks add
 
 
@@ -38,13 +37,15 @@ class Problem:
     shared: sparse.csr_array | None = None  # see `shared_pixels`
 
     @cached_property
-    def start(self) -> Indices:
-        return Search(self.judge).start()
+    def start(self) -> tuple[Judge, Indices]:
+        """The judge at this graph's price, and the partition that search finds."""
+        search = Search(self.judge)
+        return search.priced, search.start()
 
     def explore(self, policy: ObjectPolicy, rng: np.random.Generator) -> tuple[Episode, Floats]:
         """Play on copies of the graph side by side, and give each object's reward."""
-        graph, start = RegionGraph.join([self.judge.graph] * _EPISODES), self.start
-        judge = replace(self.judge, graph=graph, cut_chances=np.tile(self.judge.cut_chances, _EPISODES))
+        graph, (judge, start) = RegionGraph.join([self.judge.graph] * _EPISODES), self.start
+        judge = replace(judge, graph=graph, cut_chances=np.tile(self.judge.cut_chances, _EPISODES))
         starts = (start + start.max() * np.arange(_EPISODES)[:, None]) * (start > 0)
         episode = play(judge, starts.ravel(), arrays_of(policy), rng)
         objects = episode.objects
@@ -52,7 +53,7 @@ class Problem:
             merits = judge.with_own_rules(objects, episode.ratings * judge.size_fits(objects))
             return episode, (merits - judge.price) * judge.weights(objects)
         ious = best_ious(objects._members @ sparse.vstack([sparse.eye_array(len(start))] * _EPISODES), self.shared)
-        return episode, (true_ratings(ious) + (ious > 0.5)) / 2 * judge.size_fits(objects) - _PRICE
+        return episode, true_ratings(ious) * judge.size_fits(objects) - judge.price
 
 
 def advantages(episode: Episode, earned: Floats) -> Floats:
