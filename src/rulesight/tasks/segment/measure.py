@@ -24,6 +24,7 @@ from rulesight.tasks.segment.images.listed import LoadedImage
 from rulesight.tasks.segment.measuring.flat_field import FlatField
 from rulesight.tasks.segment.measuring.measure import SPOT_OWNERS
 from rulesight.tasks.segment.measuring.shapes import centres_of, nearest_columns
+from rulesight.tasks.segment.selection import summarise_classes
 from rulesight.tasks.segment.settings import MeasureSettings
 from rulesight.tiling import Tile
 from rulesight.training.progress import Display
@@ -44,6 +45,10 @@ class Measurement:
         nuclei: With `nuclei`, a label image of the nuclei, each under the label of its cell.
         slide: With `stains`, the colours of the glass and of both stains, as in images.csv.
         warnings: What the command would warn of.
+        labels: The label image of the objects that were kept.
+        removed: The number of objects that each flag of `drop` and each test of `keep` removed.
+        removed_spots: The same for spots.
+        classes: With `positive`, the counts, shares and H-score, under their names in images.csv.
     """
 
     table: "DataFrame"
@@ -53,6 +58,10 @@ class Measurement:
     nuclei: NDArray[np.integer] | None = None
     slide: dict[str, float] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    labels: NDArray[np.integer] | None = None
+    removed: dict[str, int] = field(default_factory=dict)
+    removed_spots: dict[str, int] = field(default_factory=dict)
+    classes: dict[str, float] = field(default_factory=dict)
 
 
 def measure_files(
@@ -115,7 +124,7 @@ def measure_array(
     found = Measured.of(piece, LoadedImage(arranged), tile, request, None)
     nearest = nearest_columns(centres_of(found.columns), arranged.pixel_size)
     with errors_naming("The image"):
-        found = select(replace(found, columns=found.columns | nearest), settings).kept
+        found, _, removed, removed_spots = select(replace(found, columns=found.columns | nearest), settings)
     columns = found.columns | {"flags": found.flag_lists()}
     ids = np.append(0, columns["label"])
     spots = found.spots | {name: ids[found.spots[name]] for name in SPOT_OWNERS if name in found.spots}
@@ -130,4 +139,8 @@ def measure_array(
         None if found.nuclei is None else ids[found.nuclei],
         found.facts.slide.facts if found.facts.slide else {},
         tuple(found.facts.warnings),
+        ids[found.piece.labels],
+        dict(removed),
+        dict(removed_spots),
+        summarise_classes(columns),
     )

@@ -181,7 +181,8 @@ def _look_again(source: ObjectSource, job: Job, faults: dict[int, str]) -> list[
         found, tile = job.measured(t, number), job.tiles[number]
         if (piece := found.piece.with_recovered(missed.get(t, ()), tile)) is found.piece:
             return found
-        return source.measure(entry, tile, piece, entry.read(t, None if tile.is_whole else piece.window))
+        loaded = entry.read(t, None if tile.is_whole else piece.window)
+        return source.measure(entry, tile, piece, loaded, found.facts.slide)
 
     return write_image(source, entry, job.tiles, outputs, measured, faults) if missed else []
 
