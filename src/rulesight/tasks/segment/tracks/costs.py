@@ -195,7 +195,8 @@ class Costs:
 
     def link_gains(self, earlier: Rows, later: Rows) -> Floats:
         moving, changing = self.link_cues(earlier, later)
-        density = self.habits.moving.log_density(moving) + self.habits.changing.log_density(changing, wild=0.4)
+        density = self.habits.moving.log_density(moving)
+        density += self._looks[later] if self.objects.are_markers else self.habits.changing.log_density(changing, 0.4)
         return density + self._fates[0][earlier] + self._missed(earlier, later) - self._newcomers[later]
 
     @cached_property
@@ -304,8 +305,10 @@ class Costs:
             - shell
             + self._aligned(mothers, apart, habits.alignment)
         )
-        like_any = np.log(_ORDINARY_DAUGHTERS) + self._looks[first] + self._looks[second]
-        density += np.logaddexp(habits.sharing.log_density(looks, wild=0.5), like_any) + self._fates[1][mothers]
+        likeness = self._looks[first] + self._looks[second]
+        if not objects.are_markers:
+            likeness = np.logaddexp(habits.sharing.log_density(looks, wild=0.5), np.log(_ORDINARY_DAUGHTERS) + likeness)
+        density += likeness + self._fates[1][mothers]
         return density + sum(self._missed(mothers, each) - self._newcomers[each] for each in (first, second))
 
     def fit_divisions(self, mothers: Rows, first: Rows, second: Rows, counts: Floats) -> None:

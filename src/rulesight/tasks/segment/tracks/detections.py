@@ -83,6 +83,12 @@ class Detections:
         return self.diameters * np.exp(self.elongation / 2)
 
     @cached_property
+    def are_markers(self) -> bool:
+        """Whether they are dots of one size, as are drawn on clicked centres, whose looks say nothing of the cells."""
+        is_usual = (abs(self.log_sizes - np.median(self.log_sizes)) < 0.04) & (self.elongation < 0.1)
+        return bool(is_usual.mean() > 0.8 and len(self) >= 10 * len(self.by_frame))
+
+    @cached_property
     def by_frame(self) -> list[slice]:
         """The rows of each frame that has objects."""
         starts = np.flatnonzero(np.diff(self.frames, prepend=-1)).tolist()

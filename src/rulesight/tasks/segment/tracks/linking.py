@@ -75,6 +75,8 @@ def link(objects: Detections, reach: float | None = None) -> Links:
     if not len(objects):
         return Links(np.zeros(0, np.intp), np.zeros(0), np.zeros(0), None)
     objects = replace(objects, places=objects.places - np.cumsum(field_shifts(objects), axis=0)[objects.turns])
+    if objects.are_markers:
+        objects = _as_large_as_cells(objects)
     count, habits, reaches = len(objects), None, []
     previous, confidence, divisions = np.full(count, -1), np.full(count, np.nan), np.full(count, np.nan)
     mergers = [np.empty((3, 0), np.intp)]
@@ -100,6 +102,13 @@ def link(objects: Detections, reach: float | None = None) -> Links:
             resolver.resolve(one, other, shared)
         divisions[np.bincount(previous + 1, minlength=count + 1)[1:] != 2] = np.nan
     return Links(previous, confidence, divisions, max(reaches))
+
+
+def _as_large_as_cells(markers: Detections) -> Detections:
+    """Cells come little closer than their diameter, so the nearest neighbours tell it."""
+    distances = Finder(markers, np.arange(len(markers))).nearest(markers.turns, markers.places, 2)[1][:, 1]
+    scale = np.clip(np.quantile(distances, 0.1, method="lower") / np.median(markers.diameters), 1, 10)
+    return replace(markers, diameters=scale * markers.diameters)
 
 
 def _windows(objects: Detections) -> Iterator[tuple[slice, slice]]:
