@@ -13,6 +13,7 @@ from rulesight.tasks.segment.measure import measure_files
 from rulesight.tasks.segment.report import page as report_page
 from rulesight.tasks.segment.report import plate_view
 from rulesight.tasks.segment.settings import MeasureSettings, PredictOptions
+from rulesight.tasks.segment.tracks import lineage
 
 NAME = "=<img src=x onerror=document.title=1> <!--<script> $a_{ Kø 细胞"
 LAPTOP, PHONE = 1366, 375
@@ -156,11 +157,11 @@ def test_each_slice_of_a_stack_shows_its_own_objects(predict, predictor, visit, 
     predictor.set(ndim=3)
     save(tmp_path / "in/x.tif", [squares((10, 10, 200)), squares(), squares((40, 70, 100))], "ZYX", spacing=1)
     page = visit(predict())
-    expect(page.locator("#caption")).to_contain_text("2 objects in the stack, 0 in this slice")
-    page.fill("#slice", "0")
+    expect(page.locator("#caption")).to_contain_text("2 objects in the stack, 1 in this slice")
     assert (choose(page, 15, 15)["c1_mean"], choose(page, 75, 45)) == ("200", {})
-    for _ in range(2):
-        page.press("#canvas", "PageUp")
+    page.fill("#slice", "1")
+    expect(page.locator("#caption")).to_contain_text("0 in this slice")
+    page.press("#canvas", "PageUp")
     assert (choose(page, 75, 45)["c1_mean"], choose(page, 15, 15)) == ("100", {})
 
 
@@ -251,6 +252,19 @@ def test_a_time_lapse_has_frames_colours_by_track_and_a_lineage(movie, visit):
     assert chosen(page)["parent_track"] == mother
 
 
+def test_the_doubtful_links_are_shown_one_by_one_from_the_least_sure(movie, visit, tmp_path, monkeypatch, rows):
+    monkeypatch.setattr(lineage, "DOUBTFUL", 1.1)  # so that every link is
+    inputs = [movie.parents[1] / "in"], movie.parents[1] / "labels"
+    page = visit(measure_files(*inputs, tmp_path, MeasureSettings(track=True)).report)
+    links = [row for row in rows(tmp_path / "tracks.csv") if row["link_confidence"]]
+    links.sort(key=lambda row: float(row["link_confidence"]))
+    expect(page.locator("#doubt")).to_have_text("18 doubtful links")
+    for button, at in ("#doubt-on", 0), ("#doubt-on", 1), ("#doubt-back", 0), ("#doubt-back", 17):
+        page.click(button)
+        assert (chosen(page)["track"], page.input_value("#frame")) == (links[at]["track"], links[at]["frame"])
+        assert page.inner_text("#doubt").startswith(f"{at + 1} of 18: track {links[at]['track']}")
+
+
 DOSES = [0, 1, 3, 10, 30, 100, 300, 1000]
 DRUG = "a compound with a name far too long for the side of any plot </svg><b>"
 
@@ -268,7 +282,8 @@ def plate(tmp_path_factory):
     (folder / "in/D2.tif").write_bytes(b"II*\0 cut")
     (folder / "map.csv").write_text("\n".join([*layout, f"D2,{DRUG},0 nM,2"]))
     controls = "0 nM,1", "1000 nM,1"
-    settings = MeasureSettings(pattern=r"(?P<well>[A-H]\d)", plate_map=folder / "map.csv", controls=controls, workers=1)
+    asked = {"pattern": r"(?P<well>[A-H]\d)", "plate_map": folder / "map.csv", "controls": controls}
+    settings = MeasureSettings(**asked, track=True, track_distance=5, workers=1)
     return measure_files([folder / "in"], folder / "labels", folder / "out", settings).report
 
 
@@ -296,6 +311,7 @@ def test_conditions_are_printed_plotted_in_full_and_lead_to_their_objects(plate,
     page = visit(plate)
     page.select_option("#plate-column", "median_c1_mean")
     table = {name.removeprefix(DRUG): numbers[:3] for name, *numbers in cells(page, "#conditions")}
+    assert [row[1:4] for row in cells(page, "#motility") if ", 10 nM" in row[0]] == [["3", "0", "\N{EN DASH}"]]
     assert table[", 10 nM, 1"] == ["369", "2", "3"]
     page.click("#conditions >> text=, 10 nM")
     assert gallery(page, "#well-gallery") == [367, 369, 371]
@@ -307,12 +323,32 @@ def test_conditions_are_printed_plotted_in_full_and_lead_to_their_objects(plate,
     assert ten - one == pytest.approx(hundred - ten, abs=0.2)
 
 
+def test_the_fitted_curve_runs_through_its_wells_and_its_numbers_are_those_of_the_tables(plate, visit, rows):
+    page = visit(plate)
+    page.select_option("#plate-column", "median_c1_mean")
+    (fit,) = (row for row in cells(page, "#curve-table") if row[1])
+    assert float(fit[1].removesuffix(" nM")) == pytest.approx(20, abs=0.3)
+    plot = page.locator("[aria-label*='median_c1_mean by dose']")
+    lines = plot.locator("polyline").evaluate_all("all => all.map(line => [...line.points].map(at => [at.x, at.y]))")
+    dots = plot.locator("circle").evaluate_all("all => all.map(dot => [dot.cx.baseVal.value, dot.cy.baseVal.value])")
+    x, y = np.transpose(dots[4:24:3])  # the middle well of each dose above 0
+    assert np.interp(x, *np.transpose(max(lines, key=len))) == pytest.approx(y, abs=1)
+    (written,) = (
+        row
+        for row in rows(plate.parent / "comparisons.csv")
+        if (row["t"], row["measurement"], row["dose"]) == ("1", "median_c1_mean", "10 nM")
+    )
+    (shown,) = (row for row in cells(page, "#conditions") if ", 10 nM" in row[0])
+    assert (shown[4], float(shown[7])) == ("267", pytest.approx(float(written["p_adjusted"]), rel=0.05))
+
+
 @pytest.mark.parametrize("name", ["plate", "movie"])
 def test_on_a_phone_the_page_fits_and_no_text_shrinks_or_number_breaks(name, request, visit):
     page = visit(request.getfixturevalue(name), PHONE)
     expect(page.locator("#object-plots svg").first).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE
     assert page.locator("b, img[src=x]").count() == 0
+    assert page.locator("nav").evaluate("nav => nav.scrollWidth <= nav.clientWidth")
     sizes = (
         "all => all.map(text => parseFloat(getComputedStyle(text).fontSize) * text.ownerSVGElement.getScreenCTM().a)"
     )

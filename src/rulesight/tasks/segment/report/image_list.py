@@ -59,7 +59,10 @@ class ImageIndex:
                 "pixel": source.pixel_size[-1] if source and source.pixel_size else None,
                 "n_frames": frames[-1][0] + 1,
                 "frames": frames,
-                "notes": {row["t"]: without_folders(row["message"]) for row in rows if row["message"]},
+                "notes": {
+                    row["t"]: without_folders(self._batch.public(row["message"])) for row in rows if row["message"]
+                },
+                "slice": 0,  # with which it opens
                 "channels": [],
                 "levels": [],
                 "warnings": [],
@@ -68,7 +71,7 @@ class ImageIndex:
 
     def _subject(self, field: Field, kinds: Sequence[str]) -> Subject:
         files, request = {kind: field.outputs.file(kind) for kind in kinds}, field.request
-        return Subject(field.entry, field.outputs.files, files, request.ring, spot_channels(field))
+        return Subject(field.entry, field.outputs.files, files, request.ring, request.spots)
 
     def draw(self, parts: Parts, kinds: Sequence[str], distributions: Distributions) -> None:
         """Write the pictures with these kinds of label file, and pass the objects' numbers on."""
@@ -85,6 +88,8 @@ class ImageIndex:
             if isinstance(drawn, Died):
                 continue
             distributions.add(number, t, drawn.numbers)
+            if len(drawn.numbers["label"]) or not t:
+                self.images[number]["slice"] = drawn.busiest_slice
             if field and drawn.levels and len(drawn.levels) >= len(self.images[number]["channels"]):
                 self.images[number]["channels"] = _channels(field, len(drawn.levels), is_colour=drawn.is_colour)
                 levels[number].append(drawn.levels)
@@ -136,10 +141,6 @@ class ImageIndex:
                 yield from (name for _, name in pairs)
 
 
-def spot_channels(field: Field) -> list[int]:
-    return [] if field.request.spots is None else np.atleast_1d(field.request.spots).tolist()
-
-
 def _trust(field: Field | None) -> float:
     return math.inf if field is None or field.summary.row["trust"] is None else field.summary.row["trust"]
 
@@ -156,7 +157,7 @@ def _sheets_of(number: int, image: Listed, *, tiles: bool) -> Iterator[str]:
     times = dict.fromkeys(t for t, *_ in (opening, *_evenly(frames)))
     corners = itertools.product(range(math.ceil(height / side)), range(math.ceil(width / side)))
     ends = [f"-{row}-{column}" for row, column in corners if step > 1] if tiles else [""]
-    for z in dict.fromkeys([depth // 2, *_evenly(range(depth))]):
+    for z in dict.fromkeys([image["slice"], *_evenly(range(depth))]):
         yield from (f"{number}-{t}-{z}{end}" for t in times for end in ends)
 
 
@@ -174,7 +175,7 @@ def _channels(field: Field, count: int, *, is_colour: bool) -> list[tuple[str, s
     # Blue is the darkest colour, so nuclei in it do not outshine what lies on them.
     named = list(
         dict.fromkeys(
-            [*index(options.nuclei), *index(field.entry.channel), *spot_channels(field), *index(options.cells)]
+            [*index(options.nuclei), *index(field.entry.channel), *field.request.spots, *index(options.cells)]
         )
     )
     is_compared = bool(options.ring or options.positive or options.keep) or not field.entry.channel

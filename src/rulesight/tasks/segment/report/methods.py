@@ -19,12 +19,14 @@ _STAINS = {"he": "haematoxylin and eosin", "hdab": "haematoxylin and DAB"}
 _LOOKS = {"bright": "bright ", "dark": "dark ", "tiled": "densely packed "}
 _SHAPES = {"round": "round ", "convex": "convex ", "rod": "rod-shaped "}
 _BY_TABLE = {
-    "growth.csv": "Objects were linked from frame to frame into tracks and lineages.",
+    "growth.csv": "Objects were linked into tracks and lineages by choosing the likeliest links, gaps and divisions "
+    "together (integer programming with HiGHS), with costs fitted to each time-lapse without annotations.",
     "conditions.csv": "Objects were summarised by well, and conditions are given as the mean and SD over wells.",
-    "comparisons.csv": "Each condition was compared with the negative control by Welch's t-test over wells, and the "
-    "p-values were adjusted by Holm's method over the conditions of each measurement.",
-    "curves.csv": "Four-parameter logistic curves were fitted to the wells by least squares, and EC50s are given with "
-    "95% profile-likelihood intervals.",
+    "comparisons.csv": "Each condition was compared with its negative control by Welch's t-test on wells (over several "
+    "plates, by a linear model with the plate as a block), with Holm's correction across conditions and Hedges' g as "
+    "the effect size.",
+    "curves.csv": "Dose responses were fitted to wells by least squares with a four-parameter logistic curve, weighted "
+    "where scatter grew with the response, and 95% intervals of the EC50 are from the profile likelihood.",
     "zprime.csv": "The separation of the controls was expressed as Z'.",
 }
 
@@ -100,7 +102,7 @@ def _outlining(batch: Finished, diameters: str) -> Iterator[str]:
 
 def _measuring(batch: Finished) -> Iterator[str]:
     options = batch.options
-    if getattr(options, "flat_field", None):
+    if options.flat_field:
         yield "Uneven illumination was corrected by a flat field."
     if options.background:
         yield "A background, estimated away from all objects, was subtracted from the intensities."
@@ -109,8 +111,8 @@ def _measuring(batch: Finished) -> Iterator[str]:
     if options.ring:
         yield f"Ratios are an object's mean intensity over that of a ring round it, {_length(options.ring)} wide."
     if options.spots:
-        channels = [options.spots] if isinstance(options.spots, str) else options.spots
-        yield f"Spots were detected in channel{'s' * (len(channels) > 1)} {_listed(channels)}."
+        channels, widths = _listed(options.spots), " to ".join(map(_length, options.spot_diameter or ()))
+        yield f"Spots with a width of {widths} were detected in channel{'s' * (len(options.spots) > 1)} {channels}."
     if options.stains:
         yield f"The optical densities of {_STAINS[options.stains]} were separated by colour deconvolution."
     if classes := [f"{each.name or 'positive'} if {each.test}" for each in named_classes(options.positive)]:

@@ -15,7 +15,7 @@ from rulesight.tasks.provenance import provenance
 from rulesight.tasks.segment.batch.finished import Finished
 from rulesight.tasks.segment.batch.rows import HIGHEST_SATURATED_SHARE
 from rulesight.tasks.segment.report.distributions import Distributions
-from rulesight.tasks.segment.report.image_list import ImageIndex, spot_channels
+from rulesight.tasks.segment.report.image_list import ImageIndex
 from rulesight.tasks.segment.report.methods import methods_paragraph, settings_in_effect
 from rulesight.tasks.segment.report.parts import FILES, Parts
 from rulesight.tasks.segment.report.rows import Rows
@@ -70,7 +70,7 @@ def write_report(path: Path, batch: Finished) -> None:
 def _interactive(batch: Finished, warnings: Sequence[str]) -> dict[str, Any]:
     """Write all the parts, and give the templates those that go into the page."""
     options, results, tally = batch.options, batch.results, batch.tally
-    parts = Parts(results.folder, hashlib.sha256(results.images.read_bytes()).hexdigest()[:16])
+    parts = Parts(results.folder.absolute(), hashlib.sha256(results.images.read_bytes()).hexdigest()[:16])
     index, columns = ImageIndex(batch), next(Rows.split(results.objects, [0])).columns
     layers = {"labels": "Outlines"} | {kind: kind.title() for kind in ("cells", "nuclei") if getattr(options, kind)}
     thresholds = [each for text in (*options.positive, *options.keep) for each in Criterion.parse(text).comparisons]
@@ -87,7 +87,7 @@ def _interactive(batch: Finished, warnings: Sequence[str]) -> dict[str, Any]:
         "folder": FILES,
         "columns": columns,
         "colour_by": ["track"] * ("track" in columns) + classes + ["flags"],
-        "spot_channels": [each + 1 for field in batch.fields[:1] for each in spot_channels(field)],
+        "spot_channels": [each + 1 for field in batch.fields[:1] for each in field.request.spots],
         "tested": _tested_columns(options.positive),
         "has_surroundings": bool(options.cells),
         "scatter": objects.get("scatter"),

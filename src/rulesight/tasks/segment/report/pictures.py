@@ -71,8 +71,9 @@ class Sitting(NamedTuple):
 
 class Drawn(NamedTuple):
     numbers: dict[str, NDArray[np.float64]]  # the objects' columns
-    levels: list[list[float]]  # of each channel, the values to show as black and as white; none without pixels
-    is_colour: bool
+    levels: Sequence[Sequence[float]] = ()  # of each channel, the values to show as black and white; none if no pixels
+    is_colour: bool = False
+    busiest_slice: int = 0
 
 
 class _Block(NamedTuple):
@@ -175,11 +176,8 @@ class _Sheets:
         self._row_of = {label: row for row, label in enumerate(self.numbers["label"].astype(int).tolist())}
         spots = sitting.spots.read()[1] if sitting.spots else {}
         names = "x_px", "y_px", "z_px", "diameter_px", "channel"
-        self._spots = (
-            np.nan_to_num(np.column_stack([spots.get(name, 0 * spots["x_px"] + 3) for name in names]))
-            if spots
-            else np.zeros((0, 5))
-        )
+        self._spots = np.nan_to_num(np.column_stack([spots[name] for name in names])) if spots else np.zeros((0, 5))
+        self.n_objects = np.zeros((1, *source.shape)[-3])  # in each slice
         self._slice_height = (steps[0] / steps[-1]) if (steps := source.pixel_size) else 1
 
     def write(
@@ -195,6 +193,7 @@ class _Sheets:
         coded = {kind: _runs(each) for kind, each in layers.items()}
         present = np.unique(np.concatenate([labels for _, labels in coded.values()])).tolist()
         rows = [self._lines[self._row_of[label]] for label in present if label in self._row_of]
+        self.n_objects[z] += len(rows) * (step == 1)
         x, y, depth, diameter, _ = self._spots.T
         is_near = np.abs(depth - 0.5 - z) <= np.maximum(diameter / self._slice_height, 1)
         spots = self._spots[is_near & (x >= left) & (x < left + width * step) & (y >= top) & (y < top + height * step)]
@@ -243,17 +242,21 @@ def _write_sheets(sheets: _Sheets, subject: Subject, t: int) -> list[NDArray[np.
 
 def draw(parts: Parts, sitting: Sitting) -> Drawn:
     if (subject := sitting.subject) is None:
-        return Drawn(sitting.objects.read()[1], [], False)
+        return Drawn(sitting.objects.read()[1])
     sheets = _Sheets(parts, sitting, subject)
     try:
         samples = _write_sheets(sheets, subject, sitting.t)
     except InputError:  # A label file was taken away. The page says that the picture is missing.
         samples = []
+    # Of slices with equally many objects, the one nearest to the middle.
+    from_middle = np.abs(np.arange(depth := len(sheets.n_objects)) - depth // 2) / depth
+    busiest = int(np.argmax(sheets.n_objects - from_middle))
     if not samples:
-        return Drawn(sheets.numbers, [], False)
+        return Drawn(sheets.numbers, busiest_slice=busiest)
     channels = np.hstack([each[:, :: len(samples) // 16 + 1] for each in samples])
-    if subject.entry.source.rgb and len(channels) == 3 and not subject.spot_channels:
-        return Drawn(sheets.numbers, [list(_levels(channels.ravel()))] * 3, True)
+    is_colour = subject.entry.source.rgb and len(channels) == 3
+    if is_colour and not subject.spot_channels:
+        return Drawn(sheets.numbers, [_levels(channels.ravel())] * 3, True, busiest)
     # Spots cover so few pixels that the usual contrast would burn them out, together with their nuclei.
-    levels = [list(_levels(each, 1e-4 if at in subject.spot_channels else 1e-3)) for at, each in enumerate(channels)]
-    return Drawn(sheets.numbers, levels, subject.entry.source.rgb and len(channels) == 3)
+    levels = [_levels(each, 1e-4 if at in subject.spot_channels else 1e-3) for at, each in enumerate(channels)]
+    return Drawn(sheets.numbers, levels, is_colour, busiest)

@@ -14,14 +14,15 @@ from rulesight.io.report.plots import COLOURS, Axis, Plot, link, number_text
 from rulesight.tasks.batch import counted, spread_indices
 from rulesight.tasks.segment.plates.design import Design, label
 from rulesight.tasks.segment.plates.names import ROW_LETTERS, Well, locate_well, smallest_plate
-from rulesight.tasks.segment.plates.wells import COUNT, measurements_of, most_telling
+from rulesight.tasks.segment.plates.wells import COUNT, is_angle, measurements_of, most_telling
 from rulesight.tasks.segment.report.parts import Parts
 
 MOST_WELLS = 16_000
 MOST_NUMBERS = 400_000
+_MOST_MEASUREMENTS = 80
 _MOST_DOTS = 40_000  # in all plots together, beyond those of the first measurement
 _ROWS_IN_A_PLOT, _MOST_CONDITIONS, _MOST_DOSE_PLOTS, _MOST_TIMES = 24, 96, 12, 12
-_COMPARED = ["difference", "difference_low", "difference_high", "p_adjusted"]
+_COMPARED = ["control", "difference", "difference_low", "difference_high", "effect_size", "p_adjusted"]
 _FITTED = ["ec50", "ec50_low", "ec50_high", "hill", "bottom", "top", "r_squared"]
 
 
@@ -83,6 +84,7 @@ def plate_view(facts: Mapping[str, Any]) -> dict[str, Any]:
         "columns": [
             (name, _plain(values[name].to_numpy(float).reshape(len(shown), -1).T)) for name in names if name in kept
         ],
+        "angles": list(filter(is_angle, kept)),
         "letters": ROW_LETTERS,
         "plates": _plates(shown),
         "wells": [well.name for well in shown],
@@ -92,8 +94,8 @@ def plate_view(facts: Mapping[str, Any]) -> dict[str, Any]:
         "controls": design.controls if design else [],
         "series": [[name or chart["axis"] for name, _ in chart["curves"]] for chart in facts["charts"]],
     }
-    view["comparisons"] = _lookup(facts.get("comparisons"), view, ["condition", *_COMPARED])
-    view["curves"] = _lookup(facts.get("curves"), view, ["chart", "curve", "unit", "note", *_FITTED])
+    view["comparisons"] = _lookup(facts["comparisons"], view, ["condition", *_COMPARED])
+    view["curves"] = _lookup(facts["curves"], view, ["chart", "curve", "unit", "note", *_FITTED])
     return view
 
 
@@ -232,11 +234,11 @@ def write_plots(parts: Parts, facts: Mapping[str, Any], view: Mapping[str, Any])
     table, design, first, opening = facts["table"], facts["design"], view["first"], view["opening"]
     if design is None:
         return {}
-    curves, has_time = facts.get("curves"), len(view["times"]) > 1
+    curves, has_time = facts["curves"], len(view["times"]) > 1
     rows = () if curves is None else curves.itertuples()
     fits = {(row.measurement, row.t, row.chart, row.curve): row for row in rows}
     names = sorted((name for name in measurements_of(table) if name in dict(view["columns"])), key=first.__ne__)
-    names = [name for name in names if not name.endswith("orientation_deg")]  # A straight axis would part 90 from -90.
+    names = [name for name in names if not is_angle(name)][:_MOST_MEASUREMENTS]
     wanted = [(name, opening) for name in names]
     wanted[1:1] = [(first, view["times"][at]) for at in spread_indices(len(view["times"]), _MOST_TIMES)]
     written: dict[str, list[str]] = {}

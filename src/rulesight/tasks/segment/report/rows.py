@@ -35,7 +35,7 @@ class Rows:
                 while count and (line := file.readline()):
                     n_quotes += line.count(b'"')
                     count -= n_quotes % 2 == 0  # A name in quotes may hold a line break.
-                yield cls(path, header, start, file.tell())
+                yield cls(path.absolute(), header, start, file.tell())
 
     @property
     def columns(self) -> list[str]:

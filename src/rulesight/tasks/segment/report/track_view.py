@@ -86,7 +86,7 @@ def _tracks_plot(number: int, image: Mapping[str, Any], tracks: Sequence[Track])
         plot.line(points, colour)
         frame, label, *place, _ = path[-1]
         plot.dot(*points[-1], colour, link("object", [number, frame, label, *map(int, place)], f"Track {track}"), 2.5)
-    plot.key(None, "A family shares a colour, and a dot ends each track.")
+    plot.key(None, "A family shares a colour. A dot ends a track.")
     if len(tracks) > _MOST_TRACKS:
         plot.key(None, f"These are the {_MOST_TRACKS} longest of {len(tracks):,} tracks.")
     return plot
@@ -114,6 +114,24 @@ def _displacement_plot(rows: Sequence[dict[str, str]]) -> Plot | None:
     return plot
 
 
+def _motility(rows: Sequence[dict[str, str]]) -> tuple[dict[str, str], list[list[str]]]:
+    """Give the speed in each time-lapse, and a table of the conditions."""
+
+    def figure(row: Mapping[str, str], units: Mapping[str, str]) -> str:
+        known = [(value, unit) for name, unit in units.items() if (value := _number(row, name)) is not None]
+        return f"{number_text(known[0][0], 3)} {known[0][1]}".strip() if known else ""
+
+    speed = {"speed_um_per_min": "µm/min", "speed_px_per_frame": "px/frame"}
+    figures = speed, {"straightness": ""}, {"cycle_h": "h", "cycle_frames": "frames"}
+    conditions = [
+        [row["condition"], *(f"{_number(row, name) or 0:,.0f}" for name in ("n_wells", "n_tracks"))]
+        + [figure(row, each) for each in figures]
+        for row in rows
+        if row["level"] == "condition"
+    ]
+    return {row["image"]: figure(row, speed) for row in rows if row["level"] == "image"}, conditions[:_MOST_LISTED]
+
+
 def track_view(parts: Parts, images: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
     """Write a part with the tracks of each time-lapse, and mark the images that have one."""
     if not (growth := {row["image"]: row for row in read_table(parts.out / "growth.csv")}):
@@ -129,6 +147,7 @@ def track_view(parts: Parts, images: Sequence[dict[str, Any]]) -> dict[str, Any]
                 parts.plot(f"growth_{stem}", _growth_plot(number, image, growth[name])),
                 parts.plot(f"tracks_{stem}", _tracks_plot(number, image, tracks)),
             ]
+    speeds, conditions = _motility(list(read_table(parts.out / "motility.csv")))
     listed = [
         row
         | {
@@ -140,6 +159,7 @@ def track_view(parts: Parts, images: Sequence[dict[str, Any]]) -> dict[str, Any]
             "number": numbers[name],
             "name": images[numbers[name]]["name"],
             "doubling": _duration(row, "doubling_time_frames"),
+            "speed": speeds.get(name, ""),
             "cycle": _duration(row, "median_cycle_frames"),
             "r2": "" if (r2 := _number(row, "r2")) is None else number_text(r2, 3),
         }
@@ -147,4 +167,5 @@ def track_view(parts: Parts, images: Sequence[dict[str, Any]]) -> dict[str, Any]
     ]
     displacement = _displacement_plot(list(read_table(parts.out / "msd.csv")))
     pooled = [parts.plot("displacement", displacement)] if displacement else []
-    return {"rows": listed, "n_more": len(growth) - len(listed), "plots": plots, "pooled": pooled}
+    n_more = len(growth) - len(listed)
+    return {"rows": listed, "n_more": n_more, "conditions": conditions, "plots": plots, "pooled": pooled}

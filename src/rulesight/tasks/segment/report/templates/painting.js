@@ -74,8 +74,9 @@ const look = {layers: new Set(["labels", "cells", "nuclei", "rings", "spots", "t
 const channelLooks = new Map();
 function channelsOf(image) {
   const key = JSON.stringify(image.channels);
-  if (!channelLooks.has(key)) channelLooks.set(key, image.channels.map(([name, tint, isOn], at) => {
-    const peers = images.filter(each => each.levels.length && JSON.stringify(each.channels) == key);
+  if (channelLooks.has(key)) return channelLooks.get(key);
+  const peers = spread(images.filter(each => each.levels.length && JSON.stringify(each.channels) == key), 500);
+  channelLooks.set(key, image.channels.map(([name, tint, isOn], at) => {
     const ranked = (end, share) => peers.map(each => each.levels[at][end]).sort((a, b) => a - b)[Math.floor(share * peers.length)];
     return {name, tint, isOn, shared: [ranked(0, 0.5), ranked(1, 0.75)], black: 0, white: 1};
   }));
@@ -138,6 +139,7 @@ function labelsOnScreen(sheets, kind, view, width, height) {
 function drawOutlines(context, sheets, view, {chosen, others, density}) {
   const {width, height} = context.canvas, picture = new ImageData(width, height), pixels = new Uint32Array(picture.data.buffer);
   const colours = new Map(), thin = Math.max(1, Math.round(density * (view.scale > 3 * density ? 1.5 : 1) - 0.01));
+  const tint = look.colourBy == "track" && others == 1 ? 0.3 : 0;  // The eye follows a patch of colour better than a line.
   const colour = label => colours.get(label) ?? colours.set(label, (([red, green, blue]) => red | green << 8 | blue << 16)(
     colourOf(sheets.find(sheet => sheet.rows.has(label))?.rows.get(label), label))).get(label);
   for (const kind of ["rings", "cells", "nuclei", "labels"]) {
@@ -149,7 +151,7 @@ function drawOutlines(context, sheets, view, {chosen, others, density}) {
       const isChosen = label == chosen, by = isChosen && kind == "labels" && others == 1 ? 2 * thin + 1 : thin, down = by * width;
       const isEdge = (x >= by && screen[at - by] != label) || (x + by < width && screen[at + by] != label)
         || (y >= by && screen[at - down] != label) || (y + by < height && screen[at + down] != label);
-      const strength = kind == "rings" ? (isEdge ? 0.55 : 0.16) : !isEdge ? 0 : kind == "labels" ? 1 : 0.7;
+      const strength = kind == "rings" ? (isEdge ? 0.55 : 0.16) : kind == "labels" ? (isEdge ? 1 : tint) : isEdge ? 0.7 : 0;
       if (strength) pixels[at] = colour(label) | 255 * strength * (isChosen ? 1 : others) << 24;
     }
   }

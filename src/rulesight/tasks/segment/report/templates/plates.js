@@ -65,7 +65,7 @@ async function showExperiment() {
   const startSampling = newest(), gallery = byId("well-gallery") && galleryIn(byId("well-gallery"));
   async function showObjects(title, wells, t) {
     const isNewest = startSampling(), objects = [], bare = measurement().replace(/^(median_|mean_|n_(?=positive))|_frac$/g, "");
-    const name = [report.tested[bare], bare, "diameter_px"].find(each => each in column), sheetName = image => `${image.number}-${t}-${nSlices(image) >> 1}`;
+    const name = [report.tested[bare], bare, "diameter_px"].find(each => each in column), sheetName = image => `${image.number}-${t}-${image.slice}`;
     const fields = wells.flatMap(well => imagesOf[well]).filter(image => image.frames.some(each => each.t == t && each.count));
     byId("well-gallery").setAttribute("aria-busy", true);
     const parts = await Promise.all(spread(fields, 8).map(async image => [image, await loadPart(sheetName(image))]));
@@ -103,18 +103,22 @@ async function showExperiment() {
 
   function drawConditions(name) {
     const key = `${name} ${time.value}`, values = at(name), compared = new Map((view.comparisons[key] ?? []).map(([own, ...cells]) => [own, cells]));
+    const controls = new Set([...compared.values()].map(([control]) => control));
     showPlots([...report.plate_plots[key] ?? [], ...report.plate_plots[name] ?? []]);
     byId("no-plot").hidden = key in report.plate_plots;
     fill(byId("well-gallery"));
     const rows = [...new Set([...view.controls, ...view.conditions.keys()])].map(condition => {
       const own = wellsOf[condition].map(well => values[well]).filter(each => each !== null), n = own.length;
-      const [mean, sd] = (name.endsWith("orientation_deg") ? meanOfAxes : meanOf)(own);
+      const [mean, sd] = (view.angles.includes(name) ? meanOfAxes : meanOf)(own);
       const words = (["(−) ", "(+) "][view.controls.indexOf(condition)] ?? "") + view.conditions[condition][0];
-      const [difference, low, high, p] = compared.get(condition) ?? [null, null, null, null];
+      const [control, difference, low, high, effect, p] = compared.get(condition) ?? Array(6).fill(null);
+      const against = [short(difference), interval(low, high), short(effect), short(p, 2), ...controls.size > 1 ? [view.conditions[control]?.[0] ?? ""] : []];
       return [button(words, () => showObjects(words, wellsOf[condition], Number(time.value)), {class: "link"}),
-        short(mean, 4), n > 1 ? short(sd) : "", n, ...compared.size ? [short(difference), interval(low, high), short(p, 2)] : []];
+        short(mean, 4), n > 1 ? short(sd) : "", n, ...compared.size ? against : []];
     });
-    fill(byId("conditions"), table([name, "Mean", "SD", "n (wells)", ...compared.size ? ["Less the control", "95% interval", "p, adjusted"] : []], rows));
+    const headings = [controls.size > 1 ? "Difference" : `Difference from ${view.conditions[[...controls][0]]?.[0]}`,
+      "95% interval", "Hedges’ g", "p, adjusted", ...controls.size > 1 ? ["Control"] : []];
+    fill(byId("conditions"), table([name, "Mean", "SD", "n (wells)", ...compared.size ? headings : []], rows));
     rove(byId("conditions"), [...byId("conditions").querySelectorAll("button")]);
     const curves = (view.curves[key] ?? []).map(([chart, curve, unit, note, ec50, low, high, hill, bottom, top, r2]) =>
       [[view.series[chart][curve], note ? html("div", {class: "muted"}, note) : []], ec50 === null ? "" : `${short(ec50)} ${unit ?? ""}`,
@@ -129,7 +133,7 @@ async function showExperiment() {
       const [low, high] = extent(columns.get(name).flat().filter(each => each !== null));
       const ramp = html("span", {class: "ramp", style: `background: linear-gradient(to right, ${RAMP.map(rgb)})`});
       drawPlates(at(name), value => shade((value - low) / (high - low || 1)),
-        low <= high ? [`${name}: ${short(low)}`, ramp, short(high)] : [`No well has a value of ${name}.`]);
+        low <= high ? [`${name}: `, html("output", {class: "key"}, short(low), ramp, short(high))] : [`No well has a value of ${name}.`]);
     } else {
       const cells = view.condition_of.map(condition => view.conditions[condition][1][factor] || null);
       const numbers = new Map([...new Set(cells)].map((each, number) => [each, number]));

@@ -56,7 +56,7 @@ function describe(frame, chosen) {
     frame?.trust != null && `trust ${frame.trust.toFixed(2)}`, frame?.flags.replaceAll(";", ", ") || false,
     hasResult && (image.notes[t] ?? false),
   ].filter(each => each !== false && each !== undefined).join(" · ")));
-  for (const [id, value, words] of [["frame", t, `${t} of 0 to ${image.n_frames - 1}`], ["slice", z, `${z + 1} of ${nSlices(image)}`]]) {
+  for (const [id, value, words] of [["frame", t, `t = ${t}`], ["slice", z, `${z + 1} of ${nSlices(image)}`]]) {
     byId(id).value = value;
     byId(id).nextElementSibling.value = words;
   }
@@ -89,7 +89,7 @@ const leastTrusted = frames => frames.reduce((worst, each) => (each.trust ?? 2) 
 // Shows an image, or with a label that object of it. `size` is how many of the image's pixels to show across.
 function show(image, {t, z, label, x, y, size} = {}) {
   if (image != now.image) {
-    Object.assign(now, {image, zoom: 0, chosen: null, z: Math.floor(nSlices(image) / 2), t: leastTrusted(image.frames).t});
+    Object.assign(now, {image, zoom: 0, chosen: null, z: image.slice, t: leastTrusted(image.frames).t});
     canvas.style.aspectRatio = clamp(image.shape.at(-1) / image.shape.at(-2), 0.8, 2.2);
     for (const [id, count] of [["frame", image.n_frames], ["slice", nSlices(image)]]) {
       byId(id).max = count - 1;
@@ -215,6 +215,8 @@ for (const box of document.querySelectorAll("[data-layer]"))
   box.onchange = () => { look.layers[box.checked ? "add" : "delete"](box.dataset.layer); redraw(); };
 byId("colour-by").onchange = ({target}) => { look.colourBy = target.value; fill(byId("colour-key"), colourKey()); redraw(); };
 fill(byId("colour-key"), colourKey());
+if (report.spot_channels.length > 1) document.querySelector("[data-layer=spots]").parentNode.append(
+  ` (c${report.spot_channels[0]} yellow, c${report.spot_channels[1]} white)`);
 byId("save-picture").onclick = () => {
   const copy = html("canvas", {width: canvas.width, height: canvas.height}), context = copy.getContext("2d");
   context.drawImage(canvas, 0, 0);
