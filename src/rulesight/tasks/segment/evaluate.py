@@ -1,4 +1,4 @@
-"""Score a predictor against a folder of images with reference labels."""
+"""Score a predictor against a folder of images with reference labels, or with a dot on each object."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.errors import InputError
+from rulesight.errors import ConfigError, InputError
 from rulesight.extras import require
-from rulesight.metrics.instances import InstanceScores
+from rulesight.io.listing.marks import holds_dots, read_dots
+from rulesight.metrics.instances import InstanceScores, Matches, match_dots
 from rulesight.metrics.overlap import (
     AdaptedRand,
     Overlap,
@@ -25,12 +26,15 @@ from rulesight.tasks.segment.images.listed import ListedImage, list_inputs, nami
 from rulesight.tasks.segment.images.tiles import expose, plan_tiles
 from rulesight.tasks.segment.images.working import check_fits
 from rulesight.tasks.segment.settings import EvaluateOptions
+from rulesight.tasks.segment.teaching.feedback import n_objects
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.learn.compare import Comparison
     from rulesight.tasks.segment.model.segmenter import Segmenter
 
 THRESHOLDS_IN_TEXT = (0.1, 0.3, 0.5, 0.6, 0.7, 0.75, 0.8, 0.9)
+
+Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
@@ -95,21 +99,84 @@ class Evaluation:
         return "\n".join(lines)
 
 
+@dataclass(frozen=True)
+class DotEvaluation:
+    """The matches of each image that has dots. An object is right if it holds exactly one."""
+
+    images: list[Matches] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        total = sum(self.images, Matches())
+        return {
+            "n_images": len(self.images),
+            "n_true_objects": total.true_positives + total.false_negatives,
+            "n_predicted_objects": total.true_positives + total.false_positives,
+            "by_dots": {"precision": total.precision, "recall": total.recall, "f1": total.f1, **asdict(total)},
+            "count_error": fmean(abs(each.false_positives - each.false_negatives) for each in self.images),
+            "failures": self.failures,
+        }
+
+    def to_text(self) -> str:
+        scores = self.to_dict()
+        return (
+            "Images: {n_images}   dots: {n_true_objects}   predicted objects: {n_predicted_objects}\n\n"
+            "Objects that hold exactly one dot  {true_positives}\n"
+            "Precision {precision:.3f}   recall {recall:.3f}   F1 {f1:.3f}\n"
+            "The count of an image is off by {count_error:.1f} on average."
+        ).format(**scores, **scores["by_dots"])
+
+
+def _by_dots(
+    predictor: "Segmenter", data: Path, folder: Path, options: EvaluateOptions, on_progress: Progress | None
+) -> DotEvaluation:
+    if options.compare:
+        raise ConfigError(f"--compare needs outlines, and {folder} holds dots. Leave it out.")
+    inputs = list_inputs([data / "images"], options, predictor.config)
+    dots = read_dots([entry.source for entry in inputs.entries], folder) if inputs.entries else {}
+    evaluation = DotEvaluation(failures=inputs.failures, warnings=inputs.warnings)
+    if missing := [entry.name for entry in inputs.entries if entry.source.id not in dots]:
+        evaluation.warnings.append(f"Images without dots are not scored ({len(missing):,}), such as {missing[0]}.")
+    time_points = [
+        (entry, t, own[own[:, 0] == t, 1:])
+        for entry in inputs.entries
+        if (own := dots.get(entry.source.id)) is not None
+        for t in (np.unique(own[:, 0]).tolist() if entry.source.n_time_points > 1 else [0])
+    ]
+    for done, (entry, t, places) in enumerate(time_points, start=1):
+        try:
+            if "region" in entry.maps:
+                places = places[entry.maps["region"].labels(t, None, split=False)[*places.T] > 0]
+            labels = _segment_time_point(predictor, entry, t)
+            evaluation.images.append(match_dots(labels[*places.T], n_objects(labels)))
+        except InputError as error:
+            evaluation.failures.append(str(error))
+        if on_progress:
+            on_progress(done, len(time_points))
+    if not evaluation.images:
+        raise InputError(f"No image could be scored. {[*evaluation.failures, f'{folder} holds no dots.'][0]}")
+    return evaluation
+
+
 def evaluate(
     predictor: "Segmenter",
     data: Path,
     options: EvaluateOptions | None = None,
-    on_progress: Callable[[int, int], None] | None = None,
-) -> Evaluation:
-    """Segment `data`/images and compare with `data`/labels. A pair that cannot be used is listed as a failure.
+    on_progress: Progress | None = None,
+) -> Evaluation | DotEvaluation:
+    """Segment `data`/images and compare with `data`/labels, or else `data`/points. Unusable pairs are failures.
 
     Raises:
         InputError: A folder or a label file is missing, or no pair at all can be used.
     """
-    for folder in data, data / "images", data / "labels":
+    truths = data / "points" if (data / "points").is_dir() and not (data / "labels").is_dir() else data / "labels"
+    for folder in data, data / "images", truths:
         if not folder.is_dir():
-            raise InputError(f"{folder} is not a folder. Name a folder that holds images/ and labels/.")
+            raise InputError(f"{folder} is not a folder. Name a folder that holds images/, and labels/ or points/.")
     options = options or EvaluateOptions()
+    if truths.name == "points" or holds_dots(truths):
+        return _by_dots(predictor, data, truths, options, on_progress)
     inputs = list_inputs([data], options, predictor.config, labels=data / "labels")
     evaluation = Evaluation(failures=inputs.failures, warnings=inputs.warnings)
     if options.compare:

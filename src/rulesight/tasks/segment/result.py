@@ -33,6 +33,8 @@ from rulesight.training.progress import Display
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from rulesight.tasks.segment.teaching.clicks import Clicks
+
 _SCORES = "rule_fit", "shape_fit", "confidence"
 _SHOWN_SIDE = 1200
 
@@ -94,6 +96,18 @@ class Segmentation(Outlines):
             raise InputError(f"The edited labels have shape {edited.shape}, but the result has {self.labels.shape}.")
         pairs = zip(self._by_time, edited.reshape(self._by_time.shape), strict=True)
         return np.reshape([changed_objects(old, new) for old, new in pairs], edited.shape)
+
+    def clicks(self, model: Segmenter | None = None, t: int = 0) -> "Clicks":
+        """Begin to correct the objects of time point `t` by clicks. Give the `model` that found them, if one did."""
+        from rulesight.tasks.segment.teaching.clicks import Clicks
+
+        frames, channel, config, _ = self._source
+        if t not in range(len(frames)):
+            raise InputError(f"There is no time point {t}. They count from 0 to {len(frames) - 1}.")
+        segmenter = model if model is not None and model.networks.rater else Segmenter.ready(config)
+        with using_threads(None):
+            loaded = LoadedImage(frames.read(t), channel=channel, nuclei=config.nuclei)
+            return Clicks(segmenter, loaded, self._by_time[t], t)
 
     def _repr_html_(self) -> str:
         from rulesight.io.report.html import picture_uri

@@ -18,7 +18,7 @@ from rulesight.runs.writer import check_out, write_model_file
 from rulesight.tasks.segment.batch.run import write_results
 from rulesight.tasks.segment.frames import is_path
 from rulesight.tasks.segment.images.listed import ImageList, list_inputs
-from rulesight.tasks.segment.learn.examples import several, write_examples
+from rulesight.tasks.segment.learn.examples import FEEDBACK, feedback_by_image, several, write_examples
 from rulesight.tasks.segment.learn.stages import learn
 from rulesight.tasks.segment.predictor import SegmentPredictor
 from rulesight.tasks.segment.settings import Reading, SegmentConfig
@@ -49,7 +49,7 @@ def train(given: SegmentConfig, engine: Engine) -> None:
 def train_on_images(images: Any, settings: dict[str, Any]) -> SegmentPredictor:
     """Take arrays or paths. Without `out`, only the model is kept, for as long as its predictor lives."""
     with tempfile.TemporaryDirectory(prefix="rulesight-") as scratch:
-        config = _with_files(several(images), settings, Path(scratch))
+        config = _with_files(images, settings, Path(scratch))
         check_out(config)
         with _without_scratch_paths(Path(scratch)), Engine(config) as engine:
             if settings.get("out") is None:
@@ -76,9 +76,8 @@ def _without_scratch_paths(scratch: Path) -> Iterator[None]:
         ) from error
 
 
-def _with_files(images: list[Any], settings: dict[str, Any], scratch: Path) -> SegmentConfig:
-    labels, init = settings.get("labels"), settings.get("init")
-    if isinstance(init, SegmentPredictor) and init.folder:
+def _with_files(images: Any, settings: dict[str, Any], scratch: Path) -> SegmentConfig:
+    if isinstance(init := settings.get("init"), SegmentPredictor) and init.folder:
         if "diameter" not in settings:
             settings = {
                 name: getattr(init.config, name) for name in ("diameter", "shape", "objects", "walls")
@@ -88,14 +87,21 @@ def _with_files(images: list[Any], settings: dict[str, Any], scratch: Path) -> S
     settings |= {"out": settings.get("out") or scratch / "run", "init": init}
     if "images" in settings:
         raise ConfigError("The images are the first argument of `train`. Give them only there.")
-    if all(map(is_path, images)) and (labels is None or is_path(labels)):
-        return SegmentConfig(images=tuple(images), **settings)
+    given = [settings[name] for name in FEEDBACK if settings.get(name) is not None]
+    others = {name: value for name, value in settings.items() if name not in FEEDBACK}
+    if all(map(is_path, [*several(images), *given])):
+        files = {name: settings[name] for name in FEEDBACK if settings.get(name) is not None}
+        return SegmentConfig(images=tuple(several(images)), **others, **files)
+    if settings.get("clicks") is not None:
+        if len(given) > 1:
+            raise ConfigError("Give clicks without other feedback. To add outlines, paint them into `clicks.labels`.")
+        others["partial"] = True
     sizes = settings.get("pixel_size")
     reading = Reading(axes=settings.get("axes"), channel=settings.get("channel"), pixel_size=sizes)
-    written = {"labels": None if labels is None else scratch / "labels", "axes": None, "pixel_size": None}
-    config = SegmentConfig(images=(scratch / "images",), **settings | written)
-    write_examples(images, None if labels is None else several(labels), reading, scratch)
-    return config
+    written = write_examples(several(images), feedback_by_image(images, settings), reading, scratch)
+    if given and not written:
+        raise InputError("The labels, points or clicks hold no object. Mark or correct some, or leave them out.")
+    return SegmentConfig(images=(scratch / "images",), **others | written | {"axes": None, "pixel_size": None})
 
 
 def _still_there(config: SegmentConfig) -> ImageList:

@@ -1,6 +1,6 @@
 """An image on the working grid, and its evidence: what each pixel says before any object is formed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -30,6 +30,7 @@ class WorkingImage:
     region: NDArray[np.bool_] | None = None
     colours: NDArray[np.float32] | None = None  # (3, *sides), in the polarity of `pixels`
     specimen: NDArray[np.bool_] | None = None  # on the input's pixels: all but padding and data bars
+    markers: dict[str, NDArray[np.float32]] = field(default_factory=dict)  # the channels that rules read, unscaled
 
     @property
     def channels(self) -> NDArray[np.float32]:
@@ -44,6 +45,7 @@ class WorkingImage:
         """Copy a part, so that the rest can be freed."""
         origin = np.add(self.grid.origin, [part.start * self.grid.pixel for part in window])
         maps = {name: whole[..., *window].copy() for name in _MAPS if (whole := getattr(self, name)) is not None}
+        maps["markers"] = {name: whole[window].copy() for name, whole in self.markers.items()}
         return replace(self, grid=replace(self.grid, origin=tuple(origin.tolist())), specimen=None, **maps)
 
 

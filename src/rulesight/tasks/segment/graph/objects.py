@@ -128,6 +128,17 @@ class Objects:
         """The mean intensity, on a scale where the ground is about 0 and the strongest objects about 1."""
         return self._mean(self._graph.nodes.intensity)
 
+    def mean_in(self, channel: str) -> Floats:
+        """The mean of one of a rule's `channels`, in the file's values. Without channels, it is `intensity`."""
+        return self._mean(self._graph.markers[channel][:, 0]) if self._graph.markers else self.intensity
+
+    def contrast_in(self, channel: str) -> Floats:
+        """`mean_in` over the mean of the ground nearby."""
+        ground = self._mean(self._graph.markers[channel][:, 1]) if self._graph.markers else np.zeros(len(self))
+        mean = self.mean_in(channel)
+        floor = 1e-3 * np.abs(mean).max(initial=0) + 1e-30  # The ground may have been subtracted.
+        return np.maximum(mean, floor) / np.maximum(ground, floor)
+
     @cached_property
     def foreground(self) -> Floats:
         """The mean evidence that the pixels belong to some object, from 0 to 1."""

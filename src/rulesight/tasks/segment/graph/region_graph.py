@@ -1,7 +1,7 @@
 """The region graph: superpixels and their contacts, with sums that add up over any group of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Self, TypeVar
 
@@ -16,6 +16,7 @@ from rulesight.tasks.segment.graph.evidence import Evidence, Grid
 Floats = NDArray[np.floating]
 
 _NEIGHBOURS = 16
+_GROUND_REACH = {2: 11.0, 3: 5.0}  # working pixels, by the number of axes: about the radius of an object
 _PRIOR_SPREAD = 0.5  # counts as one more neighbour, so that a few objects set no strict standard
 # By the number of axes. In a stack most objects reach an edge, and debris far outnumbers them.
 _CUT_OFF_WEIGHT, _SIZE_POWER = {2: 0.1, 3: 0.5}, {2: 0.5, 3: 1}
@@ -96,11 +97,11 @@ class Images:
 
 def _concatenate(tables: Sequence[T], **offsets: NDArray) -> T:
     columns = {}
-    for field in fields(tables[0]):  # type: ignore[arg-type]
-        parts = [getattr(table, field.name) for table in tables]
-        if field.name in offsets:
-            parts = [part + offset for part, offset in zip(parts, offsets[field.name], strict=False)]
-        columns[field.name] = np.concatenate(parts)
+    for name in (each.name for each in fields(tables[0])):  # type: ignore[arg-type]
+        parts = [getattr(table, name) for table in tables]
+        if name in offsets:
+            parts = [part + offset for part, offset in zip(parts, offsets[name], strict=False)]
+        columns[name] = np.concatenate(parts)
     return type(tables[0])(**columns)
 
 
@@ -112,6 +113,19 @@ class RegionGraph:
     edges: Edges
     faces: Faces
     images: Images
+    markers: dict[str, Floats] = field(default_factory=dict)  # by channel: the integrals (N, 2) of it and its ground
+
+    def with_markers(self, superpixels: NDArray[np.int32], markers: dict[str, NDArray[np.float32]]) -> Self:
+        """The ground is what lies nearby between the objects or, where nothing does, anything nearby."""
+        if not markers:
+            return self
+        is_open, reach = (native.distance_to_zero(superpixels == 0) > 2) + 0.005, _GROUND_REACH[superpixels.ndim]
+        owners, cover, sums = superpixels.ravel(), native.smooth(is_open, reach), {}
+        pixel = self.nodes.size / np.bincount(owners).clip(1)
+        for name, values in markers.items():
+            ground = native.smooth(values * is_open, reach) / cover
+            sums[name] = np.column_stack([np.bincount(owners, each.ravel()) * pixel for each in (values, ground)])
+        return replace(self, markers=sums)
 
     @property
     def n_nodes(self) -> int:
@@ -177,6 +191,7 @@ class RegionGraph:
             _concatenate([graph.edges for graph in graphs], ends=starts[0]),
             _concatenate([graph.faces for graph in graphs], edge=starts[1]),
             _concatenate([graph.images for graph in graphs]),
+            {name: np.vstack([graph.markers[name] for graph in graphs]) for name in graphs[0].markers},
         )
         # Every step of learning joins copies of a graph, and must not search their neighbours again.
         vars(joined)["surroundings"] = np.concatenate([graph.surroundings for graph in graphs])

@@ -79,7 +79,8 @@ class Regions:
             evidence = replace(evidence, foreground=evidence.foreground * image.region)
         own = image.superpixels
         superpixels = find_superpixels(evidence) if own is None else adopt_superpixels(own, evidence)
-        return cls(image, evidence, superpixels, build_graph(superpixels, image.pixels, evidence, image.grid))
+        graph = build_graph(superpixels, image.pixels, evidence, image.grid).with_markers(superpixels, image.markers)
+        return cls(image, evidence, superpixels, graph)
 
 
 def _grown(labels: NDArray[np.int32]) -> NDArray[np.int32]:

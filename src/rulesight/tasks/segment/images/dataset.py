@@ -25,7 +25,6 @@ _SURVEYED_TILES, _TILES_OF_A_SLIDE = 16, 4
 _MOST_IMAGES = 64
 _MOST_TILES = {2: 192, 3: 48}
 _TILE_SIDE = {2: 448, 3: 72}
-_LABELLED_CROPS = 48
 _HELD_OUT_EVERY = 4
 
 
@@ -106,8 +105,6 @@ def _readable(
     """Read time points in a random order, those with labels first. Of a large time point, read a few tiles."""
     rng = np.random.default_rng(config.seed)
     time_points = shuffled_time_points(inputs.entries, config.seed)
-    if config.partial:
-        time_points.sort(key=lambda each: not _outlined(each[0], each[1], plan_tiles(each[0].source, config)))
     n_failed = 0
     for entry, t in time_points:
         try:
@@ -115,33 +112,25 @@ def _readable(
                 check_fits(entry.source, config)
             tiles = plan_tiles(entry.source, config)
             parts = [entry.read(t, with_labels=True)] if len(tiles) == 1 else _some_tiles(entry, t, tiles, config, rng)
-            with naming(entry):
-                parts = [part.picked() for part in parts]
+            # Partial labels are no truth, and a frame of a time-lapse without any was not labelled.
+            if config.partial or (entry.source.n_time_points > 1 and not any(np.any(part.labels) for part in parts)):
+                parts = [replace(part, labels=None) for part in parts]
             yield entry, parts
         except InputError as error:
-            if "labels" in entry.maps:
-                raise  # Labels are scarce, and training without them is not what was asked for.
             failures[entry.source.id] = str(error)
             n_failed += 1
     if n_failed == len(time_points):
         raise _nothing_usable([*failures.values(), *inputs.failures])
 
 
-def _outlined(entry: ListedImage, t: int, tiles: Sequence[Tile]) -> list[Tile]:
-    """Give the first tiles that hold a label."""
-    read = ((tile, entry.labels("labels", t, None if tile.is_whole else tile.core)) for tile in tiles)
-    return list(itertools.islice((tile for tile, labels in read if np.any(labels)), _SURVEYED_TILES))
-
-
 def _some_tiles(
     entry: ListedImage, t: int, tiles: list[Tile], config: SegmentConfig, rng: np.random.Generator
 ) -> list[LoadedImage]:
-    """Give tiles with much contrast, since most of a slide is glass, or those with partial labels."""
+    """Give tiles with much contrast, since most of a slide is glass."""
     looked_at = [tiles[index] for index in rng.permutation(len(tiles))[:_SURVEYED_TILES]]
     contrast = [float(entry.source.read(t, tile.core).pixels[..., ::4, :].std(dtype=np.float32)) for tile in looked_at]
     exposure = expose(config, entry, t, looked_at, Workers())
     chosen = [looked_at[index] for index in np.argsort(contrast)[::-1][:_TILES_OF_A_SLIDE]]
-    chosen = (config.partial and _outlined(entry, t, tiles)) or chosen
     return [entry.read(t, tile.core, exposure, with_labels=True) for tile in chosen]
 
 
@@ -149,41 +138,29 @@ def some_images(inputs: ImageList, config: SegmentConfig) -> Iterator[Image]:
     """Give the chosen channel of images that are not blank, in a random order. Of a large one, give a tile."""
     readable, in_colour = (
         itertools.islice(_readable(inputs, config, {}), _MOST_IMAGES),
-        config.replace(evidence="ready"),
+        config.replace(evidence="ready", rules=()),
     )
-    return (first.image for _, (first, *_) in readable if to_working(first, in_colour) is not None)
-
-
-def _some_crops(crops: list[WorkingImage], count: int, config: SegmentConfig) -> list[WorkingImage]:
-    """Labels are scarce, so the ready model gets more crops that have them. With partial ones, the others have none."""
-    if config.evidence != "ready" or crops[0].labels is None:
-        return crops[:count]
-    if not config.partial:
-        return crops[: max(count, _LABELLED_CROPS)]
-    outlined = [crop for crop in crops if np.any(crop.labels)]
-    others = [replace(crop, labels=None) for crop in crops if not np.any(crop.labels)]
-    return outlined + others[: max(count - len(outlined), 0)]
+    return (first.picked().image for _, (first, *_) in readable if to_working(first, in_colour) is not None)
 
 
 def _sample(
-    inputs: ImageList, config: SegmentConfig, on_failure: Callable[[str], None]
+    inputs: ImageList, config: SegmentConfig, on_failure: Callable[[str], None], most: int
 ) -> tuple[list[list[WorkingImage]], list[float]]:
     """Give the tiles of each usable image in a random choice, and the typical diameters that the images show."""
     if not inputs.entries:
         raise _nothing_usable(inputs.failures)
     rng = np.random.default_rng(config.seed)
     most_tiles = _MOST_TILES[config.ndim or 2]
-    most_images = min(sum(entry.source.n_time_points for entry in inputs.entries), _MOST_IMAGES, most_tiles)
+    most_images = min(sum(entry.source.n_time_points for entry in inputs.entries), most, most_tiles)
     images, estimates, failures = list[list[WorkingImage]](), [], dict[str, str]()
-    for _, parts in _readable(inputs, config, failures):
-        lit = [working for part in parts if (working := to_working(part, config)) is not None]
+    for entry, parts in _readable(inputs, config, failures):
+        with naming(entry):
+            lit = [working for part in parts if (working := to_working(part, config)) is not None]
         tiles = [(each, window) for each in lit for window in _windows(each.pixels.shape, config.objects == "tiled")]
         tiles = [(each, window) for each, window in tiles if each.region is None or each.region[window].any()]
         if tiles:
-            crops = [tiles[index][0].crop(tiles[index][1]) for index in rng.permutation(len(tiles))]
-            count = most_tiles // most_images
-            is_scarce = config.partial or sum(map(len, images)) < most_tiles // 2
-            images.append(_some_crops(crops, count, config) if is_scarce else crops[:count])
+            chosen = rng.permutation(len(tiles))[: most_tiles // most_images]
+            images.append([tiles[index][0].crop(tiles[index][1]) for index in chosen])
             estimates.append(typical_diameter(parts[0], config))
         if len(images) == most_images:
             break
@@ -206,21 +183,14 @@ def _check_own_maps(val: ImageList, training: ImageList) -> None:
 
 
 def read_dataset(
-    config: SegmentConfig,
-    on_failure: Callable[[str], None],
-    with_look: Callable[[SegmentConfig, Iterator[Image]], SegmentConfig],
+    config: SegmentConfig, inputs: ImageList, on_failure: Callable[[str], None], most_images: int = _MOST_IMAGES
 ) -> Dataset:
     """Read a sample of the images. Without `val`, every fourth is held out; with too few, all serve both ends."""
-    inputs = list_inputs(config.images, config, labels=config.labels, some_labels=True)
-    config = with_geometry(config, inputs)
-    config = with_look(config, some_images(inputs, config)).completed()
-    images, typical_diameters = _sample(inputs, config, on_failure)
-    if config.labels is not None and all(tile.labels is None for tile in itertools.chain(*images)):
-        raise InputError(f"{config.labels} outlines no object in a usable image. Outline some, or leave out --labels.")
+    images, typical_diameters = _sample(inputs, config, on_failure, most_images)
     if config.val is not None:
         val = list_inputs([config.val], config)
         _check_own_maps(val, inputs)
-        held_out, _ = _sample(val, config, on_failure)
+        held_out, _ = _sample(val, config, on_failure, most_images)
     else:
         # Labelled images come first, so that up to three of them are all learned from.
         held_out = images[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY] or images

@@ -25,6 +25,7 @@ from rulesight.tiling import Window
 T = TypeVar("T")
 
 _NOUNS = {"boundaries": "boundary map", "region": "region mask", "parents": "parent labels", "given": "labels"}
+_NOUNS["rejected"], _FEEDBACK = "labels", ("labels", "rejected")
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,7 @@ def list_inputs(
     sources = [each for each in found.entries if isinstance(each, LazyImage)]
     paired = {
         name: companions(
-            sources, folder, _NOUNS.get(name, name), partly=some_labels and name == "labels", shared=name == "region"
+            sources, folder, _NOUNS.get(name, name), partly=some_labels and name in _FEEDBACK, shared=name == "region"
         )
         for name, folder in folders.items()
         if folder is not None and sources

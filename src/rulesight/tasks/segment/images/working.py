@@ -1,6 +1,6 @@
 """The working grid, on which objects have about one size whatever the camera, so that the cost stays the same."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rulesight.errors import ConfigError, InputError
 from rulesight.io.images.image import Image
-from rulesight.io.images.lazy import LazyImage, pick_channel
+from rulesight.io.images.lazy import LazyImage, channel_index, pick_channel
 from rulesight.tasks.segment.arrays.labels import renumbered
 from rulesight.tasks.segment.arrays.resampling import resize, resize_labels
 from rulesight.tasks.segment.graph import Grid, WorkingImage
@@ -180,8 +180,15 @@ def to_working(loaded: LoadedImage, config: SegmentConfig) -> WorkingImage | Non
         on_grid(loaded.labels),
         None if loaded.region is None else resize(loaded.region.astype(np.float32), shape) > 0.25,
         planes,
+        markers=markers_of(loaded.image, {name for rule in config.rules for name in rule.channels}, shape),
         specimen=specimen,
     )
+
+
+def markers_of(image: Image, channels: Iterable[str], shape: tuple[int, ...]) -> dict[str, NDArray[np.float32]]:
+    names, count = image.channel_names, image.pixels.shape[-1]
+    planes = {name: image.pixels[..., channel_index(names, count, name, "the rule's channel")] for name in channels}
+    return {name: resize(plane.astype(np.float32), shape) for name, plane in planes.items()}
 
 
 def _from_0_to_1(values: NDArray, exposure: Exposure | None) -> NDArray[np.float32]:

@@ -59,10 +59,9 @@ def evidence_loss(maps: Tensor, targets: Tensor, known: Tensor) -> Tensor:
 class EvidenceLearner(Supervised[Batch]):
     """Fits foreground and boundary by cross-entropy, and depth by absolute error."""
 
-    def __init__(self, network: nn.Module, rate: float, held_out: Sequence[TrainingImage], wide: bool = False) -> None:
+    def __init__(self, network: nn.Module, rate: float, held_out: Sequence[Batch]) -> None:
         super().__init__(network, rate)
-        rng = np.random.default_rng(0)
-        self.held_out = [_stack(held_out[start : start + 16], rng, wide) for start in range(0, len(held_out), 16)]
+        self.held_out = held_out
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
         images, targets = (part.to(self.runtime.device) for part in batch)
@@ -92,6 +91,8 @@ def fit_evidence(planned: PlannedStage, model: Model, dataset: Dataset, engine: 
         # The fewer the labelled images, the more the synthetic ones must keep the network from learning them by heart.
         n_real = round(batch * min(0.75, 0.25 + len(real) / 32)) if real else 0
         sources = [(drawn[held_out:], batch - n_real), (real, n_real)]
-        learner = EvidenceLearner(model.evidence, rate, drawn[:held_out] + real[:8], wide)
+        exams = drawn[:held_out] + real[:8]
+        batches = [_stack(exams[start : start + 16], rng, wide) for start in range(0, len(exams), 16)]
+        learner = EvidenceLearner(model.evidence, rate, batches)
         result = engine.fit(stage, learner, lambda rng: varied_batch(sources, rng, wide))
     model.evidence.load_state_dict(result.weights)

@@ -1,183 +1,238 @@
-"""The stages that fit a model to the user's images. Each is kept only if it does better in held-out exams."""
+"""The stages that fit a model to the user's images and feedback, and the exams that decide what is kept."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from rulesight.metrics.instances import InstanceScores
 from rulesight.runs.weights import snapshot
 from rulesight.tasks.batch import counted
-from rulesight.tasks.segment.graph import Regions
+from rulesight.tasks.segment.graph import WorkingImage
 from rulesight.tasks.segment.images.dataset import Dataset, first_pixels
-from rulesight.tasks.segment.learn.evidence import EvidenceLearner
-from rulesight.tasks.segment.learn.lessons import Course, Crops, Lesson, draw_batch, found_labels
+from rulesight.tasks.segment.learn.evidence import Batch, EvidenceLearner
+from rulesight.tasks.segment.learn.lessons import Crops, Lesson, found_labels, own_lessons
 from rulesight.tasks.segment.learn.networks.evidence import ReadyEvidence
 from rulesight.tasks.segment.learn.networks.run_model import Model
 from rulesight.tasks.segment.learn.plan import PlannedStage, stack_share
 from rulesight.tasks.segment.learn.rating import RatingLearner, draw_candidates, pooled, rated_candidates
 from rulesight.tasks.segment.learn.rl.object_policy import ObjectPolicyLearner, Problem
 from rulesight.tasks.segment.model.rater import shared_pixels
+from rulesight.tasks.segment.teaching.answers import best_answers
+from rulesight.tasks.segment.teaching.feedback import Example, Score, n_objects, score_of
+from rulesight.tasks.segment.teaching.thresholds import fitted_shifts
 from rulesight.training import Engine, Stage, Validation
-from rulesight.training.learner import Learner
+from rulesight.training.optimisers import Muon, trapezoid
 
 _FEWEST_OWN_OBJECTS = 5  # in the exams; fewer say nothing of the model's own labels
-_LESSONS_TO_COUNT = 8
+_HELD_OUT_EVERY = 6  # of the images with feedback; with fewer, holding one out costs more than it guards
+_LEVELS_THAT_LEARN = 3
 _VIEWS, _STEADY, _PIXELS_FOR_VIEWS = 4, 0.98, 600_000
+_ONLY_AT_THE_ENDS = 2**62  # The best of many validations would be the luckiest.
 
-B = TypeVar("B")
+
+@dataclass(frozen=True)
+class Exams:
+    """What a model is judged by: the user's feedback or, without any, its own steadiest reading."""
+
+    learned: Sequence[Example] = ()
+    held_out: Sequence[Example] = ()
+    are_own: bool = False
+
+    @classmethod
+    def of(cls, examples: Sequence[Example]) -> Self:
+        learned = [each for number, each in enumerate(examples, 1) if number % _HELD_OUT_EVERY]
+        if not any(each.feedback.marks_objects for each in learned):
+            return cls(examples)
+        return cls(learned, examples[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY])
+
+    def scores(self, model: Model) -> tuple[Score, Score]:
+        """Give the scores of all examples, and of those that are held out."""
+        held_out = score_of(segmenter := model.segmenter(), self.held_out)
+        return held_out + score_of(segmenter, self.learned), held_out
+
+    def value(self, model: Model) -> float:
+        return self.scores(model)[0].value
+
+    def verdict(self, name: str, before: tuple[Score, Score], after: tuple[Score, Score], engine: Engine) -> bool:
+        """Tell whether the model has gained, and tell the user how much and on what."""
+        is_kept = after[0].beats(before[0]) and after[1].value >= before[1].value
+        lines = [f"{name}: {'kept' if is_kept else 'refused, so the model stays as it was'}."]
+        if self.are_own:
+            agreement = f"agreement with the steadiest reading of {before[0].n_judged:,} held-out objects"
+            lines.append(f"The {agreement} went from {before[0].value:.3f} to {after[0].value:.3f}.")
+        else:
+            lines += _in_words(before[0], after[0], "your")
+            if self.held_out:
+                lines.append(f"{counted(len(self.held_out), 'image')} of these had no part in the learning.")
+                lines += _in_words(before[1], after[1], "their" if len(self.held_out) > 1 else "its")
+            elif is_kept:
+                lines.append("It has learned from these, so expect a smaller gain on other images.")
+        engine.note(" ".join(lines))
+        return is_kept
 
 
-class _Examined(EvidenceLearner):
-    def __init__(self, model: Model, rate: float, course: Course) -> None:
-        super().__init__(model.evidence, rate, [])
-        self.model, self.course = model, course
+def _in_words(before: Score, after: Score, whose: str) -> list[str]:
+    old, new, lines = before.matches[0], after.matches[0], []
+    if before.n_judged:
+        lines.append(
+            f"The F1 on {before.n_judged:,} of {whose} objects went from {old.f1:.2f} to {new.f1:.2f}: "
+            f"{new.true_positives:,} come out right ({old.true_positives:,} before), "
+            f"and {new.false_positives:,} outlines are wrong ({old.false_positives:,} before)."
+        )
+        if round(old.f1, 2) == round(new.f1, 2) and before.closeness != after.closeness:
+            lines.append(f"At stricter overlaps, it went from {before.closeness:.2f} to {after.closeness:.2f}.")
+    if before.counted or before.miscounted:
+        lines.append(
+            f"Against {whose} count of {counted(before.counted, 'object')}, the errors of the images add up to "
+            f"{after.miscounted:,} ({before.miscounted:,} before)."
+        )
+    return lines
 
-    def loss(self, network: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
+
+def undo_unless_better(name: str, model: Model, start: dict[str, Tensor], exams: Exams, engine: Engine) -> None:
+    """Judge what has been learned since the weights were `start`."""
+    learned, after = snapshot(model.state_dict()), exams.scores(model)
+    model.load_state_dict(start)
+    if exams.verdict(name, exams.scores(model), after, engine):
+        model.load_state_dict(learned)
+
+
+class _FineTuning(EvidenceLearner):
+    """Fits the evidence by Muon, which gains more than AdamW does from so few steps."""
+
+    decay, clip = 0.1, 1.0
+
+    def new_optimiser(self) -> Muon:
+        kernels, others = list[nn.Parameter](), list[nn.Parameter]()
+        for name, parameter in (each for each in self.network.named_parameters() if each[1].requires_grad):
+            is_hidden = parameter.ndim > 1 and not name.startswith(("unet.stem", "unet.head"))
+            (kernels if is_hidden else others).append(parameter)
+        return Muon(kernels, others, self.rate, self.decay, bf16=False)
+
+    def current_rate(self) -> float:
+        step, steps = self.runtime.step, self.runtime.steps
+        return self.rate * min(trapezoid(step, steps), (step + 1) / (0.1 * steps))
+
+    def loss(self, network: nn.Module, batch: Batch) -> Tensor:
         self.network.eval()  # The statistics of a few crops must not replace those in the norm layers.
         return super().loss(network, batch)
 
     def validate(self) -> Validation:
-        return Validation(self.course.score(self.model))
+        """A network that has diverged ends its stage too, and is then refused by the exams."""
+        return Validation(float(np.nan_to_num(super().validate().score, nan=-1e9, neginf=-1e9)))
 
 
-def _tell_verdict(name: str, course: Course, before: float, after: float, engine: Engine) -> None:
-    count = course.n_examined
-    if not course.has_users_objects:
-        measure = f"agreement with the steadiest reading of {count:,} held-out objects"
-    elif course.is_held_out:
-        measure = f"F1 on {count:,} of your objects, which were held out,"
-    else:
-        measure = f"F1 on {count:,} of your objects, which could not be held out,"
-    verdict = "kept" if after > before else "refused, so the model stays as it was"
-    engine.note(f"{name}: {verdict}. The {measure} went from {before:.3f} to {after:.3f}.")
-
-
-def undo_unless_better(name: str, model: Model, start: dict[str, Tensor], course: Course, engine: Engine) -> None:
-    """Judge what has been learned since the weights were `start`."""
-    learned, after = snapshot(model.state_dict()), course.score(model)
-    model.load_state_dict(start)
-    _tell_verdict(name, course, before := course.score(model), after, engine)
-    if after > before:
-        model.load_state_dict(learned)
-
-
-def _fit_if_better(
-    name: str,
-    steps: int,
-    network: nn.Module,
-    learner: Learner[B],
-    batches: Callable[[np.random.Generator], B],
-    course: Course,
-    engine: Engine,
-) -> bool:
-    # Choosing among many validations would choose the exams' luck.
-    stage = Stage(name, steps, validate_every=2**62, keep_start=True)
-    result = engine.fit(stage, learner, batches)
-    network.load_state_dict(result.weights)
-    if engine.processes.is_main:
-        scores = engine.folder.read_curves()[name]["val/score"]
-        _tell_verdict(name, course, scores[0][1], scores[-1][1], engine)
-    return result.step > 0
-
-
-def _fit_evidence(stage: PlannedStage, model: Model, course: Course, engine: Engine) -> bool:
-    name, steps, rate, _ = stage
-    # Lessons of its own keep the network from forgetting the images that have no labels.
-    given, own = Crops(course.given or course.own), Crops(course.own or course.given)
-    sources = [given, own, given][: stack_share(model.config, 3)]
-    learner = _Examined(model, rate, course)
-    return _fit_if_better(name, steps, model.evidence, learner, lambda rng: draw_batch(sources, rng), course, engine)
-
-
-def _taught_regions(model: Model, lesson: Lesson) -> Regions:
-    """Leave out what is held out or unknown."""
-    return model.regions(lesson.tile.within(lesson.targets[3] > 0))
+def _fit_network(planned: PlannedStage, model: Model, lessons: Callable[[], list[Lesson]], engine: Engine) -> None:
+    stage = Stage(planned.name, planned.steps, _ONLY_AT_THE_ENDS)
+    if (result := engine.finished(stage)) is None:
+        with engine.status("Making lessons from your images"):
+            crops, size = Crops(lessons()), stack_share(model.config, model.config.network.batch // 2)
+        # The deepest levels hold most of the weights, which a few images could only spoil.
+        model.evidence.unet.down[_LEVELS_THAT_LEARN:].requires_grad_(False)
+        learner = _FineTuning(model.evidence, planned.rate, [crops.batch(size, np.random.default_rng(0))])
+        result = engine.fit(stage, learner, partial(crops.batch, size))
+    model.evidence.load_state_dict(result.weights)
 
 
 class _ExaminedRating(RatingLearner):
-    def __init__(self, model: Model, rate: float, course: Course, seen: tuple[Tensor, Tensor]) -> None:
-        assert model.rater is not None
-        super().__init__(model.rater, rate, seen)
-        self.model, self.course = model, course
+    examine: Callable[[], float]
 
     def validate(self) -> Validation:
-        return Validation(self.course.score(self.model))
+        return Validation(self.examine())
 
 
-def _fit_rater(stage: PlannedStage, model: Model, course: Course, engine: Engine) -> None:
+def _fit_rater(stage: PlannedStage, model: Model, lessons: Sequence[Lesson], exams: Exams, engine: Engine) -> None:
     """Teach what the user counts as one object, which no evidence can tell a rater that expects another shape."""
     rated = [
         rated_candidates(model.judge(regions), shared_pixels(regions.superpixels, lesson.labels))
-        for lesson in course.given
-        if (regions := _taught_regions(model, lesson)).graph.n_edges
+        for lesson in lessons
+        if (regions := model.regions(lesson.image.within(lesson.targets[3] > 0))).graph.n_edges
     ]
-    if rated:
-        learner = _ExaminedRating(model, stage.rate, course, pool := pooled(rated))
-        batches = partial(draw_candidates, [pool])
-        _fit_if_better(stage.name, stage.steps, learner.network, learner, batches, course, engine)
+    if rated and model.rater is not None:
+        learner = _ExaminedRating(model.rater, stage.rate, pool := pooled(rated))
+        learner.examine = partial(exams.value, model)
+        sized = Stage(stage.name, stage.steps, _ONLY_AT_THE_ENDS, keep_start=True, threads=1)
+        model.rater.load_state_dict(engine.fit(sized, learner, partial(draw_candidates, [pool])).weights)
 
 
-def _fit_object_policy(stage: PlannedStage, model: Model, course: Course, engine: Engine) -> None:
-    """Reward the policy by the user's labels or, without any, by the rater and the user's rules."""
-    problems = []
-    for lesson in course.given or course.own:
-        regions = _taught_regions(model, lesson) if course.given else model.regions(lesson.tile)
-        judge = model.judge(regions).of_single_objects()
-        if regions.graph.n_edges and (course.given or judge.own_rules):
-            shared = shared_pixels(regions.superpixels, lesson.labels) if course.given else None
-            problems.append(Problem(judge, shared))
-    if problems and (policy := model.object_policy) is not None:
-        learner = ObjectPolicyLearner(policy, stage.rate, lambda: course.score(model))
-
-        def batch(rng: np.random.Generator) -> list[Problem]:
-            return [problems[rng.integers(len(problems))]]
-
-        _fit_if_better(stage.name, stage.steps, policy, learner, batch, course, engine)
+def fit_object_policy(stage: PlannedStage, model: Model, dataset: Dataset, engine: Engine) -> None:
+    """Reward the policy by the rater and the user's rules."""
+    first, *others = map(model.regions, first_pixels(dataset.tiles, 2 * _PIXELS_FOR_VIEWS))
+    judges = [model.judge(each).of_single_objects() for each in (first, *others) if each.graph.n_edges]
+    if (problems := [Problem(judge) for judge in judges if judge.own_rules]) and model.object_policy is not None:
+        learner = ObjectPolicyLearner(model.object_policy, stage.rate, lambda: float(model.choose(first).ratings.sum()))
+        sized = Stage(stage.name, stage.steps, _ONLY_AT_THE_ENDS, threads=1)
+        result = engine.fit(sized, learner, lambda rng: [problems[rng.integers(len(problems))]])
+        model.object_policy.load_state_dict(result.weights)
 
 
-def _warn_of_sparse_labels(model: Model, course: Course, engine: Engine) -> None:
-    lessons = course.given[:_LESSONS_TO_COUNT] * (not model.config.partial)
-    labelled = sum(np.count_nonzero(np.unique(each.labels)) for each in lessons)
-    found = sum(int(found_labels(model, each.tile).max()) for each in lessons)
-    if found > 2 * labelled + 2:
+def _warn_of_sparse_marks(model: Model, examples: Sequence[Example], engine: Engine) -> None:
+    complete = [each for each in examples if each.feedback.is_complete]
+    complete = complete[: len(first_pixels([each.image for each in complete], _PIXELS_FOR_VIEWS))]
+    marked = sum(n_objects(each.feedback.labels) + len(each.feedback.dots) for each in complete)
+    if (found := sum(int(found_labels(model, each.image).max()) for each in complete)) > 2 * marked + 2:
         engine.note(
-            f"Warning: The labels hold {counted(int(labelled), 'object')} where the model finds {found:,}, and the "
-            "others are taught as background. If you outlined only some, add --partial."
+            f"Warning: You marked {counted(marked, 'object')} where the model finds {found:,}, and the "
+            "others are taught as background. If you marked only some of those that you want, add --partial."
         )
 
 
-def fine_tune(stages: dict[str, PlannedStage], model: Model, dataset: Dataset, engine: Engine) -> Course:
-    """Learn from the labels, or else adapt in rounds until one is refused. Give the last course."""
-    with engine.status("Making lessons from your images"):
-        course = Course.of(model, dataset)
-    if course.given:
-        _warn_of_sparse_labels(model, course, engine)
-        _fit_evidence(stages["labels"], model, course, engine)
-        if "label-rating" in stages:
-            _fit_rater(stages["label-rating"], model, course, engine)
-    elif course.n_examined < _FEWEST_OWN_OBJECTS or not course.is_held_out:
-        engine.note(f"adaptation: left out, as fewer than {_FEWEST_OWN_OBJECTS} objects can be held out to judge it by")
-        return course
-    for number, stage in enumerate(stage for stage in stages.values() if stage.name.startswith("adaptation")):
-        course = Course.of(model, dataset) if number else course
-        if not _fit_evidence(stage, model, course, engine):
+def teach(stages: Sequence[PlannedStage], model: Model, exams: Exams, engine: Engine) -> None:
+    """Learn from feedback. Each round finds the best rewarded outlines anew, with the network as it is by then."""
+    _warn_of_sparse_marks(model, exams.learned, engine)
+
+    def lessons() -> list[Lesson]:
+        answers = best_answers(model.segmenter(), exams.learned)
+        return [Lesson.of(each.image, answer) for each, answer in zip(exams.learned, answers, strict=True)]
+
+    for stage in stages:
+        if stage.name == "label-rating":
+            _fit_rater(stage, model, lessons(), exams, engine)
+        else:
+            _fit_network(stage, model, lessons, engine)
+
+
+@torch.no_grad()
+def fit_thresholds(model: Model, exams: Exams, engine: Engine) -> None:
+    """Make the model as strict or as lenient as the user's counts ask."""
+    assert model.rater is not None
+    with engine.status("Fitting thresholds to your counts"):
+        shifts = fitted_shifts(model.segmenter(), exams.learned)
+    model.evidence.shift_foreground(shifts.foreground)
+    model.rater[-1].bias += shifts.rating
+
+
+def adapt(stages: Sequence[PlannedStage], model: Model, dataset: Dataset, engine: Engine) -> Exams:
+    """Learn from the model's own reading in rounds, until one is refused. Give the last exams."""
+    for stage in stages or [None]:
+        with engine.status("Making lessons from your images"):
+            lessons, held_out = own_lessons(model, dataset)
+        exams = Exams(held_out=held_out, are_own=True)
+        if stage is None:
             break
-    if "objects" in stages:
-        _fit_object_policy(stages["objects"], model, course, engine)
-    return course
+        if (before := exams.scores(model))[0].n_judged < _FEWEST_OWN_OBJECTS:
+            engine.note(f"adaptation: left out, as fewer than {_FEWEST_OWN_OBJECTS} objects can be held out")
+            break
+        start = snapshot(model.state_dict())
+        _fit_network(stage, model, lessons.copy, engine)
+        if not exams.verdict(stage.name, before, exams.scores(model), engine):
+            model.load_state_dict(start)
+            break
+    return exams
 
 
-def choose_views(model: Model, dataset: Dataset, engine: Engine) -> None:
+def choose_views(model: Model, images: Sequence[WorkingImage], engine: Engine) -> None:
     """More views cost time in every prediction, so take them only where one view is unsteady."""
-    assert isinstance(model.evidence, ReadyEvidence)
-    if model.config.views is not None:
+    if not isinstance(model.evidence, ReadyEvidence) or model.config.views is not None:
         return
     agreement = InstanceScores()
-    for tile in first_pixels([*dataset.held_out, *dataset.tiles * dataset.holds_out], _PIXELS_FOR_VIEWS):
-        agreement.add(found_labels(model, tile), found_labels(model, tile, _VIEWS))
+    for image in first_pixels(images, _PIXELS_FOR_VIEWS):
+        agreement.add(found_labels(model, image), found_labels(model, image, _VIEWS))
     model.evidence.views = 1 if agreement.f1(0.5) >= _STEADY else _VIEWS
     found = f"One view of an image and {_VIEWS} turned ones agree on {agreement.f1(0.5):.0%} of the objects."
     verdict = "one is enough" if model.evidence.views == 1 else f"{_VIEWS} are kept; --views 1 is about twice as fast"

@@ -77,25 +77,36 @@ def _preparation(config: SegmentConfig, earlier: SegmentConfig | None) -> list[P
 
 
 def _fine_tuning(config: SegmentConfig) -> list[PlannedStage]:
-    """Give the stages on the user's images, each of which is kept only if it does better there."""
+    """Give the stages on the user's images. What they learn is kept only if it does better there."""
     if config.evidence == "filters":
         return []
-    network, adaptation, is_ready = config.network, config.adaptation, config.evidence == "ready"
-    objects = PlannedStage("objects", 60, 1e-3, "the object policy learns from rewards")
-    if config.labels is None:
+    is_ready, adaptation = config.evidence == "ready", config.adaptation
+    if config.has_feedback:
+        stages = teaching_stages(config)
+    else:
         purpose = "the network learns from its own steadiest reading of your images"
-        stages = [
-            _sized(f"adaptation-{number + 1}", adaptation.steps, adaptation.rate, 4 if is_ready else 1, purpose)
-            for number in range(adaptation.rounds)
-        ]
-        rules = own_rules(RuleReward(config.rules, config.diameter_px), Description.of(Recipe.of(config)))
-        return [*stages, objects] if is_ready and rules else stages
-    purpose = "the network learns from your labels"
-    if config.partial:  # A few outlines are soon learned by heart, and say nothing of what to drop.
-        return [_sized("labels", network.steps, network.rate, 12, purpose)]
-    labels = PlannedStage("labels", -(-network.steps // 8), network.rate / 4, purpose)
+        steps, rate = -(-adaptation.steps // (6 if is_ready else 1)), adaptation.rate / (6 if is_ready else 1)
+        stages = [PlannedStage(f"adaptation-{n + 1}", steps, rate, purpose) for n in range(adaptation.rounds)]
+    if is_ready and own_rules(RuleReward(config.rules, config.diameter_px), Description.of(Recipe.of(config))):
+        stages.append(PlannedStage("objects", 60, 1e-3, "the object policy learns from your rules"))
+    return stages
+
+
+def teaching_stages(config: SegmentConfig) -> list[PlannedStage]:
+    """Give the stages that learn from feedback. The less it says, the less the network may move."""
+    steps, rate = -(-config.network.steps // 15), config.network.rate / 2.5
+    if config.labels and not config.partial:
+        stages = [PlannedStage("labels", steps, rate, "the network learns from your labels")]
+    elif config.points and not config.partial:
+        purpose = "the network learns from the outlines that suit your dots best"
+        stages = [PlannedStage(f"dots-{number}", -(-steps // 2), rate, purpose) for number in (1, 2)]
+    elif config.labels or config.points or config.rejected:
+        purpose = "the network learns from what you marked, and from objects like those"
+        stages = [PlannedStage("labels", -(-steps // 2), rate / 2, purpose)]
+    else:
+        return []
     rating = PlannedStage("label-rating", 100, 5e-4, "the rater learns what you count as one object")
-    return [labels, rating, objects] if is_ready else [labels]
+    return [*stages, rating] if config.evidence == "ready" else stages
 
 
 def plan_as_text(config: SegmentConfig) -> str:
@@ -104,8 +115,9 @@ def plan_as_text(config: SegmentConfig) -> str:
     config, _ = choose_start(config, lines.append)
     stages = plan(config, earlier_config(config))
     width = max((len(stage.name) for stage in stages), default=0)
-    lines.append("Stages of the training:" if stages else "The training has no stages.")
-    return "\n".join(lines + [f"  {name:{width}}  {steps:5} steps  {purpose}" for name, steps, _, purpose in stages])
+    lines.append("Stages of the training:" if stages or config.counts else "The training has no stages.")
+    lines += [f"  {name:{width}}  {steps:5} steps  {purpose}" for name, steps, _, purpose in stages]
+    return "\n".join([*lines, "  thresholds are fitted to your counts"] if config.counts else lines)
 
 
 def earlier_config(config: SegmentConfig) -> SegmentConfig | None:

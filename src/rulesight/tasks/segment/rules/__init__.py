@@ -6,7 +6,7 @@ partitions, and `greedy_merging` looks for the partition that earns most.
 """
 
 from rulesight.tasks.segment.rules.base import Rule
-from rulesight.tasks.segment.rules.context import Count, Intensity, Ring, Spacing, Support
+from rulesight.tasks.segment.rules.context import Contrast, Count, Intensity, Ring, Spacing, Support
 from rulesight.tasks.segment.rules.rod import Length, Rod
 from rulesight.tasks.segment.rules.shape import Aspect, Circle, Convexity, Ellipse, Rectangle, Roundness
 from rulesight.tasks.segment.rules.size import Alike, Size
@@ -16,6 +16,7 @@ __all__ = [
     "Alike",
     "Aspect",
     "Circle",
+    "Contrast",
     "Convexity",
     "Count",
     "Ellipse",

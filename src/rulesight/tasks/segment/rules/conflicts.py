@@ -8,6 +8,7 @@ import numpy as np
 from rulesight.tasks.segment.rules import (
     Aspect,
     Circle,
+    Contrast,
     Count,
     Intensity,
     Length,
@@ -70,7 +71,9 @@ def _bounds(rule: Rule, ndim: int) -> Bounds:
         case Count():
             return {"a count": rule.range}
         case Intensity():
-            return {"an intensity": rule.range}
+            return {f"a mean in channel {rule.channel}" if rule.channel else "an intensity": rule.range}
+        case Contrast():
+            return {f"a contrast in channel {rule.channel}": rule.range}
     return {}
 
 

@@ -1,10 +1,11 @@
 """Rules on where objects lie, how many there are, and what the image shows of them."""
 
-from typing import TYPE_CHECKING, Literal
+from numbers import Integral
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from rulesight.tasks.segment.rules.base import RangeFromZero, Rule, Scores, falloff, within
 
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from scipy.spatial import KDTree
 
     from rulesight.tasks.segment.graph import Objects
+
+_BRIGHTER = 1.2
 
 
 def _outside(values: Scores, bounds: tuple[float, float]) -> Scores:
@@ -93,23 +96,64 @@ class Spacing(Rule):
         return KDTree(np.column_stack([objects.centre, 2 * self.distance * objects._image]))
 
 
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
+
+
+Channel = Annotated[str, BeforeValidator(_as_text)]
+
+
 class Intensity(Rule):
     """Favours objects of a given mean intensity."""
 
     selects = True
     kind: Literal["intensity"] = "intensity"
     range: RangeFromZero = Field(description="The least and greatest mean, where the ground is 0 and the strongest 1.")
-    tolerance: float = Field(default=0.1, gt=0, description="The miss that scores 1/2, on the same scale.")
+    channel: Channel | None = Field(default=None, description="A channel, whose own values the range is then in.")
+    tolerance: float = Field(default=0.1, gt=0, description="The miss that scores 1/2; with a channel, as a share.")
 
-    @field_validator("range")
-    @classmethod
-    def _on_the_common_scale(cls, value: tuple[float, float]) -> tuple[float, float]:
-        if value[0] > 5:
-            raise ValueError(f"give shares of the strongest objects' intensity, such as 0.3, not {value[0]:g}")
-        return value
+    @model_validator(mode="after")
+    def _on_the_common_scale(self) -> Self:
+        if self.channel is None and (least := self.range[0]) > 5:
+            raise ValueError(f"give shares of the strongest objects' intensity, such as 0.3, not {least:g}")
+        return self
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        return () if self.channel is None else (self.channel,)
 
     def __call__(self, objects: "Objects") -> Scores:
+        if self.channel is not None:
+            return within(objects.mean_in(self.channel), self.range[0], max(self.range[1], 1e-9), self.tolerance)
         return falloff(_outside(objects.intensity, self.range), self.tolerance)
+
+
+class Contrast(Rule):
+    """Favours objects that are brighter, or darker, than their surroundings in some channel."""
+
+    selects = True
+    kind: Literal["contrast"] = "contrast"
+    channel: Channel = Field(description="By name, or by number from 1.")
+    minimum: float | None = Field(default=None, gt=0, description="The least mean over that of the surroundings.")
+    maximum: float | None = Field(default=None, gt=0, description="The greatest. Without either, the least is 1.2.")
+    tolerance: float = Field(default=0.02, gt=0, description="The relative miss that scores 1/2.")
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.range[0] > self.range[1]:
+            raise ValueError("minimum is above maximum; swap them")
+        return self
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return self.minimum or (0 if self.maximum else _BRIGHTER), self.maximum or np.inf
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        return (self.channel,)
+
+    def __call__(self, objects: "Objects") -> Scores:
+        return within(objects.contrast_in(self.channel), *self.range, self.tolerance)
 
 
 class Support(Rule):

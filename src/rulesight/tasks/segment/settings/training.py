@@ -97,7 +97,12 @@ class SegmentConfig(Appearance, Reading, TrainConfig):
     labels: Path | None = Field(
         default=None, description="A folder of label images, ImageJ ROIs or QuPath GeoJSON, for all images or a few."
     )
-    partial: bool = Field(default=False, description="Only some objects are labelled; the other pixels are unknown.")
+    points: Path | None = Field(
+        default=None, description="A folder with a dot on each object, as tables of x and y, ROIs or GeoJSON."
+    )
+    partial: bool = Field(default=False, description="Only some objects have a label or a dot; the rest is unknown.")
+    rejected: Path | None = Field(default=None, description="A folder with outlines of what is no object.")
+    counts: Path | None = Field(default=None, description="A table with the columns image and count.")
     evidence: Literal["ready", "network", "filters"] = Field(
         default="ready", description="The ready model, a small network taught from random weights, or plain filters."
     )
@@ -136,10 +141,10 @@ class SegmentConfig(Appearance, Reading, TrainConfig):
     def _consistent(self) -> Self:
         if self.walls is not None and self.objects != "tiled":
             raise ValueError("walls describes tiled objects; add --objects tiled")
-        if self.partial and self.labels is None:
-            raise ValueError("partial describes labels; add --labels")
-        if self.partial and self.evidence != "ready":
-            raise ValueError("partial labels need the ready model to fill in the rest; leave out --evidence")
+        if self.partial and not self.has_feedback:
+            raise ValueError("partial describes labels or dots; add --labels or --points")
+        if self.needs_filling_in and self.evidence != "ready":
+            raise ValueError("all feedback but whole labels needs the ready model to fill it in; leave out --evidence")
         if self.partial and self.embeddings.loss == "labels":
             raise ValueError("embeddings.loss labels needs complete labels; leave out that or --partial")
         if (self.views or 1) > 1 and self.evidence != "ready":
@@ -164,7 +169,12 @@ class SegmentConfig(Appearance, Reading, TrainConfig):
 
     @property
     def has_feedback(self) -> bool:
-        return self.labels is not None
+        return self.labels is not None or self.needs_filling_in
+
+    @property
+    def needs_filling_in(self) -> bool:
+        """Whether some feedback says less than whole labels do."""
+        return bool(self.points or self.counts or self.rejected or (self.partial and self.labels))
 
     @property
     def has_ready_policy(self) -> bool:

@@ -90,9 +90,6 @@ class Model(nn.Module):
             if np.isfinite(both).all():
                 self.evidence.compute_as_find_does(np.column_stack([both[..., 0].min(0), both[..., 1].max(0)]))
 
-    def equal_find_if_unchanged(self, ready: ReadyWeights) -> None:
-        self.settle((), ready)
-
     def segmenter(self, folder: RunFolder | None = None) -> Segmenter:
         """Give the segmenter that computes with these networks, as they are now."""
         rater, on_objects = (arrays_of(each) if each else {} for each in (self.rater, self.object_policy))

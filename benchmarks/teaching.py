@@ -1,0 +1,194 @@
+"""What a simulated user gains by teaching, on the kinds that the model has never met and on which `find` is weakest.
+
+The user knows the true labels of a kind's first two images, and the counts of its first five. Scores are of the later
+half. Results are kept in benchmarks/results and reused, so delete that folder after a change to the code.
+"""
+
+import json
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+from harness import DATA, WORK, header, print_tables, row, show, with_means
+from scipy import ndimage
+
+import rulesight
+from rulesight.metrics.instances import InstanceScores
+from rulesight.tasks.segment.arrays.labels import renumbered
+from rulesight.tasks.segment.arrays.resampling import resize_labels
+from rulesight.tasks.segment.images.listed import LoadedImage, list_inputs
+from rulesight.tasks.segment.model.rater import shared_pixels
+from rulesight.tasks.segment.model.segmenter import Segmenter
+from rulesight.tasks.segment.settings import Reading
+from rulesight.tasks.segment.teaching.candidates import Patch, flooded_from, typical_diameter
+from rulesight.tasks.segment.teaching.clicks import Question
+
+FOLDER = DATA / os.environ.get("RULESIGHT_KINDS", "kinds/unseen")
+N_KINDS, N_TAUGHT, N_COUNTED, N_CLICKS = 5, 2, 5, 30
+UNSTEADINESS = 0.3  # the spread of a dot round its object's centre along each axis, in radii
+
+
+def dot_on(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    pixels = np.argwhere(mask)
+    aim = pixels.mean(0) + rng.normal(0, UNSTEADINESS * np.sqrt(len(pixels) / np.pi), 2)
+    return pixels[((pixels - aim) ** 2).sum(1).argmin()]
+
+
+def dots_on(labels: np.ndarray) -> np.ndarray:
+    rng, boxes = np.random.default_rng(0), enumerate(ndimage.find_objects(labels), 1)
+    dots = [dot_on(labels[box] == label, rng) + [part.start for part in box] for label, box in boxes]
+    return np.reshape(dots, (-1, 2))
+
+
+def answer(question: Question, truth: np.ndarray, rng: np.random.Generator) -> Callable[[], object]:
+    """Give the one click with which a person who sees the true objects would answer."""
+    clicks, place, label, (window, mask) = question
+    shared, sizes = np.bincount(truth[window][mask], minlength=truth.max() + 1), np.bincount(truth.ravel())
+    best = int(shared[1:].argmax()) + 1 if truth.any() else 0
+    if not best or shared[1:].sum() < 0.4 * mask.sum():
+        return lambda: clicks.reject(place)
+    dot = dot_on((truth == best) & np.isin(clicks.labels, [0, label]), rng)
+    if not label:
+        return lambda: clicks.add(dot)
+    if shared[best] > 0.5 * (mask.sum() + sizes[best] - shared[best]):
+        return lambda: clicks.confirm(place)
+    if np.count_nonzero(shared[1:] > 0.5 * sizes[1:]) > 1:
+        return lambda: clicks.split(dot if clicks.labels[*dot] == label else place)
+    overlaps = shared_pixels(clicks.labels, truth)
+    parts = overlaps[:, [best]].toarray()[:, 0]
+    parts[(parts < 0.5 * overlaps.sum(1)) | np.isin(np.arange(len(parts)), [0, label])] = 0
+    if parts.max() > 0.15 * sizes[best]:
+        return lambda: clicks.join(place, dot_on(clicks.labels == parts.argmax(), rng))
+    return lambda: clicks.add(place)
+
+
+@dataclass(frozen=True)
+class Kind:
+    folder: Path
+
+    @cached_property
+    def said(self) -> dict:
+        kind = json.loads((self.folder / "kind.json").read_text("utf-8"))
+        return {"diameter": (kind["diameter_low"], kind["diameter_high"])} | {k: kind[k] for k in ("shape", "objects")}
+
+    @cached_property
+    def fields(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        entries = list_inputs([self.folder / "images"], Reading(), labels=self.folder / "labels").entries
+        read = (entry.read(with_labels=True) for entry in entries)
+        return [(each.image.pixels.squeeze(), renumbered(each.labels)) for each in read]
+
+    @property
+    def later(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return self.fields[max(len(self.fields) // 2, N_COUNTED) :]
+
+    def find(self, pixels: np.ndarray):
+        return rulesight.find(pixels, **self.said)
+
+    def taught(self, count: int, **feedback: Sequence) -> Callable[[np.ndarray], np.ndarray]:
+        model = rulesight.train([pixels for pixels, _ in self.fields[:count]], **self.said, **feedback, threads=1)
+        return lambda pixels: model.predict(pixels).labels
+
+    def result(self, teach: Callable[["Kind", dict], Callable[[np.ndarray], np.ndarray]]) -> dict:
+        """Give the F1 and the error of the count on the later images, and the CPU seconds that teaching took."""
+        if not (path := WORK / f"teaching-{self.folder.name}-{teach.__name__}.json").exists():
+            result, scores, errors, _ = {}, InstanceScores(), [], self.fields
+            began, outline = time.process_time(), teach(self, result)
+            result.setdefault("seconds", time.process_time() - began)
+            for pixels, truth in self.later:
+                scores.add(labels := outline(pixels), truth)
+                errors.append(abs(len(np.unique(labels[labels > 0])) - truth.max()))
+            error = sum(errors) / sum(truth.max() for _, truth in self.later)
+            path.write_text(json.dumps(result | {"f1": scores.f1(0.5), "error": float(error)}))
+        return json.loads(path.read_text())
+
+
+def untaught(kind: Kind, _: dict):
+    return lambda pixels: kind.find(pixels).labels
+
+
+def by_labels(kind: Kind, _: dict):
+    return kind.taught(N_TAUGHT, labels=[truth for _, truth in kind.fields[:N_TAUGHT]])
+
+
+def by_dots(kind: Kind, _: dict):
+    return kind.taught(N_TAUGHT, points=[dots_on(truth) for _, truth in kind.fields[:N_TAUGHT]])
+
+
+def by_watershed(kind: Kind, _: dict):
+    """Flood the network's foreground from the dots, give a disc to each that gets hardly any, and learn as labels."""
+    flooded = []
+    for pixels, truth in kind.fields[:N_TAUGHT]:
+        frames, _, config, _ = kind.find(pixels)._source
+        segmenter = Segmenter.ready(config)
+        evidence = segmenter.evidence(segmenter.working(LoadedImage(frames.read(0))))
+        dots = ((dots_on(truth) + 0.5) * evidence.depth.shape / truth.shape).astype(int)
+        labels, radius = flooded_from(dots, evidence), 0.45 * typical_diameter(segmenter)
+        for number in np.flatnonzero(np.bincount(labels.ravel(), minlength=len(dots) + 1)[1:] < 0.5 * radius**2):
+            Patch.ball(dots[number], radius, labels.shape).paint(labels, number + 1)
+        flooded.append(resize_labels(labels, truth.shape))
+    return kind.taught(N_TAUGHT, labels=flooded)
+
+
+def by_clicks(kind: Kind, result: dict):
+    taught, rng, delays = kind.fields[:N_TAUGHT], np.random.default_rng(0), []
+    first, *others = images = [kind.find(pixels).clicks() for pixels, _ in taught]
+    while len(delays) < N_CLICKS and (questions := first.questions(1, others)):
+        click = answer(questions[0], taught[images.index(questions[0].clicks)][1], rng)
+        began = time.process_time()
+        click()
+        delays.append(time.process_time() - began)
+    began, outline = time.process_time(), kind.taught(N_TAUGHT, clicks=images)
+    result |= {"seconds": time.process_time() - began, "slowest": max(delays)}
+    return outline
+
+
+def by_counts(kind: Kind, _: dict):
+    return kind.taught(N_COUNTED, counts=[int(truth.max()) for _, truth in kind.fields[:N_COUNTED]])
+
+
+def by_threshold(kind: Kind, _: dict):
+    """Keep the objects from the confidence on that meets the counts best."""
+    found = [(kind.find(pixels).confidence, truth.max()) for pixels, truth in kind.fields[:N_COUNTED]]
+    least = min(np.linspace(0, 1, 101), key=lambda at: sum(abs((each >= at).sum() - count) for each, count in found))
+    return lambda pixels: renumbered((result := kind.find(pixels)).labels, result.confidence >= least)
+
+
+@cache
+def weakest() -> list[Kind]:
+    kinds = [Kind(path.parent) for path in sorted(FOLDER.glob("*/kind.json"))]
+    return sorted(kinds, key=lambda kind: kind.result(untaught)["f1"])[:N_KINDS]
+
+
+def _table(score: str, titles: Sequence[str], *ways: Callable) -> None:
+    header("Kind", "`find`", *titles, "CPU seconds")
+    rows = []
+    for kind in weakest():
+        scores = [kind.result(way)[score] for way in (untaught, *ways)]
+        rows.append(show(kind.folder.name, [*scores, round(kind.result(ways[-1])["seconds"])]))
+    with_means(rows)
+
+
+def labels() -> None:
+    _table("f1", ["Two labelled images"], by_labels)
+
+
+def dots() -> None:
+    _table("f1", ["A watershed from the dots, as labels", "`--points`"], by_watershed, by_dots)
+
+
+def clicks() -> None:
+    _table("f1", [f"{N_CLICKS} clicks"], by_clicks)
+    row("the slowest click", "", "", f"{max(kind.result(by_clicks)['slowest'] for kind in weakest()):.3f}")
+
+
+def counts() -> None:
+    _table("error", ["A threshold on the confidence", "`--counts`"], by_threshold, by_counts)
+    _table("f1", ["A threshold on the confidence", "`--counts`"], by_threshold, by_counts)
+
+
+if __name__ == "__main__":
+    print_tables(__doc__, labels, dots, clicks, counts)
