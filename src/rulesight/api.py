@@ -214,7 +214,9 @@ def measure(
     stains: str | None = None,
     stain_vectors: "str | ArrayLike | None" = None,
     glass: Sequence[float] | None = None,
-    positive: str | None = None,
+    positive: str | Sequence[str] | Mapping[str, str] | None = None,
+    keep: str | Sequence[str] = (),
+    drop: Sequence[str] = (),
 ) -> "Measurement":
     """Measure the objects of one image or stack, as `segment measure` does. It needs no model.
 
@@ -235,10 +237,13 @@ def measure(
         stains: "he" or "hdab", to measure the optical densities in a colour image.
         stain_vectors: "auto" to estimate the colours of both stains, or their densities as two rows of R, G and B.
         glass: The colour of clear glass, for a slide that shows none.
-        positive: A comparison that classes the objects, such as "dab_od>0.2".
+        positive: A test that classes the objects, such as "dab_od>0.2", or several, which may have names.
+        keep: Tests that objects or spots must pass, such as "c1_mean>60".
+        drop: Flags whose objects are removed: "border" or "saturated".
 
     Returns:
-        The data frame `table`, and any `spots`, `cells`, `nuclei`, `background` and `slide`.
+        The data frame `table`, the kept `labels`, what was `removed`, and any `classes`, `spots`, `cells`, `nuclei`,
+        `background` and `slide`.
 
     Raises:
         RulesightError: The image, the labels or a setting cannot be used.
@@ -256,6 +261,7 @@ def measure(
     asked: dict[str, Any] = {"background": background, "ring": ring, "cells": cells, "stains": stains}
     asked |= {"spots": spots, "spot_diameter": spot_diameter, "positive": positive, "axes": axes, "pixel_size": sizes}
     asked |= {"profile": profile, "stain_vectors": stain_vectors, "glass": glass, "nuclei": nuclei}
+    asked |= {"keep": keep, "drop": drop}
     is_array = not (flat_field is None or isinstance(flat_field, str | Path))
     settings = MeasureSettings(**asked, flat_field=None if is_array else flat_field)
     return measure_array(np.asarray(image), np.asarray(labels), settings, np.asarray(flat_field) if is_array else None)

@@ -52,7 +52,8 @@ def test_a_calibrated_square_gives_the_values_worked_on_paper(tmp_path, predicto
         "diameter_um=5.641896 major_px=11.48913 minor_px=11.48913 solidity=1 rule_fit=1 "
         "c1_mean=200 c1_min=200 c1_max=200 c1_sum=20000 confidence=1 perimeter_px=36 perimeter_um=18 "
         "circularity=0.9696274 eccentricity=0 orientation_deg=0 feret_max_px=14.14214 feret_max_um=7.071068 "
-        "feret_min_px=10 feret_min_um=5 n_neighbours=0 major_um=5.744563 minor_um=5.744563 c1_median=200 c1_std=0"
+        "feret_min_px=10 feret_min_um=5 n_neighbours=0 major_um=5.744563 minor_um=5.744563 c1_median=200 c1_std=0 "
+        f"edge_weight={40 * 60 / (29 * 49):.7g}"
     )
     assert known(*rows(out / "images.csv")) == (
         f"image=x t=0 path={path} axes=YX shape=40x60 dtype=uint8 pixel_x_um=0.5 pixel_y_um=0.5 pixel_source=file "

@@ -144,6 +144,20 @@ def test_an_inferred_description_is_stored_and_kept_and_files_are_listed_once(fi
     assert find_in("--overwrite")["diameter"] != first["diameter"]
 
 
+def test_each_nucleus_has_the_number_of_its_cell_also_after_a_selection(cli, tmp_path, rows):
+    y, x = np.indices((128, 128)) % 64 - 32
+    light = [100 + 600 * (np.hypot(y, x) < 22), 100 + 900 * (np.hypot(y, x - 4) < 10)]
+    pixels = np.random.default_rng(0).poisson(light).astype("u2")
+    tifffile.imwrite(tmp_path / "a.tif", pixels, imagej=True, metadata={"axes": "CYX"})
+    said = "--channel 1 --nuclei 2 --diameter 30 60 --objects bright --no-report --resume"
+    for flags, count in ((), 4), (("--keep", "x_px>64"), 2):
+        cli("segment", "find", tmp_path / "a.tif", "--out", out := tmp_path / "out", *said.split(), *flags)
+        cells, nuclei = (tifffile.imread(out / kind / "a.tif") for kind in ("labels", "nuclei"))
+        assert np.array_equal(nuclei, cells * (nuclei > 0))
+        areas = [int(row["nucleus_area_px"]) for row in rows(out / "objects.csv")]
+        assert areas == np.bincount(nuclei.ravel())[1:].tolist() == pytest.approx([314] * count, rel=0.15)
+
+
 def test_a_size_that_was_only_assumed_is_not_kept(find_in, discs, tmp_path):
     tifffile.imwrite(tmp_path / "in/small.tif", discs(0)[0])
     assert "diameter" not in find_in()

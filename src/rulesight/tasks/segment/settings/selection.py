@@ -103,7 +103,7 @@ class Selection(Settings):
         json_schema_extra={"metavar": "[NAME=]TEST"},
     )
 
-    @field_validator("keep", "positive", mode="before")
+    @field_validator("keep", "drop", "positive", mode="before")
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
         if isinstance(value, Mapping):
