@@ -30,6 +30,7 @@ MAX_LINES, MAX_LINE = 10_000_000, 131_072
 LARGEST_MB, MOST_CELLS = 20, 2_000_000  # of a table that is read whole
 WORKBOOK_SUFFIXES = ".xlsx", ".xlsm"
 
+_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _WHOLE = re.compile(r"[-+]?\d{1,30}([.,]\d{0,30})?(e[-+]?\d{1,2})?", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 _UNIT = re.compile(
@@ -131,6 +132,8 @@ def _read_whole(path: Path, is_wanted: Callable[[list[Line]], bool]) -> tuple[st
     """Give the separator too, which hints at the decimal mark."""
     with errors_naming(path):
         _check_size(path.stat().st_size if path.is_file() else 0)
+        if path.is_file() and path.read_bytes().startswith(_OLD_WORKBOOK):
+            raise InputError("is a workbook in Excel's old format, or has a password. Save it as .xlsx or as CSV.")
         if path.is_file() and (path.suffix.lower() in WORKBOOK_SUFFIXES or zipfile.is_zipfile(path)):
             return "", {name: lines for name, lines in _read_workbook(path).items() if is_wanted(lines)}
     text, broken = list(read_lines(path)), None

@@ -110,6 +110,7 @@ def test_a_workbook_is_read_as_excel_shows_it(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("\xd0\xcf\x11\xe0", "old format"),
         ("", "neither a table nor a grid"),
         ("well,drug\nA1,\n", "says of no well"),
         (TABLE + "a01,x,1\n", "well a01 twice, in rows 2 and 5"),
@@ -205,6 +206,7 @@ def test_doses_are_found_wherever_they_are_written(tmp_path, text):
         ("Sample,drug|s1,x|s2,x|s3,y|s4,y", [2, 2], None),
         ("sample,medium|s1,x|s2,x|s3,x|s4,x", [1, 1, 1, 1], None),
         ("strain,drug|s1,x|s2,x|s3,y|s4,y", [1, 1, 1, 1], "its own strain"),
+        ("drug|x|\uff58|y|y.", [2, 1, 1], "'y' and 'y.'"),
         ("drug,rep|x,1|,2|y,1|,2", [2, 2], "look like merged"),
         ("drug|x||y|", [1, 2, 1], "empty under drug for A2, B2"),
         ("drug,dose|DMSO,|DMSO,|y,1|y,1", [2, 2], None),

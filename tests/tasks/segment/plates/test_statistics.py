@@ -51,6 +51,7 @@ def test_the_fit_and_its_interval_agree_with_a_general_solver():
     [
         (DOSES, logistic(DOSES, 3000) + noise(spread=0.1), "Add higher doses"),
         (DOSES, logistic(DOSES, 3000, -1) + noise(), "Add higher doses"),
+        (DOSES, 10 + 9 * (DOSES > 2000) + 4 * (DOSES == 729) - 2 * (DOSES == 243) + noise(), "Add higher doses"),
         (DOSES, logistic(DOSES, 0.2) + noise(), "Add lower doses"),
         (DOSES, 10 + noise(), "No response"),
         (DOSES, logistic(DOSES, 3, 2) - logistic(DOSES, 300, 2) + noise(), "steadily"),

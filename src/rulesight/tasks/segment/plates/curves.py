@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, special
 
 from rulesight.tasks.segment.plates.controls import TAIL, Floats, comparable
@@ -14,9 +14,9 @@ from rulesight.tasks.segment.plates.wells import by_condition
 
 FEWEST_DOSES = 4
 _LOG_SLOPES = np.log([0.2, 20])
-_BEYOND = np.log(10)  # how far outside the doses an interval may end
+_BEYOND = np.log(10)  # how far outside the doses a midpoint is sought
 _LEAST_SHARE = 0.75  # of the way to each plateau, which some dose must reach
-_CHANCE = 0.01  # below which a response, a misfit or an uneven scatter counts as real
+_CHANCE = 0.01  # below which a response counts as real
 _WORST_MISFIT = 0.25  # of the mean of a dose, as a share of the whole response
 _NO_PLATEAU = "The response has not levelled off at the highest dose. Add higher doses."
 _NO_BASELINE = "The response is under way at the lowest dose. Add lower doses."
@@ -36,14 +36,14 @@ class Fit(NamedTuple):
 
 
 class _Wells:
-    """Weighted wells, pooled by dose. For a given midpoint and slope, both as logarithms, the plateaus are linear."""
+    """Wells, pooled by dose. For a given midpoint and slope, both as logarithms, the plateaus are linear."""
 
-    def __init__(self, log_doses: Floats, of_well: np.ndarray, values: Floats, weights: Floats) -> None:
-        self.log_doses, self.weights = log_doses, weights * np.bincount(of_well)
-        self.means = np.bincount(of_well, values) / np.bincount(of_well)
-        self.level = np.average(self.means, weights=self.weights)
-        self.within = float(weights[of_well] @ (values - self.means[of_well]) ** 2)
-        self.total = self.within + float(self.weights @ (self.means - self.level) ** 2)
+    def __init__(self, log_doses: Floats, of_well: NDArray[np.intp], values: Floats) -> None:
+        self.log_doses, self.counts = log_doses, np.bincount(of_well)
+        self.means = np.bincount(of_well, values) / self.counts
+        self.level = values.mean()
+        self.within = float(((values - self.means[of_well]) ** 2).sum())
+        self.total = float(((values - self.level) ** 2).sum())
 
     def shares(self, midpoint: ArrayLike, slope: ArrayLike) -> Floats:
         return special.expit(np.exp(slope)[..., None] * (self.log_doses - np.asarray(midpoint)[..., None]))
@@ -51,8 +51,8 @@ class _Wells:
     def curve(self, midpoint: ArrayLike, slope: ArrayLike) -> tuple[Floats, Floats]:
         """Give the best curve's value at each dose, and its rise from plateau to plateau."""
         shares = self.shares(midpoint, slope)
-        shares -= (shares @ self.weights / self.weights.sum())[..., None]
-        rise = shares @ (self.weights * (self.means - self.level)) / (shares**2 @ self.weights + 1e-300)
+        shares -= (shares @ self.counts / self.counts.sum())[..., None]
+        rise = shares @ (self.counts * (self.means - self.level)) / (shares**2 @ self.counts + 1e-300)
         return self.level + rise[..., None] * shares, rise
 
     def profile(self, midpoints: Floats) -> tuple[Floats, Floats]:
@@ -60,14 +60,14 @@ class _Wells:
         slopes, reach = np.full(len(midpoints), _LOG_SLOPES.mean()), np.ptp(_LOG_SLOPES) / 2
         for _ in range(3):
             tried = np.clip(slopes[:, None] + np.linspace(-reach, reach, 25), *_LOG_SLOPES)
-            squares = (self.curve(midpoints[:, None], tried)[0] - self.means) ** 2 @ self.weights
+            squares = (self.curve(midpoints[:, None], tried)[0] - self.means) ** 2 @ self.counts
             slopes, reach = tried[np.arange(len(tried)), squares.argmin(1)], reach / 12
         return self.within + squares.min(1), slopes
 
     def best(self, grid: Floats, squares: Floats, slopes: Floats) -> tuple[float, float, float]:
         """Give the midpoint, the slope and the sum of squares, starting from the best of a `profile`."""
         found = optimize.least_squares(
-            lambda both: np.sqrt(self.weights) * (self.curve(*both)[0] - self.means),
+            lambda both: np.sqrt(self.counts) * (self.curve(*both)[0] - self.means),
             (grid[squares.argmin()], slopes[squares.argmin()]),
             bounds=np.transpose([grid[[0, -1]], _LOG_SLOPES]),
             max_nfev=30,
@@ -78,16 +78,6 @@ class _Wells:
 def _chance(gain: float, n_more: int, rest: float, degrees: int) -> float:
     """The F test: how often noise alone gains so much of a sum of squares from `n_more` parameters."""
     return float(special.fdtrc(n_more, degrees, max(gain, 0) / n_more / (max(rest, 1e-12) / degrees)))
-
-
-def _weights(fitted: Floats, of_well: np.ndarray, misses: Floats) -> Floats | None:
-    """Weigh the doses, if the wells show that scatter grows with the level, as that of counts and ratios does."""
-    if fitted.max() <= 0 or fitted.min() < -0.05 * fitted.max():
-        return None
-    variances = np.maximum(fitted / fitted.max(), 0.1) ** np.array([0, 1, 2])[:, None]
-    costs = np.log((misses**2 / variances[:, of_well]).mean(1) + 1e-300) + np.log(variances[:, of_well]).mean(1)
-    is_uneven = (len(misses) - 4) * (costs[0] - costs.min()) > special.chdtri(1, 5 * _CHANCE)
-    return 1 / variances[costs.argmin()] if is_uneven else None
 
 
 def fit_curve(doses: ArrayLike, values: ArrayLike) -> Fit:
@@ -108,26 +98,21 @@ def fit_curve(doses: ArrayLike, values: ArrayLike) -> Fit:
         log_doses = np.log(levels)
     lowest, highest = log_doses[levels > 0][[0, -1]]
     grid, values = np.linspace(lowest - _BEYOND, highest + _BEYOND, 60), values / scale
-    wells = _Wells(log_doses, of_well, values, np.ones(len(levels)))
+    wells = _Wells(log_doses, of_well, values)
     squares, slopes = wells.profile(grid)
-    # A response is judged before any weighing, which could make one out of noise.
-    responds = _chance(wells.total - squares.min(), 3, squares.min(), degrees) < _CHANCE
-    fitted = wells.curve(grid[squares.argmin()], slopes[squares.argmin()])[0]
+    least, fitted = squares.min(), wells.curve(grid[squares.argmin()], slopes[squares.argmin()])[0]
     is_far = len(values) > len(levels) > 4 and abs(fitted - wells.means).max() > _WORST_MISFIT * np.ptp(wells.means)
-    misfit = squares.min() - wells.within, len(levels) - 4, wells.within, len(values) - len(levels)
-    if is_far and _chance(*misfit) < _CHANCE / 10:
+    if (
+        is_far
+        and _chance(least - wells.within, len(levels) - 4, wells.within, len(values) - len(levels)) < _CHANCE / 10
+    ):
         return Fit(note="The response does not rise or fall steadily with the dose, so no sigmoid describes it.")
-    if not responds:
+    if _chance(wells.total - least, 3, least, degrees) >= _CHANCE:
         return Fit(note="No response to the dose stands out from the scatter of the wells.")
-    midpoint, slope, least = wells.best(grid, squares, slopes)
-    fitted = wells.curve(midpoint, slope)[0]
-    if (weights := _weights(fitted, of_well, values - fitted[of_well])) is not None:
-        wells = _Wells(log_doses, of_well, values, weights)
-        squares, slopes = wells.profile(grid)
-        midpoint, slope, least = wells.best(grid, squares, slopes)
 
+    midpoint, slope, least = wells.best(grid, squares, slopes)
     shares, (fitted, rise) = wells.shares(midpoint, slope), wells.curve(midpoint, slope)
-    r_squared = 1 - float(((values - fitted[of_well]) ** 2).mean())
+    r_squared = 1 - least / wells.total
     limit = max(least, 1e-9) * (1 + special.fdtri(1, degrees, 1 - 2 * TAIL) / degrees)
     if shares[-1] < _LEAST_SHARE or squares[-1] <= limit:
         return Fit(r_squared=r_squared, note=_NO_PLATEAU)
@@ -142,6 +127,9 @@ def fit_curve(doses: ArrayLike, values: ArrayLike) -> Fit:
 
     inside = np.append(grid[squares <= limit], midpoint)
     low, high = end(inside.min(), grid[grid < inside.min()][-1]), end(inside.max(), grid[grid > inside.max()][0])
+    # A steep curve can take the highest dose for a plateau, which only a narrow interval bears out.
+    if high > log_doses[-2] and high - low > np.log(2):
+        return Fit(r_squared=r_squared, note=_NO_PLATEAU)
     start = fitted[0] - rise * shares[0]
     bottom, top = np.sort([start, start + rise]) * scale
     is_step = not ((shares > 0.05) & (shares < 0.95)).any() or slope > _LOG_SLOPES[1] - 0.01

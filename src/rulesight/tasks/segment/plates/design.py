@@ -186,7 +186,7 @@ def _slips(factors: list[str], conditions: list[Condition]) -> list[str]:
     for name, values in zip(factors, zip(*conditions, strict=True), strict=True):
         first: dict[str, str] = {}
         for value in dict.fromkeys(values):
-            plain = re.sub(r"^0+(?=\d+$)|(?<=\.\d)0+$|[ _]|(?<=\w)-(?=\w)", "", _plain(value))
+            plain = re.sub(r"^0+(?=\d+$)|(?<=\.\d)0+$|[ _]|(?<=\w)-(?=\w)|\.$", "", _plain(value))
             if (other := first.setdefault(plain, value)) != value:
                 lines.append(f"The plate map has {other!r} and {value!r} under {name}, which count as different.")
     return lines

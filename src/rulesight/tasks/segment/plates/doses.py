@@ -142,6 +142,7 @@ def spelling_key(cell: str) -> str:
         >>> [spelling_key(cell) for cell in ("10.0", "007", "1.10", "24.0h", "24 h")]
         ['10', '007', '1.10', '24 h', '24 h']
     """
+    cell = unicodedata.normalize("NFKC", cell) if re.search("[\uff01-\uff5e]", cell) else cell  # typed in full width
     if (match := _QUANTITY.fullmatch(cell)) and match[2] and not re.match(r"0\d|\d+,\d{3}", cell):
         return Dose(float(match[1].replace(",", ".")), match[2]).key
     return match[1] if (match := re.fullmatch(r"(-?\d+)[.,]00?", cell)) else cell
