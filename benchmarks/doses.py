@@ -1,6 +1,7 @@
 """Dose responses: wortmannin on a real plate, and how often the intervals of simulated plates hold the truth."""
 
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,8 @@ def logistic(doses, log_ec50, hill, start, end):
 def plain_fit(doses, values):
     """Give the EC50 and its usual interval, from SciPy's `curve_fit` and its covariance."""
     start = np.log(doses[doses > 0]).mean(), 1, values[0], values[-1]
-    best, covariance = optimize.curve_fit(logistic, doses, values, start, maxfev=10_000)
+    with warnings.catch_warnings(action="ignore"):  # of a covariance that is infinite
+        best, covariance = optimize.curve_fit(logistic, doses, values, start, maxfev=10_000)
     margin = stats.t.isf(0.025, len(doses) - 4) * covariance[0, 0] ** 0.5
     return np.exp(np.clip(best[0] + np.array([0, -margin, margin]), -99, 99))
 
@@ -36,7 +38,9 @@ def wortmannin():
     plate, out = DATA / "assays" / "bbbc013", WORK / "doses"
     pattern = r"Channel(?P<channel>\d)-\d+-(?P<well>[A-H]-\d+)"
     asked = "--channel", 2, "--background", "--ring", 3, "--plate-map", plate / "layout.csv", "--controls", "neg", "pos"
-    run_command("segment", "find", plate / "images", "--pattern", pattern, *asked, "--out", out, "--overwrite")
+    run_command(
+        "segment", "find", plate / "images", "--pattern", pattern, *asked, "--out", out, "--overwrite", "--workers", 1
+    )
     curve = pd.read_csv(out / "curves.csv").set_index("measurement").loc["median_c1_ratio"]
     wells = pd.read_csv(out / "wells.csv").query("treatment == 'wortmannin'")
     doses = wells["dose"].str.removesuffix(" nM").to_numpy(float)

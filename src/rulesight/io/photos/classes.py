@@ -2,6 +2,7 @@
 
 import colorsys
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -78,7 +79,7 @@ def read_classes(path: Path) -> Classes:
     for line in read_lines(path):
         if (size := size + len(line.encode())) > MAX_BYTES:
             raise InputError(f"{path} is larger than 64 KiB, the limit for a classes file.")
-        lines.append("\n" if re.match(r"\s*(#(\s|$)|sep=.?$|```)", line) else line)
+        lines.append("\n" if re.match(r"\s*(#(\s|$)|sep=.?$|```)", line) else unicodedata.normalize("NFC", line))
     with errors_naming(path):
         entries = _table_entries(lines) or _line_entries(lines)
     if not 2 <= len(entries) <= IGNORE:

@@ -127,13 +127,14 @@ def fit_curve(doses: ArrayLike, values: ArrayLike) -> Fit:
 
     inside = np.append(grid[squares <= limit], midpoint)
     low, high = end(inside.min(), grid[grid < inside.min()][-1]), end(inside.max(), grid[grid > inside.max()][0])
-    # A steep curve can take the highest dose for a plateau, which only a narrow interval bears out.
-    if high > log_doses[-2] and high - low > np.log(2):
+    n_on_slope = np.count_nonzero((shares > 0.05) & (shares < 0.95))
+    # A steep curve can take the highest dose for a plateau. Only the doses on its slope can bear that out.
+    if high > log_doses[-2] and (high - low > np.log(2) or n_on_slope < 2):
         return Fit(r_squared=r_squared, note=_NO_PLATEAU)
     start = fitted[0] - rise * shares[0]
     bottom, top = np.sort([start, start + rise]) * scale
-    is_step = not ((shares > 0.05) & (shares < 0.95)).any() or slope > _LOG_SLOPES[1] - 0.01
-    note = "The response is too steep for these doses to show its slope." * bool(is_step)
+    is_step = not n_on_slope or bool(slope > _LOG_SLOPES[1] - 0.01)
+    note = "The response is too steep for these doses to show its slope." * is_step
     numbers = *np.exp([midpoint, low, high]), np.exp(slope) * np.sign(rise), bottom, top, r_squared
     return Fit(*map(float, numbers))._replace(note=note)
 
