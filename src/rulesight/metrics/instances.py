@@ -6,8 +6,7 @@ from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import maximum_bipartite_matching
+from scipy import sparse
 
 from rulesight.metrics.overlap import Overlap
 
@@ -63,8 +62,8 @@ def match_objects(overlap: Overlap, thresholds: Sequence[float] = THRESHOLDS) ->
         found = int(close.sum())
         # Above one half no object can have two partners. At or below it, a greedy choice can lose pairs.
         if found and threshold <= 0.5:
-            candidates = csr_array((iou[close], (predicted[close], true[close])), shape=shape)
-            found = int((maximum_bipartite_matching(candidates) >= 0).sum())
+            candidates = sparse.csr_array((iou[close], (predicted[close], true[close])), shape=shape)
+            found = int((sparse.csgraph.maximum_bipartite_matching(candidates) >= 0).sum())
         matches[threshold] = Matches(found, overlap.n_predicted - found, overlap.n_true - found)
     return matches
 

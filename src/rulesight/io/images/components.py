@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage, sparse
-from scipy.sparse.csgraph import connected_components
+from scipy import sparse
 
 from rulesight.io.formats.stored import Box, box_shape, paste, whole
 
@@ -19,7 +19,7 @@ Read = Callable[[Box], NDArray[Any]]
 
 @dataclass(frozen=True)
 class Components:
-    """The parts of a mask, numbered as `ndimage.label` numbers them in the whole mask."""
+    """The parts of a mask, numbered as `scipy.ndimage.label` numbers them in the whole mask."""
 
     shape: tuple[int, ...]
     count: int
@@ -28,7 +28,7 @@ class Components:
     def labels(self, read: Read, window: Box) -> NDArray[np.int32]:
         labels = np.empty(box_shape(window), np.int32)
         for corner, box in blocks_of(self.shape, window).items():
-            paste(labels, window, self.numbers[corner][ndimage.label(read(box))[0]], corner)
+            paste(labels, window, self.numbers[corner][scipy.ndimage.label(read(box))[0]], corner)
         return labels
 
 
@@ -46,7 +46,7 @@ def find_components(read: Read, shape: tuple[int, ...]) -> Components | None:
         values.update(np.unique(block.ravel()[filled])[:2].tolist())
         if len(values) > 1:
             return None
-        local, count = ndimage.label(block)
+        local, count = scipy.ndimage.label(block)
         pieces = pieces_of[corner] = np.r_[0, total + 1 : total + count + 1]
         total += count
         first = np.unravel_index(filled[np.unique(local.ravel()[filled], return_index=True)[1]], block.shape)
@@ -60,7 +60,7 @@ def find_components(read: Read, shape: tuple[int, ...]) -> Components | None:
 
     edges = np.concatenate(links, axis=1)
     graph = sparse.coo_array((np.ones(edges.shape[1], bool), tuple(edges)), shape=(total + 1, total + 1))
-    count, part_of = connected_components(graph, directed=False)
+    count, part_of = sparse.csgraph.connected_components(graph, directed=False)
     starts = np.full(count, np.iinfo(np.int64).max)
     np.minimum.at(starts, part_of, np.concatenate(firsts))
     numbers = starts.argsort().argsort().astype(np.int32)[part_of]

@@ -91,17 +91,30 @@ def nearest_points(points: NDArray[np.floating], count: int) -> NDArray[np.intp]
     return np.take_along_axis(near, np.take_along_axis(squares, near, 1).argsort(kind="stable"), 1)
 
 
-def opening(image: NDArray[np.float32], window: int | Sequence[int]) -> NDArray[np.float32]:
-    """Remove the bright parts that are narrower than a window of odd sides, as `scipy.ndimage.grey_opening` does."""
-    for extreme in np.minimum, np.maximum:
-        for axis, side in enumerate(np.broadcast_to(window, image.ndim).tolist()):
-            rows, span = np.moveaxis(image, axis, 0), 1
-            rows = rows[np.arange(-(side // 2), len(rows) + side // 2).clip(0, len(rows) - 1)]
-            while span < side:  # Each pass doubles the span that a value stands for.
-                step = min(span, side - span)
-                rows, span = extreme(rows[step:], rows[:-step]), span + step
-            image = np.moveaxis(rows, 0, axis)
+def _extremes(extreme: np.ufunc, image: NDArray, window: int | Sequence[int]) -> NDArray:
+    for axis, reach in enumerate((np.broadcast_to(window, image.ndim) // 2).tolist()):
+        if not reach:
+            continue
+        rows, span = image.take(np.arange(-reach, image.shape[axis] + reach), axis, mode="clip").swapaxes(0, axis), 1
+        while span <= 2 * reach:  # Each pass doubles the span that a value stands for.
+            step = min(span, 2 * reach + 1 - span)
+            rows, span = extreme(rows[step:], rows[:-step]), span + step
+        image = rows.swapaxes(0, axis)
     return image
+
+
+def eroded(image: NDArray, window: int | Sequence[int]) -> NDArray:
+    """Filter by the minimum over a window, whose even sides count as one more."""
+    return _extremes(np.minimum, image, window)
+
+
+def dilated(image: NDArray, window: int | Sequence[int]) -> NDArray:
+    return _extremes(np.maximum, image, window)
+
+
+def opening(image: NDArray, window: int | Sequence[int]) -> NDArray:
+    """Remove the bright parts that are narrower than the window."""
+    return dilated(eroded(image, window), window)
 
 
 def logistic(logits: NDArray) -> NDArray:

@@ -21,10 +21,10 @@ def _compass(ndim: int) -> tuple[NDArray[np.float32], Indices]:
     steps = np.arange(_DIRECTIONS[ndim]) + 0.5
     if ndim == 2:
         turn = 2 * np.pi * steps / len(steps)
-        directions = np.stack([np.cos(turn), np.sin(turn)], axis=1)
-    else:
-        turn, height = 2 * np.pi * _GOLDEN * steps, 1 - 2 * steps / len(steps)
-        directions = np.stack([height, *np.sqrt(1 - height**2) * [np.cos(turn), np.sin(turn)]], axis=1)
+        corners = np.arange(len(steps))
+        return np.stack([np.cos(turn), np.sin(turn)], 1, dtype=np.float32), np.stack([corners, np.roll(corners, -1)], 1)
+    turn, height = 2 * np.pi * _GOLDEN * steps, 1 - 2 * steps / len(steps)
+    directions = np.stack([height, *np.sqrt(1 - height**2) * [np.cos(turn), np.sin(turn)]], axis=1)
     facets = scipy.spatial.ConvexHull(directions).simplices
     backwards = np.linalg.det(directions[facets]) < 0
     facets[backwards, :2] = facets[backwards, 1::-1]

@@ -6,8 +6,9 @@ from itertools import compress
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage, sparse
+from scipy import sparse
 
 from rulesight.io.images.lazy import Failure, LazyImage
 from rulesight.tasks.segment.arrays.labels import Spans, renumbered
@@ -152,14 +153,14 @@ def _are_cut(labels: NDArray[np.int32], boxes: tuple[Indices, Indices], region: 
     """Tell for each object whether it reaches the edge of the image or of the region."""
     is_cut = ((boxes[0] == 0) | (boxes[1] == labels.shape)).any(1)
     if region is not None:
-        at_rim = labels[ndimage.binary_dilation(~region)]
+        at_rim = labels[scipy.ndimage.binary_dilation(~region)]
         is_cut[at_rim[at_rim > 0] - 1] = True
     return is_cut
 
 
 def _sides_of(region: Mask) -> list[int]:
     """Give the sides of the box round a region."""
-    boxes = ndimage.find_objects(region.astype(np.uint8))
+    boxes = scipy.ndimage.find_objects(region.astype(np.uint8))
     return [part.stop - part.start for part in boxes[0]] if boxes else list(region.shape)
 
 

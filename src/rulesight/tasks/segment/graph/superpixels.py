@@ -19,21 +19,12 @@ _OUTLINE = 0.6  # of the surest foreground in a superpixel
 _LEAST_RISE = 1.5  # of that over the faintest
 
 
-def _neighbourhood_maximum(image: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Filter by the maximum over 3 pixels along each axis, several times as fast as SciPy does."""
-    for first, second in shifted_pairs(image.ndim):
-        source, image = image, image.copy()
-        np.maximum(image[first], source[second], out=image[first])
-        np.maximum(image[second], source[first], out=image[second])
-    return image
-
-
 def find_superpixels(evidence: Evidence) -> NDArray[np.int32]:
     """Flood the foreground from each peak of depth. Superpixels count from 1 without gaps; 0 is the background."""
     foreground, mask = evidence.foreground, evidence.foreground > evidence.faintest
     height = native.smooth(evidence.depth - 0.5 * evidence.boundary, 0.8)
     raised = np.where(mask, height, np.float32(-9))
-    seeds = native.components(mask & (raised >= _neighbourhood_maximum(raised)), corners=True)
+    seeds = native.components(mask & (raised >= native.dilated(raised, 3)), corners=True)
     superpixels = native.watershed(-height, seeds, mask)
     # If a doubtful object is there at all, it ends where its foreground has fallen to about a half.
     owners, chances, surest = superpixels[mask], foreground[mask], np.zeros(seeds.max() + 1, np.float32)

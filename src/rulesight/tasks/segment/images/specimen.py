@@ -4,7 +4,6 @@ All but the first are featureless, wider than any object, and clearly darker or 
 """
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
 from rulesight.tasks.segment.arrays import native
@@ -28,23 +27,21 @@ def _with_seeds(mask: Mask, seeds: Mask) -> Mask:
 
 def _shows_objects(plane: Plane, outside: Mask, wide: int, step: float) -> bool:
     """Tell whether anything rises out of the place's noise, however faint it is beside the step."""
-    if not (core := scipy.ndimage.minimum_filter(outside, 5)).any():
+    if not (core := native.eroded(outside, 5)).any():
         return False
     # A slope towards the specimen is no object, so only what is a peak on every side counts.
-    smooth = scipy.ndimage.uniform_filter(plane, 3)
-    rise = plane - scipy.ndimage.grey_opening(plane, wide)
-    peaks = core & (smooth == scipy.ndimage.maximum_filter(smooth, wide))
+    smooth = native.smooth(plane, 0.8)
+    rise = plane - native.opening(plane, wide)
+    peaks = core & (smooth == native.dilated(smooth, wide))
     return bool(rise[peaks].max(initial=0) > 6 * np.median(rise[core]) + _FAINTEST * step)
 
 
 def _dark_surround(plane: Plane, wide: int) -> Mask | None:
     """Take a coarse plane and the width of the largest object in it, with some room."""
     wide = min(wide, max(min(plane.shape) // 5, 3))
-    ceiling = scipy.ndimage.maximum_filter(plane, wide, mode="constant", cval=-np.inf)
+    ceiling = native.dilated(plane, wide)
     # A frame of padding may be thin, but runs along much of an edge.
-    along_edges = (
-        scipy.ndimage.maximum_filter1d(edge, len(edge) // 2 + 1) for edge in (*plane[[0, -1]], *plane.T[[0, -1]])
-    )
+    along_edges = (native.dilated(edge, len(edge) // 2 + 1) for edge in (*plane[[0, -1]], *plane.T[[0, -1]]))
     floor = min(ceiling.min(), *(each.min() for each in along_edges))
     above = plane[plane > floor + 0.1 * (np.quantile(plane, 0.98) - floor)]
     if not above.size:
@@ -52,14 +49,14 @@ def _dark_surround(plane: Plane, wide: int) -> Mask | None:
     is_dark = plane <= (floor + np.quantile(above, 0.1)) / 2
     seeds = (ceiling <= floor + 0.25 * (np.quantile(above, 0.1) - floor)) | (plane <= floor)
     outside = _with_seeds(is_dark, seeds)
-    inside = scipy.ndimage.minimum_filter(~outside, 5)
+    inside = native.eroded(~outside, 5)
     if not inside.any():
         return None
     low, high = np.quantile(plane[inside], (0.005, 0.998))
-    core = scipy.ndimage.minimum_filter(outside, 3)
+    core = native.eroded(outside, 3)
     step, texture = low - floor, np.ptp(np.quantile(plane[core], (0.1, 0.9))) if core.any() else 0
     # Objects that lie in the dark place, or that are all there is beside it, show that it is their ground.
-    broad = scipy.ndimage.maximum_filter(scipy.ndimage.minimum_filter(~outside, 2 * wide - 1), 2 * wide + 1)
+    broad = native.dilated(native.eroded(~outside, 2 * wide - 1), 2 * wide + 1)
     is_whole = _with_seeds(~outside, broad)[inside].all() and broad[inside].mean() > 1 - _MOST_LOOSE
     is_plain = texture < _MOST_TEXTURE * min(step, high - low)
     is_apart = is_whole and is_plain and step > _LEAST_STEP * (high - low)
@@ -77,7 +74,7 @@ def _has_a_step(plane: Plane) -> bool:
 def _is_no_clump(plane: Plane, outside: Mask) -> bool:
     """A bright place may be objects, packed tight. Those are not quite flat, and seldom line the picture's edge."""
     lining = max(each.mean() for each in (*outside[[0, -1]], *outside.T[[0, -1]]))
-    core, rest = scipy.ndimage.minimum_filter(outside, 3), plane[scipy.ndimage.minimum_filter(~outside, 5)]
+    core, rest = native.eroded(outside, 3), plane[native.eroded(~outside, 5)]
     return bool(lining > 0.5 and (not core.any() or plane[core].std() <= 0.3 * rest.std()))
 
 
@@ -109,15 +106,12 @@ def specimen_in(signal: NDArray[np.float32], largest: NDArray[np.float64]) -> Ma
         outside = _dark_surround(coarse, wide)
         if outside is not None and (sign == 1 or _is_no_clump(coarse, outside)):
             near, within = (
-                resize(each(outside, 3).astype(np.float32), plane.shape)
-                for each in (scipy.ndimage.maximum_filter, scipy.ndimage.minimum_filter)
+                resize(each(outside, 3).astype(np.float32), plane.shape) for each in (native.dilated, native.eroded)
             )
-            level = (
-                np.median(coarse[outside]) + np.quantile(coarse[scipy.ndimage.minimum_filter(~outside, 5)], 0.005)
-            ) / 2
+            level = (np.median(coarse[outside]) + np.quantile(coarse[native.eroded(~outside, 5)], 0.005)) / 2
             rest = (within > 0.99) | (near > 0) & (plane < level)
             # A line along the edge may be a wall between cells, which looks paler elsewhere in the coarse plane.
-            is_thick = scipy.ndimage.minimum_filter(rest, 5).any()
+            is_thick = native.eroded(rest, 5).any()
             if is_thick and np.quantile(plane[near == 0], 0.01) > np.median(plane[rest]):
                 return np.broadcast_to(~rest, signal.shape)
     return None
@@ -126,7 +120,7 @@ def specimen_in(signal: NDArray[np.float32], largest: NDArray[np.float64]) -> Ma
 def mirrored_outwards(image: NDArray[np.float32], specimen: Mask) -> NDArray[np.float32]:
     """Fill the rest of an image (..., *sides) with the specimen's mirror image, as is done beyond its edges."""
     # The outermost pixels are mixed with what lies beyond them.
-    if not (pure := scipy.ndimage.minimum_filter(specimen, 5, axes=(-2, -1))).any():
+    if not (pure := native.eroded(specimen, (1, 5, 5)[-specimen.ndim :])).any():
         return image
     nearest = native.nearest_zero(~pure, np.ones(pure.ndim))[1]
     last = np.reshape(pure.shape, (-1,) + (1,) * pure.ndim) - 1

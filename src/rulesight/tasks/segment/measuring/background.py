@@ -4,9 +4,9 @@ import itertools
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
-from scipy import ndimage
 
 _MOST_BLOCKS = {2: 32, 3: 12}  # along an axis
 _SMALLEST_BLOCK, _SAMPLES_ALONG_A_BLOCK = 6, 24
@@ -153,7 +153,7 @@ def bare_ground(
         guess = trend + surface_of(coefficients, orders, patches.shape)
         is_bare = patches - guess <= margin
     # The outermost patches hold the thin edges of the cells.
-    inner = is_bare & ~ndimage.binary_dilation(np.isfinite(levels) & ~is_bare)
+    inner = is_bare & ~scipy.ndimage.binary_dilation(np.isfinite(levels) & ~is_bare)
     is_bare = inner if 4 * inner.sum() > is_bare.sum() else is_bare
     spread = np.ix_(*(np.arange(length) // side for length, side in zip(channel.shape, sides, strict=True)))
     return is_bare[spread], guess.astype(np.float32)[spread]

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.measuring.intensities import Samples
@@ -56,7 +56,7 @@ def _within_membranes(
     ridges = native.smooth(smooth, sigma) - native.smooth(smooth, tuple(3 * np.array(sigma)))
     ridges /= max(float(np.quantile(ridges, 0.99)), 1e-30)
     # The ground, and cells whose nuclei were not found, flood from seeds of their own.
-    is_open = ndimage.minimum_filter(ridges < 0.12, (width / 5).astype(int) | 1)
+    is_open = scipy.ndimage.minimum_filter(ridges < 0.12, (width / 5).astype(int) | 1)
     basins = native.components(is_open)
     is_other = np.bincount(basins.ravel()) > width.prod() / 8
     is_other[0] = is_other[basins[nuclei > 0]] = False
@@ -85,7 +85,9 @@ def grow_cells(nuclei: Labels, stain: NDArray[np.floating], vicinity: Vicinity, 
     n_bright = np.bincount(nearest[is_bright], minlength=count + 1) * spacing.prod()
     if np.median((n_bright / diameter ** (nuclei.ndim - 1))[1:]) > 2:  # enough for half a membrane
         cells = _within_membranes(nuclei, smooth, in_diameters, np.median(diameter[1:]) / spacing)
-        is_rim = ndimage.minimum_filter(cells, 3, axes=(-2, -1)) != ndimage.maximum_filter(cells, 3, axes=(-2, -1))
+        is_rim = scipy.ndimage.minimum_filter(cells, 3, axes=(-2, -1)) != scipy.ndimage.maximum_filter(
+            cells, 3, axes=(-2, -1)
+        )
         rim, inside = (_medians(cells * each, smooth, count) for each in (is_rim, ~is_rim & (nuclei == 0)))
         is_enclosed = rim > _MEMBRANE * np.maximum(inside, level) + 3 * noise
         if is_enclosed[1:].mean() > 0.5:
@@ -116,7 +118,7 @@ def nuclei_within(cells: Labels, stain: NDArray[Any], spacing: NDArray[np.float6
     noise = 0.5 * np.median(np.abs(stain - smooth)[cells > 0]) if count else 0
     threshold = np.append(np.inf, np.where(high - low > 5 * noise + 0.1 * np.abs(high), (low + high) / 2, np.inf))
     is_lit = (smooth > threshold[cells]).reshape(-1, *cells.shape[-2:])
-    is_lit = np.reshape([ndimage.binary_fill_holes(plane) for plane in is_lit], cells.shape)
+    is_lit = np.reshape([scipy.ndimage.binary_fill_holes(plane) for plane in is_lit], cells.shape)
     parts = native.components(cells * is_lit)
     sizes, largest = np.bincount(parts.ravel())[parts], np.zeros(count + 1, np.int64)
     np.maximum.at(largest, cells[parts > 0], sizes[parts > 0])

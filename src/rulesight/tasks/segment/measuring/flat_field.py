@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from rulesight.tasks.segment.measuring.background import fit_robustly, orders_up_to, surface_of, terms_at
 from rulesight.tasks.segment.measuring.shapes import Floats
@@ -26,7 +26,7 @@ class Blocks(NamedTuple):
 
     @classmethod
     def of(cls, plane: NDArray[Any]) -> Self:
-        smooth = ndimage.uniform_filter(plane, 3, np.float32)
+        smooth = scipy.ndimage.uniform_filter(plane, 3, np.float32)
         per_block = np.minimum(np.array(plane.shape) // GRID, 32)
         picked = np.ix_(
             *(
@@ -39,9 +39,9 @@ class Blocks(NamedTuple):
         darkest, usual, brightest = np.quantile(blocks, [0.01, 0.5, 0.99])
         if usual - darkest > 2 * (brightest - usual):  # In a bright field the ground is the light itself.
             return cls(high, np.full(GRID, np.nan))
-        contrast, noise = top - ndimage.grey_opening(low, 5), 0.5 * np.median(np.abs(plane - smooth))
+        contrast, noise = top - scipy.ndimage.grey_opening(low, 5), 0.5 * np.median(np.abs(plane - smooth))
         is_object = (contrast > max(12 * noise, 0.15 * contrast.max())) & (
-            contrast == ndimage.maximum_filter(contrast, 2)
+            contrast == scipy.ndimage.maximum_filter(contrast, 2)
         )
         return cls(low, np.where(is_object, contrast, np.nan))
 

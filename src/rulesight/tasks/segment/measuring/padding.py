@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
+
+from rulesight.tasks.segment.arrays import native
 
 Mask = NDArray[np.bool_]
 
@@ -39,12 +40,11 @@ def _filling_values(plane: NDArray[Any]) -> list[float]:
 def _filled_with(grey: NDArray[Any], value: float) -> Mask:
     """Mark the patches of one value that pass through all slices, but no pixel that has it by chance."""
     is_equal = (grey == value).reshape(-1, *grey.shape[-2:]).all(0)
-    filled = ndimage.maximum_filter(ndimage.minimum_filter(is_equal, _THICK), _THICK)
+    filled = native.opening(is_equal, _THICK)
     for marks, lines in (filled, is_equal), (filled.T, is_equal.T):
         for side in slice(None), slice(None, None, -1):
             from_edge = np.logical_and.accumulate(lines[side][:_THICK])
-            stretches = ndimage.minimum_filter1d(from_edge, _SHORTEST_SIDE + 1)
-            marks[side][:_THICK] |= ndimage.maximum_filter1d(stretches, _SHORTEST_SIDE + 1)
+            marks[side][:_THICK] |= native.opening(from_edge, (1, _SHORTEST_SIDE + 1))
     return filled
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rulesight.tasks.segment.arrays.label_maps import shifted_pairs
 from rulesight.tasks.segment.arrays.labels import Spans
+from rulesight.tasks.segment.arrays.native import nearest_points
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -205,8 +206,8 @@ def centres_of(columns: Columns) -> NDArray[np.float64]:
 
 def nearest_columns(centres: NDArray[np.float64], steps: Sequence[float] | None) -> Columns:
     """Give the distance from each centre to the nearest other one, which is NaN for a lone object."""
-    from scipy.spatial import KDTree  # `--help` would wait for it
-
     places = centres * np.divide(steps, steps[-1]) if steps else centres
-    nearest = KDTree(places).query(places, [2])[0][:, 0] if len(places) > 1 else np.full(len(places), np.nan)
+    nearest = np.full(len(places), np.nan)
+    if len(places) > 1:
+        nearest = np.linalg.norm(places[nearest_points(places, 2)[:, 1]] - places, axis=1)
     return {"nearest_px": nearest} | ({"nearest_um": nearest * steps[-1]} if steps else {})

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.measuring.compartments import Labels, Vicinity, diameters_of
@@ -58,8 +58,10 @@ def _spread(values: NDArray[Any]) -> float:
 
 def _white_noise(image: Floats, ground: Floats, sigma: NDArray[np.float64]) -> tuple[Floats, NDArray[np.bool_]]:
     """Give each pixel the noise that the finest grain shows at its brightness, and mark all but flat padding."""
-    grain = ndimage.convolve1d(ndimage.convolve1d(image, [1, -2, 1], -1), [1, -2, 1], -2) / 6
-    is_live = ndimage.minimum_filter(ndimage.maximum_filter(grain != 0, 5), 2 * np.ceil(4 * sigma).astype(int) + 5)
+    grain = scipy.ndimage.convolve1d(scipy.ndimage.convolve1d(image, [1, -2, 1], -1), [1, -2, 1], -2) / 6
+    is_live = scipy.ndimage.minimum_filter(
+        scipy.ndimage.maximum_filter(grain != 0, 5), 2 * np.ceil(4 * sigma).astype(int) + 5
+    )
     sample = np.flatnonzero(is_live)
     if len(sample := sample[:: max(len(sample) // _SAMPLES, 1) | 1]) < _FEWEST_IN_A_BIN:
         return np.zeros_like(image), is_live
@@ -82,7 +84,7 @@ def _noise(image: Floats, response: Floats, ground: Floats, sigma: NDArray[np.fl
     least = (1e-6 if white.any() else 1e-3) * np.abs(response).max() + 1e-30
     noise = np.maximum(white / np.float32(np.sqrt(np.prod(2 * np.sqrt(np.pi) * sigma))), least)
     relative, factor = np.abs(response) / noise / np.float32(_noise_passed(image.ndim)), 1.0
-    loudest = ndimage.maximum_filter(relative, 2 * np.ceil(2 * sigma).astype(int) + 1)[is_live]
+    loudest = scipy.ndimage.maximum_filter(relative, 2 * np.ceil(2 * sigma).astype(int) + 1)[is_live]
     relative = relative[is_live]
     for _ in range(_MOST_ROUNDS if white.any() else 0):
         quiet, last = relative[loudest < _STRUCTURE * factor], factor
@@ -101,7 +103,7 @@ def _noise_passed(ndim: int) -> float:
 def _lone_photons(image: Floats) -> tuple[float, float]:
     """Where light comes in single counts, give the height of one and the spread that they make. Else give zeros."""
     is_lit = image > 0
-    lone = image[is_lit & (ndimage.uniform_filter(is_lit.astype(np.float32), 3, axes=(-2, -1)) < 0.15)]
+    lone = image[is_lit & (scipy.ndimage.uniform_filter(is_lit.astype(np.float32), 3, axes=(-2, -1)) < 0.15)]
     if len(lone) < 1e-4 * image.size + 8:
         return 0.0, 0.0
     height = float(np.quantile(lone, 0.8))
@@ -119,7 +121,7 @@ def _between_pixels(response: Floats, centres: NDArray[np.intp]) -> NDArray[np.f
 
 
 def _blur(image: NDArray[Any], sigma: Doubles) -> Floats:
-    return ndimage.gaussian_filter(image, sigma, output=np.float32, truncate=3.5)
+    return scipy.ndimage.gaussian_filter(image, sigma, output=np.float32, truncate=3.5)
 
 
 def _grain(image: Floats, zones: Labels, sigma: Doubles) -> Doubles:
@@ -128,7 +130,9 @@ def _grain(image: Floats, zones: Labels, sigma: Doubles) -> Doubles:
     Two measures are taken, and the lower counts. Many spots raise only the first, and dark nucleoli only the second.
     """
     count, across = int(zones.max()), (1,) * (zones.ndim - 2) + (5, 5)
-    is_inner = (ndimage.minimum_filter(zones, across) == ndimage.maximum_filter(zones, across)) & (zones > 0)
+    is_inner = (scipy.ndimage.minimum_filter(zones, across) == scipy.ndimage.maximum_filter(zones, across)) & (
+        zones > 0
+    )
     if not is_inner.any():
         return np.zeros(count + 1)
     inner = is_inner.astype(np.float32)
@@ -144,7 +148,7 @@ def _grain(image: Floats, zones: Labels, sigma: Doubles) -> Doubles:
 
 def _around(values: NDArray[Any], centres: Centres, offsets: Doubles, order: int = 1) -> NDArray[Any]:
     """Give the values (S, O) at the offsets (O, axes) from each centre."""
-    return ndimage.map_coordinates(values, centres[..., None] + offsets.T[:, None], order=order, mode="mirror")
+    return scipy.ndimage.map_coordinates(values, centres[..., None] + offsets.T[:, None], order=order, mode="mirror")
 
 
 def _circle(radii: Doubles) -> Doubles:
@@ -178,7 +182,7 @@ def _stand_alone(smooth: Floats, centres: Centres, sigma: Doubles, rise: Doubles
         if smooth.ndim == 3:  # A spot may fill all slices of a thin stack.
             depth = centres[0, part, None] + offsets[:, 0] * sigma[0]
             is_high &= (depth > -1) & (depth < len(smooth))
-        hills = ndimage.label(is_high.reshape(-1, *shape), within_a_peak)[0].reshape(-1, len(offsets))
+        hills = scipy.ndimage.label(is_high.reshape(-1, *shape), within_a_peak)[0].reshape(-1, len(offsets))
         is_own = hills == hills[:, len(offsets) // 2, None]
         is_summit[part] = ~(is_own & (np.abs(offsets).max(1) == 7)).any(1)
     return is_summit
@@ -197,7 +201,7 @@ def _peaks(image: Floats, zones: Labels, sigmas: list[Doubles]) -> list[_Peaks]:
         smooth, wider = _blur(image, sigma), _blur(image, _WIDER * sigma)
         response = smooth - wider
         plain = np.maximum(_noise(image, response, wider, sigma), spread / np.sqrt(np.prod(2 * np.sqrt(np.pi) * sigma)))
-        is_top = response == ndimage.maximum_filter(response, 2 * np.ceil(0.75 * sigma).astype(int) + 1)
+        is_top = response == scipy.ndimage.maximum_filter(response, 2 * np.ceil(0.75 * sigma).astype(int) + 1)
         centres = np.array(np.nonzero(is_top & (response > _FAINTEST_PEAK * _noise_passed(ndim) * plain)))
         # A nucleus has room for few wide spots, so that its coarse grain is poorly known.
         grain = np.maximum(_grain(image, zones, sigma), 0.8 * grain)
@@ -271,11 +275,11 @@ def find_spots(channel: NDArray[Any], diameters: tuple[float, float], spacing: D
     light = _blur(image, np.append(sigmas[0][:-2], sigmas[0][-2:] / 2))
     # A hot pixel stands far higher under a light blur than under the finest full one.
     full = _blur(image, sigmas[0])[*peaks.centres.T]
-    highest = ndimage.maximum_filter(light, 3, axes=(-2, -1))[*peaks.centres.T]
+    highest = scipy.ndimage.maximum_filter(light, 3, axes=(-2, -1))[*peaks.centres.T]
     peaks = peaks.only(highest - peaks.ground < _SHARPEST * (full - peaks.ground))
     peaks = peaks.only(_distinct(peaks, spacing))
     spots = _measured(image, _blur(image, sigmas[0] / 2), peaks, sigmas[0] / 2, spacing)
-    is_burnt = ndimage.minimum_filter(image, 2, axes=(-2, -1))[*peaks.centres.T] == image.max()
+    is_burnt = scipy.ndimage.minimum_filter(image, 2, axes=(-2, -1))[*peaks.centres.T] == image.max()
     is_spot = spots.diameter < diameters[1] * np.where(is_burnt, _TOO_WIDE_IF_BURNT, _TOO_WIDE)
     # A small nucleus is no wide spot within itself.
     zone = zones[*peaks.centres.T]

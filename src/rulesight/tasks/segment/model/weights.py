@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from rulesight.errors import RunError
 from rulesight.runs.arrays import read_arrays
 from rulesight.runs.folder import MODEL, RunFolder, is_model_file
 from rulesight.runs.migrations import migrated_weights
+from rulesight.tasks.segment.arrays.native import logistic
 from rulesight.tasks.segment.settings import Description
 from rulesight.tasks.segment.settings.pretraining import SHIPPED, PretrainConfig
 
@@ -50,7 +50,7 @@ class ReadyWeights:
         """Give the weights of a plain UNet, with the description's tuning folded into its norm layers."""
         reader, unet, levels = _below("reader.", self.network), _below("unet.", self.network), range(len(self.widths))
         hidden = reader["0.weight"] @ description.for_network() + reader["0.bias"]
-        tunings = reader["2.weight"] @ (hidden * expit(hidden)) + reader["2.bias"]
+        tunings = reader["2.weight"] @ (hidden * logistic(hidden)) + reader["2.bias"]
         blocks = "stem", *(f"down.{level}" for level in levels), *(f"up.{level}" for level in reversed(levels[:-1]))
         for norm in (f"{block}.{layer}" for block in blocks for layer in (1, 4) if f"{block}.{layer}.bias" in unet):
             width = len(unet[f"{norm}.bias"])

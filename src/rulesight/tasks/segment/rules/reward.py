@@ -6,8 +6,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.arrays.labels import renumbered
@@ -74,8 +72,7 @@ class RuleReward:
             closest_first = np.argsort((actions[edge] - 1) * graph.edges.length[edge], kind="stable")
             first_of_speck = np.unique(sides[edge, end][closest_first], return_index=True)[1]
             joined = sides[edge[closest_first][first_of_speck]]
-            links = sparse.coo_array((np.ones(len(joined)), tuple(joined.T)), shape=(len(is_speck),) * 2)
-            node_objects = connected_components(links, directed=False)[1].astype(np.int64)[node_objects]
+            node_objects = native.linked(len(is_speck), joined)[node_objects]
         return renumbered(node_objects, ~self.unwanted(self.objects(graph, node_objects)))
 
     def node_rewards(self, graph: RegionGraph, node_objects: Indices) -> Floats:
