@@ -90,6 +90,13 @@ def test_99_percent_of_links_are_right(cover, ndim):
     assert min(found[2:]) >= 0.9
 
 
+def test_small_dots_on_the_centres_are_enough_to_find_divisions():
+    objects, truth = colony(0, cover=0.3, n_frames=20)
+    found = scores(link(replace(objects, diameters=np.full(len(truth), 4.0))).previous, truth)
+    assert min(found[:2]) >= 0.98
+    assert min(found[2:]) >= 0.8
+
+
 def test_windows_give_the_links_of_the_whole(monkeypatch):
     objects, _ = colony(1)
     whole = link(objects).previous
