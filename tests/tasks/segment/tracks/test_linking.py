@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from rulesight.tasks.segment.tracks import linking
 from rulesight.tasks.segment.tracks.detections import Detections
 from rulesight.tasks.segment.tracks.drift import stage_jumps
-from rulesight.tasks.segment.tracks.lineage import Growth
+from rulesight.tasks.segment.tracks.lineage import Growth, Turnover
 from rulesight.tasks.segment.tracks.linking import link, number_tracks
 
 CYCLE = 25  # frames
@@ -204,6 +204,13 @@ def test_no_link_is_longer_than_the_given_distance():
 
 def test_one_frame_of_objects_has_no_links():
     assert linked((3, 0, 0, 1), (3, 5, 5, 1)) == [[0, 1], [-1, -1]]
+
+
+def test_cells_that_leave_a_full_field_count_towards_its_growth():
+    counts = np.full(20, 100)
+    spilling = Growth.of(counts, Turnover(n_entered=0, n_left=100, n_watched=1000, n_gained=100, n_lost=0))
+    assert (spilling.doubling, spilling.is_open) == (pytest.approx(1 / np.log2(1.1)), True)
+    assert Growth.of(counts, Turnover(n_entered=0, n_left=100, n_watched=1000, n_gained=100, n_lost=100)) == Growth()
 
 
 @pytest.mark.parametrize("counts", [[50] * 9, [50, 49, 51, 50, 52, 50], [80, 40, 20], [0, 0, 0], [4, 8]])

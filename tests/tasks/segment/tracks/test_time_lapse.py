@@ -60,6 +60,7 @@ def test_a_colony_gives_its_lineage_doubling_time_and_report(track, tmp_path):
     said = track()
     assert "56 tracks with 24 divisions" in said
     assert "Doubling time: " in said
+    assert (said.count("Warning"), "move steadily one way" in said) == (1, True)
     tracks, (growth,) = table(tmp_path, "tracks"), table(tmp_path, "growth").itertuples()
     assert ",".join(tracks) == "image,track,parent_track,frame,label,x,y,time_s,x_um,y_um,link_confidence"
     assert tracks[["time_s", "x_um"]].to_numpy() == pytest.approx(tracks[["frame", "x"]].to_numpy() * (1800, 0.5))
@@ -128,7 +129,8 @@ def test_speeds_and_displacements_are_pooled_by_well_and_condition(track, tmp_pa
             labels[t][disk((15, 10 + speed * t), 5)] = 1
         save(tmp_path, well, labels, unit="um", finterval=120)
     (tmp_path / "map.csv").write_text("well,condition\nA01,slow\nA02,slow\nB01,fast\n")
-    track("--pattern", r"(?P<well>[AB]\d+)", "--plate-map", tmp_path / "map.csv", "--no-report")
+    said = track("--pattern", r"(?P<well>[AB]\d+)", "--plate-map", tmp_path / "map.csv", "--no-report")
+    assert "Median speed: 0.75 µm a minute" in said
     lineages = table(tmp_path, "lineages")[["speed_um_per_min", "displacement_um", "straightness"]]
     assert lineages.to_numpy().tolist() == [[0.25, 2.5, 1], [0.75, 7.5, 1], [1, 10, 1]]
     motility = table(tmp_path, "motility").query("level == 'condition'")
@@ -192,6 +194,19 @@ def test_a_mother_too_dim_to_be_found_is_sought_again_and_none_is_invented(cli, 
     assert recovered["diameter_px"].between(16, 20).all()
     assert set(recovered["track"]) <= set(objects["parent_track"])
     assert table(tmp_path, "growth")["n_divisions"].tolist() == [1]
+    cli(*words, "--track", "--resume", "--drop", "recovered")
+    assert len(table(tmp_path, "objects")) == len(objects) - len(recovered)
+
+
+def test_buds_without_a_mother_get_a_warning(track, tmp_path):
+    labels = np.zeros((9, 80, 320), np.uint16)
+    for t, cell in np.ndindex(9, 6):
+        labels[t][disk((40, 35 + 45 * cell), 10)] = 1 + cell
+        if t > 3:
+            labels[t][disk((40, 49 + 45 * cell), 3)] = 7 + cell
+    save(tmp_path, "a", labels)
+    assert "many tracks begin from nothing" in track("--no-report")
+    assert table(tmp_path, "growth")[["n_appeared", "n_divisions"]].to_numpy().tolist() == [[6, 0]]
 
 
 def test_no_objects_give_a_table_without_rows(track, tmp_path):

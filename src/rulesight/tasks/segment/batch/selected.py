@@ -75,7 +75,7 @@ def select(found: Measured, asked: Selection) -> Selected:
         else:
             of_objects.append(test)
     found = replace(found, columns=found.columns | class_columns(found.columns, len(found), asked))
-    tests = {f"--drop {flag}": ~found.flags[flag] for flag in asked.drop}
+    tests = {f"--drop {flag}": ~found.flags.get(flag, np.zeros(len(found), bool)) for flag in asked.drop}
     for test in of_objects if len(found) else ():
         if (name := column_named(test.column, found.columns)) is None:  # To remove all objects would be a silent loss.
             remedy = "Give --pixel-size." if "_um" in test.column else "Test another, or leave the image out."

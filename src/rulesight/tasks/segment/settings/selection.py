@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 from rulesight.config import Settings
 from rulesight.tasks.segment.settings.lengths import NUMBER
 
-Flag = Literal["border", "small", "large", "shape", "saturated"]
+Flag = Literal["border", "small", "large", "shape", "saturated", "recovered"]
 
 MOST_CLASSES = 12  # their pairs make 66 columns
 _SPELLINGS = str.maketrans({"≥": ">=", "≤": "<=", "≠": "!=", "\N{MINUS SIGN}": "-"})

@@ -14,7 +14,7 @@ from rulesight.io.exchange.tables import FORMULA_STARTS
 from rulesight.io.images.lazy import LazyImage
 from rulesight.tasks.segment.tracks.detections import Detections, Floats, Marks, Rows, norms
 from rulesight.tasks.segment.tracks.drift import stage_jumps
-from rulesight.tasks.segment.tracks.linking import Links, link, number_tracks
+from rulesight.tasks.segment.tracks.linking import LONGEST_STEP, Links, link, number_tracks
 
 DOUBTFUL = 0.8  # a link or a division with less confidence
 _LEAST_GROWTH = np.log2(1.1)
@@ -79,15 +79,14 @@ class Growth(NamedTuple):
         slope, intercept = np.polyfit(frames, logs, 1)
         unexplained = float(np.var(logs - slope * frames))
         r2 = 1 - unexplained / float(logs.var()) if np.ptp(logs) else None
+        error = (unexplained / (len(frames) - 2) / frames.var()) ** 0.5
+        counts_grow = slope > 3 * error and slope * np.ptp(frames) >= _LEAST_GROWTH
         if turnover and _is_open(turnover, int(counts[frames[-1]] - counts[frames[0]])):
             net = turnover.n_gained - turnover.n_lost
             slope = np.log2(max(1 + net / max(turnover.n_watched, 1), 1)) / np.diff(frames).mean()
             grows = net > 3 * (turnover.n_gained + turnover.n_lost) ** 0.5 and slope * np.ptp(frames) >= _LEAST_GROWTH
-            return cls(float(1 / slope) if grows else None, r2, None, True)
-        error = (unexplained / (len(frames) - 2) / frames.var()) ** 0.5
-        if slope > 3 * error and slope * np.ptp(frames) >= _LEAST_GROWTH:
-            return cls(float(1 / slope), r2, float(2**intercept))
-        return cls(None, r2)
+            return cls(float(1 / slope) if grows else None, r2, None, bool(grows or counts_grow))
+        return cls(float(1 / slope), r2, float(2**intercept)) if counts_grow else cls(None, r2)
 
 
 def _is_open(turnover: Turnover, change: int) -> bool:
@@ -157,13 +156,13 @@ class Lineage:
         (first, last), fates, turns, is_inside = self.ends, self.fates, self.objects.turns, ~self._is_near_edge
         is_new = (self.parents < 0) & (turns[first] > 0)
         # Specks come and go without adding to the cells, but would drown the growth in noise.
-        lasts = (first != last) | (self.parents >= 0) | (fates == "divided") | (fates == "last_frame")
+        is_real = (first != last) | (self.parents >= 0) | (fates == "divided") | (fates == "last_frame")
         found = (
-            is_new & ~is_inside[first] & lasts,
-            (fates == "left") & lasts,
-            is_inside & (turns < turns.max(initial=0)) & lasts[self.tracks],
-            np.append((fates == "divided") & is_inside[last], is_new & is_inside[first] & lasts),
-            (fates == "lost") & lasts,
+            is_new & ~is_inside[first] & is_real,
+            (fates == "left") & is_real,
+            is_inside & (turns < turns.max(initial=0)) & is_real[self.tracks],
+            np.append((fates == "divided") & is_inside[last], is_new & is_inside[first] & is_real),
+            (fates == "lost") & is_real,
         )
         return Growth.of(self.counts, Turnover(*(int(each.sum()) for each in found)))
 
@@ -220,7 +219,7 @@ class Lineage:
                 "lowest_confidence": along["sure"].min().to_numpy().round(3),
                 "path_px": path,
                 "displacement_px": displacement,
-                "straightness": displacement / np.where((n_frames > 2) & (path > 0), path, np.nan),
+                "straightness": displacement / np.where(self.lasts & (path > 0), path, np.nan),
                 "speed_px_per_frame": speed,
                 "cycle_frames": cycle,
                 "path_um": path * micrometres,
@@ -229,6 +228,11 @@ class Lineage:
                 "cycle_h": cycle * seconds / 3600,
             }
         )
+
+    @property
+    def lasts(self) -> Marks:
+        """Which tracks have three sightings or more. Shorter ones are mostly specks."""
+        return np.asarray(np.bincount(self.tracks) >= 3)
 
     @property
     def units(self) -> tuple[float, float]:
@@ -250,6 +254,13 @@ class Lineage:
                 mean = float(np.mean(norms(places[later[is_pair]] - places[is_pair]) ** 2))
                 rows.append((lag, lag * seconds, mean, mean * micrometres**2, int(is_pair.sum())))
         return pd.DataFrame(rows, columns=["lag_frames", "lag_s", "msd_px2", "msd_um2", "n_pairs"])
+
+    @property
+    def n_appeared(self) -> int:
+        """How many lasting tracks begin from nothing, away from the edge and too late to have been missed."""
+        first = self.ends[0]
+        is_late = self.objects.turns[first] >= LONGEST_STEP
+        return int(np.sum(self.lasts & (self.parents < 0) & is_late & ~self._is_near_edge[first]))
 
     @property
     def mostly_drifts(self) -> bool:
@@ -284,6 +295,7 @@ class Lineage:
             "n_links": int(np.count_nonzero(links.previous >= 0)),
             "n_doubtful_links": int(np.count_nonzero(links.confidence < DOUBTFUL)),
             "n_doubtful_divisions": int(np.count_nonzero(links.division_confidence < DOUBTFUL)),
+            "n_appeared": self.n_appeared,
             "n_stage_jumps": int(self._field[0].any(1).sum()),
             "drift_px_per_frame": self._field[1],
             "fitted_first": growth.start,

@@ -18,7 +18,6 @@ _MOTION = ["speed_px_per_frame", "speed_um_per_min", "displacement_px", "displac
 _FIGURES = [*_MOTION, "cycle_frames", "cycle_h"]
 _LAGS, _SQUARES = ["lag_frames", "lag_s"], ["msd_px2", "msd_um2"]
 _LEVELS = {"image": _PLACE, "well": _PLACE[1:]}
-_FEWEST_FRAMES = 3  # shorter tracks are mostly specks
 
 
 def places_of(lineages: Sequence[Lineage], plate_map: Path | None) -> list[dict[str, str | None]]:
@@ -43,8 +42,10 @@ def places_of(lineages: Sequence[Lineage], plate_map: Path | None) -> list[dict[
 
 
 def motility_table(lineages: Sequence[Lineage], places: Sequence[dict[str, str | None]]) -> pd.DataFrame:
-    tracks = pd.concat([each.per_track.assign(**place) for each, place in zip(lineages, places, strict=True)])
-    tracks = tracks.reset_index(drop=True).assign(n_tracks=lambda table: table["n_frames"] >= _FEWEST_FRAMES)
+    tracks = pd.concat(
+        [each.per_track.assign(n_tracks=each.lasts, **place) for each, place in zip(lineages, places, strict=True)]
+    )
+    tracks = tracks.reset_index(drop=True)
     tracks[_MOTION] = tracks[_MOTION].where(tracks["n_tracks"], axis=0)
     how = {"n_tracks": "sum"} | dict.fromkeys(_FIGURES, "median")
     levels = {level: _grouped(tracks, keys, how) for level, keys in _LEVELS.items()}

@@ -32,7 +32,8 @@ _HEADERS = {  # their starts
     MSD: "level,image,plate,well,condition,lag_frames",
 }
 _TRACK_COLUMNS = [*_HEADERS[TRACKS].split(","), "z", "time_s", "x_um", "y_um", "z_um", "link_confidence"]
-_MOST_DOUBTFUL_LINKS, _MOST_DOUBTFUL_DIVISIONS = 0.03, 0.2  # shares, above which a time-lapse gets a warning
+# Above these shares, a time-lapse gets a warning.
+_MOST_DOUBTFUL_LINKS, _MOST_DOUBTFUL_DIVISIONS, _MOST_APPEARED = 0.03, 0.2, 0.2
 
 
 class TimeLapse:
@@ -76,7 +77,9 @@ class TimeLapse:
             return Answer([], warnings=self._warnings(found))
         self._write_pooled(results.folder, found)
         self._hand_off(results, numbered)
-        return Answer([self._tracks_line(found), _growth_line(found)], warnings=self._warnings(found))
+        return Answer(
+            [self._tracks_line(found), *_speed_lines(found), _growth_line(found)], warnings=self._warnings(found)
+        )
 
     def _write_pooled(self, folder: Path, found: Sequence["Lineage"]) -> None:
         from rulesight.tasks.segment.tracks.motility import motility_table, msd_table, places_of
@@ -128,6 +131,12 @@ class TimeLapse:
                     f"of the {what} are doubtful, so many will be wrong. See {where}. Check the outlines, or record "
                     "frames more often."
                 )
+        if broken := [each for each in found if each.n_appeared > max(_MOST_APPEARED * each.lasts.sum(), 4)]:
+            warnings.append(
+                f"{among(broken)}, many tracks begin from nothing, away from the edge (n_appeared in {GROWTH}). They "
+                "may be buds, daughters whose division was missed, or cells that were lost for a while, so the "
+                "lineages are not whole."
+            )
         if spilling := [each for each in found if each.growth.is_open]:
             warnings.append(
                 f"{among(spilling)}, so many cells leave or enter the field that the counts do not show their growth. "
@@ -181,6 +190,14 @@ def _span(values: Sequence[float]) -> str:
 def _duration(seconds: float) -> str:
     unit, length = ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 120 else ("s", 1)
     return f"{seconds / length:.4g} {unit}"
+
+
+def _speed_lines(found: Sequence["Lineage"]) -> list[str]:
+    has_units = all(each.source.pixel_size and each.source.interval for each in found)
+    column, unit = ("speed_um_per_min", "µm a minute") if has_units else ("speed_px_per_frame", "pixels a frame")
+    speeds = np.concatenate([each.per_track[column][each.lasts].dropna() for each in found])
+    where = f"{LINEAGES} has each track, and {MOTILITY} each time-lapse, well and condition"
+    return [f"Median speed: {np.median(speeds):.3g} {unit} ({where})."] if len(speeds) else []
 
 
 def _growth_line(found: Sequence["Lineage"]) -> str:
