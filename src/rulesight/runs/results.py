@@ -45,7 +45,8 @@ class ResultsFolder:
             raise self._in_the_way(name)
 
     def _in_the_way(self, name: str) -> RunError:
-        return RunError(f"{self.out / name} is an input or another program's file, and is kept. Choose another --out.")
+        what = "is an input or another program's file, and is kept"
+        return RunError(f"{self.out / name} {what}. Choose another --out, or move the file.")
 
     def file(self, name: str) -> Path:
         """Give the path to write a result to, and note it as ours."""

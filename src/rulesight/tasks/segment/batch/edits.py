@@ -22,7 +22,12 @@ from rulesight.tasks.batch import counted
 _WRITTEN = Path(PARTS, "tables.txt")  # for each table, its checksum and our own columns
 # What tells the rows of each table apart. Labels do not, as they change with --keep.
 _PLACE = "image", "t", "x_px", "y_px", "z_px"
-_KEYS = {"objects.csv": _PLACE, "spots.csv": _PLACE, "images.csv": ("image", "t"), "wells.csv": ("plate", "well", "t")}
+_KEYS = {
+    "objects.csv": _PLACE,
+    "spots.csv": (*_PLACE, "channel"),
+    "images.csv": ("image", "t"),
+    "wells.csv": ("plate", "well", "t"),
+}
 
 
 def _checksum(path: Path) -> str:
