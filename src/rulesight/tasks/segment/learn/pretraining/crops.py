@@ -1,4 +1,4 @@
-"""Endless variety from few real images: crops that are turned, zoomed, dimmed, crowded and moved to other grounds."""
+"""Endless variety from few real images: crops that are turned, dimmed, crowded, set on other grounds or restained."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,11 +12,12 @@ from torch.nn import functional
 from rulesight.tasks.segment.arrays.label_maps import LabelMaps
 from rulesight.tasks.segment.arrays.native import components, distance_to_zero, smooth, spread_labels
 from rulesight.tasks.segment.learn.pretraining.kinds import Kind, LabelledImage
+from rulesight.tasks.segment.learn.synthetic.looks.stained import EOSIN, HAEMATOXYLIN
 from rulesight.tasks.segment.learn.synthetic.painter import NARROW_GAP, WIDE_GAP
 from rulesight.tasks.segment.learn.synthetic.scatter import overlap_windows
 from rulesight.tasks.segment.learn.synthetic.stream import Batch
-from rulesight.tasks.segment.learn.synthetic.textures import Field, log_uniform
-from rulesight.tasks.segment.settings import Description
+from rulesight.tasks.segment.learn.synthetic.textures import Field, direction, log_uniform, texture
+from rulesight.tasks.segment.settings import Arrangement, Description
 
 _HALO = 4  # pixels round an object that still show its light
 _FAINTEST = 0.1
@@ -31,14 +32,16 @@ class Crop(NamedTuple):
     description: Description
 
 
-def _cut(image: LabelledImage, side: int, zoom: float, rng: np.random.Generator) -> tuple[Field, Labels]:
-    """Cut a turned square, mostly round an object. Beyond its edges, the image is mirrored."""
+def _cut(
+    image: LabelledImage, side: int, zoom: float, rng: np.random.Generator, on_objects: float = 0.8
+) -> tuple[Field, Labels]:
+    """Cut a turned square, with the chance `on_objects` round an object. Beyond its edges, the image is mirrored."""
     labels = image.labels
     sides = np.array(labels.shape)
     margin = np.minimum(sides / 2, side / 2.5 / zoom)
     spots = rng.uniform(0, sides, (200, 2)).astype(int)
-    on_objects = spots[labels[tuple(spots.T)] > 0]
-    centre = on_objects[0] + rng.normal(0, side / 5, 2) if len(on_objects) and rng.random() < 0.8 else spots[0]
+    hits = spots[labels[tuple(spots.T)] > 0]
+    centre = hits[0] + rng.normal(0, side / 5, 2) if len(hits) and rng.random() < on_objects else spots[0]
     centre = np.rint(centre.clip(margin, sides - margin))
     # Interpolation smooths the noise, so crops at their own size are turned only by right angles.
     angle = rng.integers(4) * np.pi / 2 if zoom == 1 else rng.uniform(0, 2 * np.pi)
@@ -119,6 +122,46 @@ def _polarity(colours: Field, labels: Labels) -> float:
     return float((grey[inside].mean() - grey[around].mean()) / (grey.std() + 1e-6)) if around.any() else 0
 
 
+def _clutter(grounds: Sequence[LabelledImage], side: int, rng: np.random.Generator) -> Field:
+    """Give a pattern with a spread of about 1: smooth noise and, where one can be cut, a bare real ground."""
+    noise = sum(rng.uniform(0.1, 0.7) * texture(rng, (side, side), grain) for grain in (1, 2.5, 6, 20))
+    for _ in range(2 * bool(grounds)):
+        colours, labels = _cut(grounds[rng.integers(len(grounds))], side, log_uniform(rng, 0.6, 1.5), rng, on_objects=0)
+        if not labels.any():
+            detail = colours[1] - smooth(colours[1], 6)
+            return 0.6 * noise + rng.choice([-0.8, 0.8]) * (detail / (detail.std() + 1e-3)).clip(-3, 3)
+    return np.asarray(noise)
+
+
+def _restained(
+    glow: Field, labels: Labels, grounds: Sequence[LabelledImage], rng: np.random.Generator
+) -> tuple[Field, Arrangement]:
+    """Show bright objects on a dark ground as another kind of imaging would. Give the colours, and how they look."""
+    inside, luck = labels > 0, rng.random()
+    glow = glow - np.median(glow[~inside])
+    glow = (glow / (np.quantile(glow[inside], 0.7) + 0.02)).clip(-0.3, 3)
+    look: Arrangement
+    if luck < 0.25:  # in tissue that glows too
+        tissue = np.exp(rng.uniform(0.05, 0.2) * _clutter(grounds, len(labels), rng))
+        light, look = smooth(tissue * (1 + log_uniform(rng, 0.5, 2) * glow), rng.uniform(0.4, 1.4))[None], "bright"
+    elif luck < 0.6:  # in a stained section
+        weave, clefts = (_clutter(grounds, len(labels), rng) for _ in range(2))
+        clefts = (rng.uniform(1, 3) * (smooth(clefts, 1) + rng.uniform(0.5, 2.5))).clip(0, 1)
+        tissue = np.exp(rng.uniform(0.15, 0.4) * weave) * clefts * (1 - rng.uniform(0.2, 0.9) * smooth(inside * 1.0, 1))
+        amounts = [log_uniform(rng, 0.7, 2) * (glow + rng.uniform(0.1, 0.5) * tissue), rng.uniform(0.2, 1) * tissue]
+        absorbances = np.transpose([HAEMATOXYLIN, EOSIN]) * np.exp(rng.normal(0, 0.15, (3, 2)))
+        light, look = np.exp(-np.tensordot(absorbances, [smooth(each, 0.7) for each in amounts], 1)), "dark"
+    elif luck < 0.82:  # in phase contrast, with its halo
+        path = np.tanh(glow * rng.uniform(0.5, 2))
+        light, look = np.exp(rng.uniform(0.6, 1.2) * smooth(path, log_uniform(rng, 2, 8)) - path)[None], "dark"
+    else:  # in relief, as in differential interference contrast
+        relief = np.tensordot(direction(rng, 2), np.gradient(smooth(glow, rng.uniform(0.6, 1.3))), 1)
+        light, look = (relief + rng.uniform(-0.08, 0.08) * glow)[None], "any"
+    low, high = np.quantile(light[:, ::3, ::3], [0.005, 0.997])
+    light = (light - low) / (high - low + 1e-3) + log_uniform(rng, 0.005, 0.04) * texture(rng, labels.shape, 0.5)
+    return np.broadcast_to(light, (3, *labels.shape)).astype(np.float32), look
+
+
 def _has_two_stains(image: LabelledImage) -> bool:
     """Green and blue without any red are taken for a cell stain and a nuclear stain."""
     return len(image.colours) == 3 and np.ptp(image.colours[0, ::8, ::8]) < 1e-3
@@ -129,6 +172,9 @@ def varied_crop(
 ) -> Crop:
     """Give a crop and what a user might say of it. Its objects may be moved on to bare parts of `grounds`."""
     objects, shape, diameters, _ = kind.description
+    if np.ptp(np.log(diameters)) < 1.2 and rng.random() < 0.5:  # Users state wider ranges than labels have.
+        widening = rng.uniform(1, 1.5)
+        diameters = diameters[0] / widening, diameters[1] * widening
     zoom = 1.0 if rng.random() < 0.25 else float(np.exp(rng.normal(0, 0.25)))
     # Users guess the range, and do not always name the shape.
     low, high = sorted(np.multiply(diameters, zoom**0.6 * np.exp(rng.normal(0, 0.15, 2))).tolist())
@@ -148,7 +194,7 @@ def varied_crop(
     is_clear = abs(polarity) > 0.5 or objects == "any"
     if luck < 0.4 and is_clear and 0 < np.mean(labels > 0) < 0.4 and (cutouts := _cutouts(colours, labels)):
         if luck < 0.15 and grounds:
-            other, others = _cut(grounds[rng.integers(len(grounds))], side, log_uniform(rng, 0.7, 1.5), rng)
+            other, others = _cut(grounds[rng.integers(len(grounds))], side, log_uniform(rng, 0.7, 1.5), rng, 0)
             if not others.any():
                 level = _ground(colours, labels).mean((1, 2), keepdims=True)
                 colours = level + (other - other.mean((1, 2), keepdims=True)) * np.float32(log_uniform(rng, 0.3, 1))
@@ -156,9 +202,11 @@ def varied_crop(
         colours, labels = _crowded(colours, labels, cutouts, rng)
     elif luck < 0.6 and is_clear and 0 < np.mean(labels > 0) < 0.6:
         colours = _dimmed(colours, labels, rng)
-    if objects == "any" and abs(polarity) > 1 and rng.random() < 0.5:
+    if polarity > 1.2 and 0.01 < np.mean(labels > 0) < 0.85 and rng.random() < 0.5:
+        colours, objects = _restained(colours.mean(0), labels, grounds, rng)
+    elif objects == "any" and abs(polarity) > 0.8 and rng.random() < 0.6:
         objects = "bright" if polarity > 0 else "dark"
-    elif rng.random() < 0.25:
+    if rng.random() < 0.25:
         objects = "any"
     return Crop(colours, labels, Description(objects, shape, (low, high)))
 
@@ -185,7 +233,7 @@ class RealCrops:
         self._grounds = [images for images in self._grounds if images]
         # A kind with many objects from many specimens has more to teach, but far less than in proportion.
         weights = np.array(
-            [(_objects(kind) * len({each.source for each in kind.images})) ** 0.25 for kind in self.kinds]
+            [_objects(kind) ** 0.35 * len({each.source for each in kind.images}) ** 0.15 for kind in self.kinds]
         )
         self._chances = weights / weights.sum()
 

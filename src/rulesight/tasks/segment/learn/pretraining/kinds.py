@@ -18,7 +18,7 @@ from rulesight.tasks.segment.images.working import to_working
 from rulesight.tasks.segment.rules.selection import Shape
 from rulesight.tasks.segment.settings import Arrangement, Description, Reading, Recipe, SegmentConfig
 
-_ONE_HELD_OUT_IN = 5  # sources
+_ONE_HELD_OUT_IN = 5
 
 
 class LabelledImage(NamedTuple):
@@ -86,6 +86,13 @@ def _said_of(folder: Path) -> tuple[str, _Said]:
     raise InputError(f"{folder} has no description. Add a kind.json with diameter_low, diameter_high, shape, objects.")
 
 
+def _held_out(sources: Sequence[str]) -> list[bool]:
+    """Choose the images of every fifth source or, where there are too few sources, the last fifth of the images."""
+    if chosen := sorted(set(sources))[_ONE_HELD_OUT_IN - 1 :: _ONE_HELD_OUT_IN]:
+        return [source in chosen for source in sources]
+    return [number >= len(sources) - len(sources) // _ONE_HELD_OUT_IN for number in range(len(sources))]
+
+
 def _read_kind(folder: Path) -> Kind:
     name, said = _said_of(folder)
     inputs = list_inputs([folder / "images"], Reading(), labels=folder / "labels")
@@ -101,13 +108,13 @@ def _read_kind(folder: Path) -> Kind:
     config = with_walls(config, [each.image for each in loaded[:3]]).completed()
     stated = said.sources()
     sources = [stated.get(entry.source.paths[0].stem, entry.source.id) for entry in inputs.entries]
-    held_out, images = sorted(set(sources))[_ONE_HELD_OUT_IN - 1 :: _ONE_HELD_OUT_IN], []
-    for entry, each, source in zip(inputs.entries, loaded, sources, strict=True):
+    images = []
+    for entry, each, source, held_out in zip(inputs.entries, loaded, sources, _held_out(sources), strict=True):
         with naming(entry):
             working = to_working(each, config)
         if working is not None:
             colours = 1 - working.channels if config.is_inverted else working.channels
-            images.append(LabelledImage(working, colours, source, source in held_out))
+            images.append(LabelledImage(working, colours, source, held_out))
     if all(image.held_out for image in images):
         raise InputError(f"{folder} has only blank images to learn from. Leave it out.")
     return Kind(name, config, Description.of(Recipe.of(config)), images)

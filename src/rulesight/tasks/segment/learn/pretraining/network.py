@@ -1,7 +1,9 @@
 """The stage that teaches the ready network, on an endless stream of synthetic images and of crops of real ones."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,9 +20,11 @@ from rulesight.tasks.segment.settings.pretraining import PretrainConfig
 from rulesight.threads import keep_to_one_thread, usable_cores
 from rulesight.training import Engine, Stage, Validation
 from rulesight.training.optimisers import Muon, trapezoid
+from rulesight.training.runtime import Runtime
 from rulesight.training.supervised import Supervised
 
 _HELD_OUT_BATCHES, _SETTLING_BATCHES = 12, 40
+_AVERAGED_STEPS = 250
 
 Draw = Callable[[int, np.random.Generator], Batch]  # takes the step
 
@@ -54,13 +58,20 @@ def _sample(name: str, most: int, real: RealCrops, config: PretrainConfig, engin
 
 
 class Pretraining(Supervised[Batch]):
-    """Fits the evidence by Muon, which gains several times as much from a step as AdamW does here."""
+    """Fits the evidence by Muon, which gains several times as much from a step as AdamW does here.
+
+    Its result is a moving average of the weights. Those of one step lean towards the kinds of the last few batches.
+    """
 
     decay, clip = 0.1, 1.0
 
     def __init__(self, network: ReadyNetwork, config: PretrainConfig, held_out: Sequence[Batch]) -> None:
         super().__init__(network, config.network.rate)
         self.bf16, self.held_out, self.goes_on = config.bf16, held_out, config.init is not None
+
+    def setup(self, runtime: Runtime) -> None:
+        self.average = deepcopy(self.network).to(runtime.device).eval()
+        super().setup(runtime)
 
     def new_optimiser(self) -> Muon:
         kernels, others = list[nn.Parameter](), list[nn.Parameter]()
@@ -79,9 +90,23 @@ class Pretraining(Supervised[Batch]):
         colours, targets, descriptions = batch
         return evidence_loss(network(colours, descriptions), targets[:, :3], targets[:, 3])
 
+    def step(self, batch: Batch) -> dict[str, float]:
+        scalars = super().step(batch)
+        share = 1 / min(1 + self.runtime.step / 5, _AVERAGED_STEPS)
+        for mean, latest in zip(self.export().values(), self.network.state_dict().values(), strict=True):
+            if mean.is_floating_point():
+                mean.lerp_(latest, share)
+        return scalars
+
     @torch.no_grad()
     def validate(self) -> Validation:
-        return Validation(-float(np.mean([self.loss(self.trained, batch).item() for batch in self.held_out])))
+        return Validation(-float(np.mean([self.loss(self.average, batch).item() for batch in self.held_out])))
+
+    def parts(self) -> Mapping[str, Any]:
+        return {**super().parts(), "average": self.average}
+
+    def export(self) -> dict[str, Tensor]:
+        return self.average.state_dict()
 
 
 def pretrain_network(network: ReadyNetwork, kinds: Sequence[Kind], config: PretrainConfig, engine: Engine) -> None:

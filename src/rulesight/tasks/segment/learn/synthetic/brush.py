@@ -197,6 +197,10 @@ class Brush:
         """That of the largest disc within each object, roughly."""
         return 1.6 * self._object_mean(self.inner, self.depth**2) + 1
 
+    def bulk(self) -> Tensor:
+        """Give the logarithm of how much wider each object is than is usual in its image."""
+        return self._radius.log() - self.mean(self._radius.log(), self.inside)
+
     @cached_property
     def _offsets(self) -> list[Tensor]:
         return [self.side * (axis - self._object_mean(axis, self.depth**4)) for axis in (self.y, self.x)]

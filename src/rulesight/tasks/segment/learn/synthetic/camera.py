@@ -44,12 +44,17 @@ def photograph(b: Brush, light: Tensor) -> tuple[Tensor, Tensor]:
     is_sparse = b.inside.mean(b.axes, keepdim=True) < 0.06
     light = light + b.chance(0.05 + 0.35 * is_sparse) * b.log_uniform(0.04, 0.22) * span * b.texture(0.9, 2.6)
 
+    is_bare = b.inside.amax(b.axes, keepdim=True) == 0
+    light = light + b.chance(0.5 * is_bare) * b.uniform(0.3, 1) * span * b.texture(0.6, 8)
+
     if is_stack := len(b.sides) == 3:  # Microscopes blur most along z, and give each slice little light.
         light = torch.lerp(light, (light.roll(1, 2) + light.roll(-1, 2)) / 2, b.uniform(0, 0.7))
     # A specimen is seldom flat, and so is out of focus in places.
     defocused = b.chance(0.15) * (0.5 + 0.6 * b.texture(20, 40)).clamp(0, 1)
     light = torch.lerp(light, b.blur(light, b.uniform(0.8, 2)), defocused)
-    level = torch.lerp(b.log_uniform(0.004, 0.09), b.log_uniform(0.09, 0.35), b.chance(0.4 if is_stack else 0.1)) * span
+    level = (
+        torch.lerp(b.log_uniform(0.004, 0.09), b.log_uniform(0.09, 0.35), b.chance(0.4 if is_stack else 0.08)) * span
+    )
     noise, floor = torch.lerp(b.white_noise(), b.texture(0.5, 1.7), b.chance(0.55)), b.log_uniform(0.05, 1)
     in_colour = (light - light[:, :1]).abs().amax((1, *b.axes), keepdim=True) > 1e-4
     noise = noise + in_colour * b.chance(0.5) * 0.5 * b.texture(0.6, 2.5) * b.normal(3)
@@ -73,12 +78,15 @@ def stretch(b: Brush, light: Tensor) -> Tensor:
     values = light[..., ::4, ::4].flatten(1).sort(1).values
     low, high = (values[:, int(share * values.shape[1])].view_as(b.smallest) for share in (0.007, 0.997))
     nearly_empty = (b.inside.mean(b.axes, keepdim=True) < 0.005) * b.chance(0.5)
-    is_faint = torch.maximum(b.chance(0.13), nearly_empty)
-    gain = torch.lerp(b.log_uniform(0.6, 1.3), b.log_uniform(0.15, 0.6), is_faint)
+    is_faint = torch.maximum(b.chance(0.11), nearly_empty)
+    gain = torch.lerp(b.log_uniform(0.6, 1.3), b.log_uniform(0.18, 0.6), is_faint)
     # The scale follows the usual objects, and leaves a few far brighter ones above it.
     usual = (values[:, int(0.85 * values.shape[1])].view_as(low) - low) / (high - low + 1e-3)
     gain = torch.lerp(gain, (0.9 / (usual + 1e-3)).clamp(1, 6), b.chance(0.12) * (1 - is_faint))
-    offset = b.uniform(0, 1) * (1 - gain).clamp(min=0) * b.chance(0.6)
+    # A dark ground mostly stays dark, and a grey one grey.
+    ground = (values[:, values.shape[1] // 2].view_as(low) - low) / (high - low + 1e-3)
+    ground = ((ground - 0.15) / 0.7 + 0.1 * b.normal()).clamp(0, 1)
+    offset = torch.lerp(ground, b.uniform(0, 1), b.chance(0.2)) * (1 - gain).clamp(min=0)
     ceiling = torch.lerp(torch.full_like(gain, 4), b.uniform(0.8, 1.5) * gain + offset, b.chance(0.2))
     return torch.minimum((light - low) / (high - low + 1e-3) * gain + offset, ceiling)
 

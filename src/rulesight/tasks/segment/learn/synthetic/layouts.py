@@ -51,10 +51,11 @@ def _in_patches(rng: np.random.Generator, labels: Labels, lowest: float, highest
 
 
 def _scattered(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
-    if rng.random() < 0.04:
+    if rng.random() < 0.05:
         return np.zeros(sides, np.int32)
     draw, overlap_chance = choose_family(rng, recipe), 0.7 if recipe.shape == "rod" else 0.35
-    if recipe.ndim == 2 and recipe.shape == "convex" and not (recipe.outlines or recipe.aspects) and rng.random() < 0.4:
+    spindle_chance = {"convex": 0.4, "round": 0.12}.get(recipe.shape, 0)
+    if recipe.ndim == 2 and not (recipe.outlines or recipe.aspects) and rng.random() < spindle_chance:
         draw = with_spindles(rng, recipe, choose_family(rng, replace(recipe, shape="round")))
     labels = scatter_objects(rng, sides, log_uniform(rng, *recipe.diameters), draw, overlap_chance=overlap_chance)
     if rng.random() < 0.22:
@@ -183,6 +184,8 @@ def _packed(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
 
 def _tiled(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
     """Fill the plane with cells of many sizes, or with a shaken honeycomb."""
+    if recipe.shape == "any" and recipe.ndim == 2 and rng.random() < 0.12:  # interlocking, as on a leaf
+        return _warped(rng, tile_space(rng, sides, recipe), rng.uniform(1.5, 3))
     if recipe.shape in ("any", "rod") or recipe.ndim == 3 or rng.random() < 0.5:
         return tile_space(rng, sides, recipe)
     pitch = max(log_uniform(rng, *recipe.diameters), 5)
@@ -240,6 +243,6 @@ def draw_layout(
     # Users guess the range, and do not always name the shape.
     low, high = sorted(np.multiply(recipe.diameters, np.exp(rng.normal(0, 0.13, 2))).tolist())
     shape: Shape = "any" if rng.random() < 0.2 else "convex" if recipe.shape == "box" else recipe.shape
-    if shape in ("round", "convex") and rng.random() < 0.15:
+    if shape in ("round", "convex") and rng.random() < (0.3 if shape == "round" else 0.15):
         shape = "convex" if shape == "round" else "round"
     return Layout(np.stack(maps).astype(np.int16), shape, (low, high))

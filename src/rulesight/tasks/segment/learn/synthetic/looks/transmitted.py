@@ -19,12 +19,18 @@ def _optical_path(b: Brush, rounded: Tensor) -> Tensor:
     spread = torch.lerp(spread, skirt + (1 - skirt) * b.core(0.15, 0.5) * dome, b.chance(0.35) * b.uniform(0.3, 1))
     spread = spread + ruffles
     has_spread = b.chance(0.6) * (1 - rounded) * b.some(0.85)
+    # Bacteria and other dense bodies are evenly dark up to their outline.
+    dome = torch.lerp(dome, (b.inner / b.uniform(1, 3)).clamp(1e-3, 1), b.chance(0.25))
     thickness = torch.lerp(dome ** b.uniform(0.5, 3), spread, has_spread) * b.inside
     thickness = thickness * (b.each() * b.uniform(0.03, 0.45)).exp() * (1 + rounded * b.uniform(0.5, 1.5))
-    oval = ((1 - b.nuclear_reach(b.uniform(0.35, 0.7))) * 5 + 0.5).clamp(0, 1) * b.inside
+    # The further a cell spreads, the thinner it gets.
+    thickness = thickness * (-has_spread * b.uniform(0, 1.5) * b.bulk().clamp(-0.5, 0.7)).exp()
+    reach = b.nuclear_reach(b.uniform(0.35, 0.7))
+    oval = ((1 - reach) * 5 + 0.5).clamp(0, 1) * b.inside
     nucleus = torch.lerp(b.core(0.45, 0.7), oval, b.chance(0.7)) * b.chance(0.6)
     organelles = b.log_uniform(0.01, 0.22) * b.texture(0.6, 2.2) * (1 - b.uniform(0, 0.8) * nucleus)
     organelles = organelles + b.chance(0.6) * b.uniform(-0.3, 0.5) * b.dots(1e-3, 1.5e-2, 0.7, 2)
+    organelles = organelles * (1 + b.chance(0.4) * b.uniform(0, 3) * b.bell(reach - 1.2, 0.6))  # round the nucleus
     content = organelles * (0.4 * b.each()).exp() + b.uniform(-0.3, 0.25) * nucleus
     envelope, nucleoli = 4 * nucleus * (1 - nucleus), nucleus * b.dots(3e-3, 2e-2, 1, 1.8)
     content = content + b.chance(0.5) * (b.uniform(-0.25, 0.25) * envelope + b.uniform(0, 0.5) * nucleoli)
@@ -56,7 +62,7 @@ def transmitted(b: Brush) -> Tensor:
     rounded = b.some(b.log_uniform(0.01, 0.25)) * b.chance(0.5)
     path, mode = _optical_path(b, rounded), b.uniform(0, 1)
     is_phase, is_defocused, is_dic, absorbs, is_phase_map = (
-        ((mode >= low) & (mode < high)).float() for low, high in pairwise((0, 0.38, 0.64, 0.79, 0.91, 1))
+        ((mode >= low) & (mode < high)).float() for low, high in pairwise((0, 0.42, 0.66, 0.84, 0.93, 1))
     )
     (slope_y, slope_x), angle = b.slopes(path), b.uniform(0, 2 * torch.pi)
     side_lit = 4 * (slope_y * angle.cos() + slope_x * angle.sin())
@@ -74,6 +80,6 @@ def transmitted(b: Brush) -> Tensor:
     flat = flat + b.uniform(0, 0.3) * b.bell(b.outer - 1, 1) * (1 - b.inside)
     image = torch.lerp(image, b.uniform(0.2, 0.8) * image + b.blur(flat, 0.5), b.chance(0.35) * (1 - is_phase_map))
     dirt = b.blur(b.blobs(2, 6, 1.9, 3), b.uniform(1.5, 4))  # out of focus
-    image = image - b.chance(0.3) * b.uniform(0.1, 0.6) * dirt
+    image = image - b.chance(0.3) * b.uniform(0.1, 0.6) * dirt + b.chance(0.15) * b.uniform(0.5, 2) * b.ramp()
     tint = 1 + b.chance(0.12) * 0.3 * b.normal(3)
     return 0.5 * (b.log_uniform(0.25, 1.3) * tint * image.clamp(-3, 2)).exp() * tint.abs().sqrt()
