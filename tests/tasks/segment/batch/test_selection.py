@@ -107,7 +107,7 @@ def test_a_column_that_will_not_be_measured_is_refused_before_any_work(test, mes
     assert not (tmp_path / "out").exists()
 
 
-def test_spots_are_removed_before_their_objects_are_tested():
+def test_spots_are_removed_before_their_objects_are_tested(cli, tmp_path):
     (y, x), labels = np.indices((40, 80)), np.zeros((40, 80), int)
     labels[4:36, 4:36], labels[4:36, 44:76] = 1, 2
     spots = (12, 12, 900), (28, 28, 200), (20, 60, 200)
@@ -118,6 +118,24 @@ def test_spots_are_removed_before_their_objects_are_tested():
     assert (found.table["n_spots"].tolist(), len(found.spots)) == ([1], 1)
     assert (found.removed, found.removed_spots) == ({"--keep n_spots>0": 1}, {"--keep height>500": 2})
     assert np.array_equal(found.labels, labels == 1)
+    for name, pixels in ("a", image), ("mask", labels):
+        tifffile.imwrite(tmp_path / f"{name}.tif", pixels.astype("u2"))
+    out = tmp_path / "out"
+    command = "segment", "measure", tmp_path / "a.tif", tmp_path / "mask.tif", "--out", out
+    for keep, counts in ("spot_height>500", [1, 0]), ("snr>0", [2, 1]):
+        cli(*command, "--spots", 1, "--spot-diameter", 3, "--keep", keep, "--no-report", "--resume")
+        assert pd.read_csv(out / "objects.csv")["n_spots"].tolist() == counts
+        assert len(pd.read_csv(out / "spots.csv")) == pd.read_csv(out / "images.csv")["n_spots"][0] == sum(counts)
+
+
+def test_a_well_pools_the_classes_of_its_sites(predictor, tmp_path):
+    for site, values in enumerate([[60, 120, 180], [240]]):
+        tifffile.imwrite(tmp_path / f"A01_{site}.tif", painted(values))
+    classes = "weak=c1_mean>100", "medium=c1_mean>150", "strong=c1_mean>200", "left=x_px<40"
+    options = PredictOptions(positive=classes, pattern=r"(?P<well>A01)_(?P<site>\d)", report=False)
+    predict_files(predictor, [tmp_path], tmp_path / "out", options)
+    wells = pd.read_csv(tmp_path / "out/wells.csv")
+    assert wells[["h_score", "n_positive_weak", "positive_weak_left_frac"]].values.tolist() == [[150, 3, 0.5]]
 
 
 def test_the_recipe_for_two_markers(discs, cli, tmp_path, monkeypatch, capsys):

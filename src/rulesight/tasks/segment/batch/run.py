@@ -14,8 +14,8 @@ from rulesight.parallel import Workers
 from rulesight.runs.folder import INFO, REPORT
 from rulesight.runs.results import ResultsFolder
 from rulesight.tasks.batch import Progress, counted
-from rulesight.tasks.segment.accuracy import accuracy_lines, with_dots
 from rulesight.tasks.segment.answer import Question, Results
+from rulesight.tasks.segment.batch.accuracy import accuracy_lines, with_dots
 from rulesight.tasks.segment.batch.channels import usual_order, with_channels_in
 from rulesight.tasks.segment.batch.finished import Finished, join_tables
 from rulesight.tasks.segment.batch.folder import (

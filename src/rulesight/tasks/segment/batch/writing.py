@@ -13,7 +13,7 @@ from rulesight.errors import InputError, RunError
 from rulesight.io.exchange.tables import write_table
 from rulesight.runs.results import PARTS
 from rulesight.runs.writer import writing_to
-from rulesight.tasks.segment.accuracy import matches_in
+from rulesight.tasks.segment.batch.accuracy import matches_in
 from rulesight.tasks.segment.batch.canvas import Canvas, LabelFile
 from rulesight.tasks.segment.batch.folder import Outputs, kinds_of
 from rulesight.tasks.segment.batch.pieces import Piece
