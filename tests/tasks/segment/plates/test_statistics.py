@@ -78,6 +78,14 @@ def test_a_comparison_is_welchs_test_with_the_interval_of_the_noncentral_t(shift
     assert tails == pytest.approx([0.975, 0.025], abs=0.005)
 
 
+def test_a_single_well_is_judged_by_the_spread_of_the_control():
+    control = noise()[:6]
+    assert compare([np.array([[3.0]])], [control[:, None]])["p"][0] == pytest.approx(
+        stats.ttest_ind([3], control).pvalue
+    )
+    assert np.isnan(compare([np.array([[3.0]])], [control[:1, None]])["p"][0])
+
+
 def test_plates_with_one_pair_of_wells_each_give_a_paired_test():
     control = np.array([10.0, 50, 90, 20])
     treated = np.add(control, [2, 3, 2.5, 1])

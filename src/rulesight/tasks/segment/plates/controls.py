@@ -50,7 +50,8 @@ def _moments(plates: Sequence[Floats]) -> tuple[Floats, Floats, Floats]:
 def compare(treated: Sequence[Floats], control: Sequence[Floats]) -> dict[str, Floats]:
     """Take the wells (n, measurements) of each plate, where NaN is no value.
 
-    On one plate this is Welch's test. Several plates are blocks with levels of their own, in a linear model.
+    On one plate this is Welch's test. Several plates are blocks with levels of their own, in a linear model. That
+    model also serves a single well, which borrows the spread of the other side.
     """
     (n, mean, squares), (n0, mean0, squares0) = _moments(treated), _moments(control)
     with np.errstate(all="ignore"):
@@ -59,16 +60,13 @@ def compare(treated: Sequence[Floats], control: Sequence[Floats]) -> dict[str, F
         difference = (weights * (mean - mean0)).sum(0) / weight
         degrees = (is_shared * (n + n0 - 1)).sum(0) - 1
         scatter = (is_shared * (squares + squares0) + weights * (mean - mean0 - difference) ** 2).sum(0)
-        # Equal values differ by rounding, which is no spread. Nor has a single well any.
-        has_spread = (scatter > 1e-24 * (mean0**2).sum(0)) & (
-            np.minimum(*((is_shared * x).sum(0) for x in (n, n0))) > 1
-        )
+        has_spread = (scatter > 1e-24 * (mean0**2).sum(0)) & (degrees > 0)  # Equal values may differ by rounding.
         spread = np.where(has_spread, np.sqrt(scatter / degrees), np.nan)
         own, other = (np.where(is_shared, x / (k - 1) / k, 0).sum(0) for x, k in ((squares, n), (squares0, n0)))
         count, count0 = (is_shared * n).sum(0), (is_shared * n0).sum(0)
-        is_one = is_shared.sum(0) == 1
-        error = np.where(is_one & has_spread, np.sqrt(own + other), spread / np.sqrt(weight))
-        freedom = np.where(is_one, (own + other) ** 2 / (own**2 / (count - 1) + other**2 / (count0 - 1)), degrees)
+        is_welch = has_spread & (is_shared.sum(0) == 1) & (np.minimum(count, count0) > 1)
+        error = np.where(is_welch, np.sqrt(own + other), spread / np.sqrt(weight))
+        freedom = np.where(is_welch, (own + other) ** 2 / (own**2 / (count - 1) + other**2 / (count0 - 1)), degrees)
         margin = special.stdtrit(freedom, 1 - TAIL) * error
         return {
             "n_wells": n.sum(0),
@@ -91,7 +89,7 @@ def _effect_size(cohens_d: Floats, weight: Floats, degrees: Floats) -> dict[str,
     centre, margin = cohens_d * median, special.ndtri(1 - TAIL) / np.sqrt(weight)
     low, high = np.sort([cohens_d * least, cohens_d * most], axis=0)
     return {
-        "effect_size": cohens_d * (1 - 3 / (4 * degrees - 1)),
+        "effect_size": cohens_d * np.where(degrees > 1, 1 - 3 / (4 * degrees - 1), 1),  # One degree has no mean.
         "effect_size_low": centre - np.hypot(margin, centre - low),
         "effect_size_high": centre + np.hypot(margin, high - centre),
     }

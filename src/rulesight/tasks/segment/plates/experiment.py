@@ -153,7 +153,7 @@ class Experiment:
             held = [design.conditions[each] for each in compared["condition"]]
             found.tables[COMPARISONS] = _labelled(COMPARISONS, rows, design.factors, held)
             controls = listed([repr(each) for each in dict.fromkeys(rows["control"])], 3)
-            found.lines.append(f"{COMPARISONS} tests {counted(len(set(held)), 'condition')} against {controls}.")
+            found.lines.append(f"{COMPARISONS} compares {counted(len(set(held)), 'condition')} with {controls}.")
             if not (has_control := compared.groupby("condition")["control_n_wells"].max() > 0).all():
                 lone = listed([repr(names[each]) for each in has_control.index[~has_control]], 3)
                 found.warnings.append(f"There is no test of {lone}, as no measured control lies on the same plate.")
