@@ -31,6 +31,12 @@ def nearest_zero(
     return distance.distance_transform(mask, sampling=spacing.tolist(), return_indices=True)
 
 
+def distance_within(mask: NDArray[np.bool_], start: int, spacing: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Give the length of the shortest path through the mask from a flat index, or infinity where none leads."""
+    source = np.array(np.unravel_index(start, mask.shape))
+    return distance.dijkstra_distance_field(mask, source, spacing=spacing.tolist(), number_of_threads=1)
+
+
 def spread_labels(labels: NDArray[np.int32]) -> NDArray[np.int32]:
     """Give each pixel of label 0 the nearest other label, if there is one."""
     if not labels.any():

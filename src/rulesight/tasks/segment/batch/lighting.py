@@ -15,11 +15,13 @@ from rulesight.errors import ConfigError, InputError
 from rulesight.io.images.image import arrange, errors_naming, read_stored
 from rulesight.io.images.lazy import LazyImage
 from rulesight.tasks.segment.measuring.flat_field import SMALLEST_SIDE, Blocks, FlatField, estimate
+from rulesight.tasks.segment.measuring.intensities import full_scale
 from rulesight.tasks.segment.measuring.padding import padding_in
 from rulesight.tasks.segment.measuring.stains import patch_colours
 
 _FEWEST_FIELDS, _MOST_FIELDS, _LARGEST_FIELD = 4, 64, 2**26
 _GLIMPSES, _GLIMPSE = 10, 256  # along an axis of a slide, and their side
+_MIDDLE = 1024  # pixels to either side
 
 
 def _blocks_of(source: LazyImage) -> list[Blocks]:
@@ -31,7 +33,7 @@ def _blocks_of(source: LazyImage) -> list[Blocks]:
 def estimated_flat_fields(sources: Sequence[LazyImage]) -> list[dict[str, Any]]:
     """Estimate a flat field for each size of image, from fields all over the batch."""
     groups, found = defaultdict(list), []
-    for source in sorted(sources, key=lambda each: each.id):
+    for source in sources:
         groups[*source.shape[-2:], source.n_channels].append(source)
     for (height, width, n_channels), alike in sorted(groups.items()):
         fields, kind = [], f"images of {width} x {height} pixels, such as {alike[0].paths[0]}"
@@ -49,6 +51,19 @@ def estimated_flat_fields(sources: Sequence[LazyImage]) -> list[dict[str, Any]]:
             )
         gains, offsets = zip(*map(estimate, zip(*fields, strict=True)), strict=True)
         found.append({"kind": [height, width, n_channels], "gain": np.stack(gains, -1), "offset": list(offsets)})
+    return found
+
+
+def full_scales(sources: Sequence[LazyImage]) -> dict[str, float]:
+    """Give one scale to all images of a number type, or their profiles could not be compared."""
+    found = {}
+    for dtype in sorted({each.dtype for each in sources}):
+        alike, highest = [each for each in sources if each.dtype == dtype], 0.0
+        for source in alike[:: -(-len(alike) // _GLIMPSES)] if np.dtype(dtype).itemsize > 1 else ():
+            middle = tuple(slice(max(side // 2 - _MIDDLE, 0), min(side // 2 + _MIDDLE, side)) for side in source.shape)
+            with suppress(InputError):
+                highest = max(highest, float(source.read(0, middle if source.can_stream else None).pixels.max()))
+        found[dtype] = full_scale(np.dtype(dtype), highest)
     return found
 
 

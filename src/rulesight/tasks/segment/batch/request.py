@@ -7,7 +7,7 @@ import numpy as np
 
 from rulesight.errors import ConfigError, InputError
 from rulesight.io.images.lazy import LazyImage, channel_index
-from rulesight.tasks.segment.batch.lighting import estimated_flat_fields, flat_field_for, slide_patches
+from rulesight.tasks.segment.batch.lighting import estimated_flat_fields, flat_field_for, full_scales, slide_patches
 from rulesight.tasks.segment.images.listed import ListedImage
 from rulesight.tasks.segment.measuring.compartments import CELL_REACH
 from rulesight.tasks.segment.measuring.measure import Request
@@ -97,9 +97,9 @@ def in_pixels(length: float | str | None, flag: str, steps: Sequence[float] | No
 
 def estimate_for_batch(asked: Measuring, entries: Sequence[ListedImage]) -> dict[str, Any]:
     """Give what only the whole batch can tell, whatever its order."""
-    if asked.flat_field != "auto":
-        return {}
-    return {"flat_fields": estimated_flat_fields([entry.source for entry in entries])}
+    sources = sorted((entry.source for entry in entries), key=lambda each: each.id)
+    found: dict[str, Any] = {"flat_fields": estimated_flat_fields(sources)} if asked.flat_field == "auto" else {}
+    return found | ({"full_scales": full_scales(sources)} if asked.profile else {})
 
 
 def _spot_diameters(asked: Measuring, steps: Sequence[float] | None) -> tuple[float, float]:
@@ -120,7 +120,8 @@ def request_for(
     steps: Sequence[float] | None,
     *,
     rgb: bool,
-    shape: Sequence[int] = (),
+    shape: Sequence[int],
+    dtype: str = "",
     estimates: Mapping[str, Any] | None = None,
 ) -> Request:
     """Take an image's channels, pixel size and shape. The errors are to be put after its name."""
@@ -149,6 +150,7 @@ def request_for(
         stain_vectors=stain_numbers(asked.stain_vectors or "") or asked.stain_vectors,
         flat_field=flat_field_for(asked.flat_field, (estimates or {}).get("flat_fields", ()), shape, n_channels),
         profile=asked.profile,
+        full_scale=(estimates or {}).get("full_scales", {}).get(dtype),
     )
 
 

@@ -29,6 +29,7 @@ from rulesight.tasks.segment.batch.folder import (
     write_settings,
 )
 from rulesight.tasks.segment.batch.jobs import Job, choose_workers, do_jobs, stamps_of
+from rulesight.tasks.segment.batch.profiles import Profiles
 from rulesight.tasks.segment.batch.request import estimate_for_batch
 from rulesight.tasks.segment.batch.selected import check_selection, check_units
 from rulesight.tasks.segment.batch.sources import FromFiles, FromModel, ObjectSource
@@ -150,7 +151,9 @@ def _checked_source(
     """Refuse now what does not fit the images."""
     if segmenter and segmenter.config.nuclei and not options.nuclei:
         options = options.model_copy(update={"nuclei": segmenter.config.nuclei})
-    estimates = inferences.get("light", options.flat_field, lambda: estimate_for_batch(options, listed.entries))
+    estimates = inferences.get(
+        "light", (options.flat_field, options.profile), lambda: estimate_for_batch(options, listed.entries)
+    )
     source = (
         FromModel(options, segmenter, estimates=estimates) if segmenter else FromFiles(options, estimates=estimates)
     )
@@ -169,7 +172,8 @@ def _questions(options: PredictOptions, listed: ImageList) -> list[Question]:
     images = [item.source if isinstance(item, ListedImage) else item for item in listed.items]
     places = [Place(each.id, each.plate, each.well, each.acquisition) for each in images]
     plate_map = read_plate_map(options.plate_map) if options.plate_map else None
-    return [TimeLapse(options, images), Experiment(places, plate_map, options.controls or ())]
+    experiment = Experiment(places, plate_map, options.controls or ())
+    return [TimeLapse(options, images), experiment, Profiles(options.profile, images, experiment.metadata())]
 
 
 def _count_done(outcomes: Sequence[Outcome]) -> int:

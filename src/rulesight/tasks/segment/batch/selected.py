@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rulesight.errors import ConfigError, InputError
 from rulesight.io.images.lazy import LazyImage
-from rulesight.tasks.segment.batch.request import object_columns, spot_columns
+from rulesight.tasks.segment.batch.request import is_feature, object_columns, spot_columns
 from rulesight.tasks.segment.batch.rows import Measured
 from rulesight.tasks.segment.selection import class_columns, class_names, column_named, meets, spot_column_named
 from rulesight.tasks.segment.settings import PredictOptions, Selection
@@ -47,7 +47,11 @@ def check_selection(asked: PredictOptions, n_channels: int) -> None:
         ("--keep", asked.keep, measured + class_names(asked), of_spots),
     ):
         for column, *_ in _tests(texts):
-            if not (column_named(column, known) or spot_column_named(column, known, spots)):
+            if not (
+                (asked.profile and is_feature(column))
+                or column_named(column, known)
+                or spot_column_named(column, known, spots)
+            ):
                 close = ", ".join(get_close_matches(column, known + [f"spot_{name}" for name in spots], cutoff=0.3))
                 raise ConfigError(
                     f"{flag} names {column!r}, which is no measured column"

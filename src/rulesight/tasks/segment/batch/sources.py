@@ -64,8 +64,8 @@ class ObjectSource(ABC):
         return float(spacing_of(source, self.config)[-1]) if self.config else 1.0
 
     def request(self, source: LazyImage) -> Request:
-        channels, steps = (source.channel_names, source.n_channels), source.pixel_size
-        return request_for(self.options, *channels, steps, rgb=source.rgb, shape=source.shape, estimates=self.estimates)
+        said = self.options, source.channel_names, source.n_channels, source.pixel_size
+        return request_for(*said, rgb=source.rgb, shape=source.shape, dtype=source.dtype, estimates=self.estimates)
 
     @abstractmethod
     def work(self, source: LazyImage) -> float:

@@ -21,6 +21,12 @@ def ratio(above: NDArray[Any], below: NDArray[Any]) -> NDArray[np.float64]:
     return above / np.where(below > 0, below, np.nan)
 
 
+def full_scale(dtype: np.dtype, highest: float) -> float:
+    """Give the value that CellProfiler counts as 1. Wide types that hold only small numbers count as narrower ones."""
+    scales = [1.0] * (dtype.kind in "fb") + [255.0, 65535.0]
+    return next((scale for scale in scales if highest <= (1.5 if dtype.kind == "f" else 1) * scale), highest)
+
+
 def _sorted_by_object(owner: NDArray[np.integer], values: NDArray[Any]) -> NDArray[Any]:
     if values.dtype.kind not in "iu" or values.itemsize > 2:
         order = np.argsort(values)

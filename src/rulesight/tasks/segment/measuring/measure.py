@@ -21,7 +21,7 @@ from rulesight.tasks.segment.measuring.compartments import (
     share_out,
 )
 from rulesight.tasks.segment.measuring.flat_field import FlatField
-from rulesight.tasks.segment.measuring.intensities import intensity_columns, ratio, sums_in
+from rulesight.tasks.segment.measuring.intensities import full_scale, intensity_columns, ratio, sums_in
 from rulesight.tasks.segment.measuring.shapes import (
     Columns,
     Indices,
@@ -62,6 +62,7 @@ class Request:
     slide: Slide | None = None  # for a tile: what the whole image tells of those three
     flat_field: FlatField | None = None
     profile: bool = False
+    full_scale: float | None = None  # of a batch's profiles
 
     @property
     def looks_at_the_ground(self) -> bool:
@@ -240,6 +241,19 @@ def _less_background(
     return pixels
 
 
+def _profile(
+    view: LabelledView, images: tuple[NDArray[Any], NDArray[Any]], request: Request, parts: dict[str, Labels]
+) -> tuple[Columns, list[str]]:
+    from rulesight.tasks.segment.measuring.features import profile_columns
+
+    named = {"Nuclei": parts.get("nucleus", view.labels)}
+    if "cytoplasm" in parts:
+        named |= {"Cells": parts.get("cell", view.labels), "Cytoplasm": parts["cytoplasm"]}
+    stored, own = view.image.pixels, {name: view.own(labels) for name, labels in named.items()}
+    scale = request.full_scale or full_scale(stored.dtype, float(stored.max()))
+    return profile_columns(own, view.count, images, view.image.channel_names, view.spacing, scale)
+
+
 def measure(view: LabelledView, request: Request) -> Measurements:
     """Give every column that a window can tell. Each object must have a pixel."""
     labels, light = view.own(view.labels), view.image.pixels
@@ -275,4 +289,7 @@ def measure(view: LabelledView, request: Request) -> Measurements:
         for name, part in parts.items():
             columns |= slide.densities(part, light, view.count, f"{name}_")
         found.slide, found.warnings = slide, found.warnings + [slide.warning] * bool(slide.warning)
+    if request.profile:
+        features, warnings = _profile(view, (pixels, light), request, parts)
+        found.columns, found.warnings = columns | features, found.warnings + warnings
     return found

@@ -27,12 +27,16 @@ def hulls_of(spans: Spans, spacing: Floats) -> Hulls:
     """Take the side of a pixel along each axis, as a multiple of that along x."""
     if spans.n_objects == 0:
         return Hulls(*np.zeros((3, 0)))
-    return Hulls(*(_polygons(spans, spacing) if len(spacing) == 2 else _polyhedra(spans, spacing)))
+    if len(spacing) == 3:
+        return Hulls(*_polyhedra(spans, spacing))
+    row, left = spans.start  # A span has corners on the grid lines above and below it.
+    sides = hull_sides(np.tile(spans.owner, 2), np.append(row, row + 1), *np.tile([left, left + spans.length], 2))
+    return Hulls(*calipers(*outline_of(sides), spacing))
 
 
-def _polygons(spans: Spans, spacing: Floats) -> Floats:
-    owner, corners = _corners(spans)
-    counts, found = np.bincount(owner), np.empty((3, spans.n_objects))
+def calipers(owner: Indices, corners: Indices, spacing: Floats) -> Floats:
+    """Give the area, the greatest and the least width (3, N) of convex polygons."""
+    counts, found = np.bincount(owner), np.empty((3, owner[-1] + 1))
     for count in np.unique(counts).tolist():
         alike = np.flatnonzero(counts == count)
         starts = (np.cumsum(counts) - counts)[alike]
@@ -41,25 +45,27 @@ def _polygons(spans: Spans, spacing: Floats) -> Floats:
             points = (points - points[:, :1]) @ (spacing * [1, 1j])
             sides, between = np.roll(points, -1, 1) - points, points[:, None] - points[..., None]
             # The least width of a polygon lies across one of its sides.
-            widths = np.abs((between * (sides / np.abs(sides)).conj()[..., None]).imag).max(2)
+            along = np.where(sides == 0, 1, sides)
+            widths = np.abs((between * (along / np.abs(along)).conj()[..., None]).imag).max(2)
             area = np.abs((points.conj() * sides).imag.sum(1)) / 2 / spacing.prod()
             found[:, alike[part]] = area, np.abs(between).max((1, 2)), widths.min(1)
     return found
 
 
-def _corners(spans: Spans) -> tuple[Indices, Indices]:
-    """Give the owners (V,) and places (V, 2) of all hulls' corners, down each left side and up its right one."""
-    row, left = spans.start
-    n_lines = row.max() + 2
-    # A span has corners on the grid lines above and below it. On each line only the outermost corners matter.
-    above = spans.owner * n_lines + row
-    lines, line_of_corner = np.unique(np.concatenate([above, above + 1]), return_inverse=True)
-    sides = []
-    for sign, ends in (1, left), (-1, -(left + spans.length)):  # mirrored, the right side is a left side too
+def hull_sides(owner: Indices, y: Indices, left: Indices, right: Indices) -> list[Indices]:
+    """Take stretches along x. Give the left and the right side of each owner's hull, as rows of owner, y and x."""
+    n_lines, sides = y.max() + 1, []
+    lines, line_of_stretch = np.unique(owner * n_lines + y, return_inverse=True)
+    for sign, ends in (1, left), (-1, -right):  # mirrored, the right side is a left side too
         x = np.full(len(lines), ends.max())
-        np.minimum.at(x, line_of_corner, np.tile(ends, 2))
-        sides.append((_sticking_out(np.stack([*np.divmod(lines, n_lines), x])) * [[1], [1], [sign]])[:, ::sign])
-    both = np.hstack(sides).astype(np.intp)
+        np.minimum.at(x, line_of_stretch, ends)
+        sides.append(_sticking_out(np.stack([*np.divmod(lines, n_lines), x])) * [[1], [1], [sign]])
+    return sides
+
+
+def outline_of(sides: Sequence[Indices]) -> tuple[Indices, Indices]:
+    """Give the owners (V,) and places (V, 2) of all hulls' corners, down each left side and up its right one."""
+    both = np.hstack([sides[0], sides[1][:, ::-1]]).astype(np.intp)
     both = both[:, np.argsort(both[0], kind="stable")]
     return both[0], both[1:].T
 
@@ -147,10 +153,10 @@ def shape_columns(
         columns["orientation_deg"] = np.degrees(np.arctan2(2 * xy, yy - xx) / 2)
         columns |= {"major_um": major * steps[-1], "minor_um": minor * steps[-1]} if steps else {}
         if abs(spacing[0] - 1) < 0.01:  # The estimate of an outline holds for square pixels only.
-            lengths["perimeter"] = perimeter = _perimeters(labels, spans.n_objects)
+            lengths["perimeter"] = perimeter = perimeters(labels, spans.n_objects)
             columns["circularity"] = 4 * np.pi * size / np.maximum(perimeter**2, 4 * np.pi * size)
     else:
-        columns["surface_area_px"] = surface = _surface_areas(labels, spacing, spans.n_objects)
+        columns["surface_area_px"] = surface = surface_areas(labels, spacing, spans.n_objects)
         columns |= {"surface_area_um2": surface * steps[-1] ** 2} if steps else {}
         columns["sphericity"] = np.minimum(np.pi * diameter**2 / surface, 1)
     columns |= {f"{name}_px": values for name, values in lengths.items()}
@@ -163,7 +169,7 @@ def _ellipse_axes(yy: Floats, xx: Floats, xy: Floats) -> tuple[Floats, Floats]:
     return 4 * np.sqrt(mean + spread), 4 * np.sqrt(np.maximum(mean - spread, 0))
 
 
-def _perimeters(labels: NDArray[np.integer], count: int) -> Floats:
+def perimeters(labels: NDArray[np.integer], count: int) -> Floats:
     flat, row = np.pad(labels, 1).ravel(), labels.shape[1] + 2
     straight, diagonal = (-row, -1, 1, row), (-row - 1, 1 - row, row - 1, row + 1)
     inside = np.flatnonzero(flat > 0)
@@ -175,7 +181,7 @@ def _perimeters(labels: NDArray[np.integer], count: int) -> Floats:
     return np.bincount(owner, _OUTLINE[beside, across], count + 1)[1:].astype(float)
 
 
-def _surface_areas(labels: NDArray[np.integer], spacing: Floats, count: int) -> Floats:
+def surface_areas(labels: NDArray[np.integer], spacing: Floats, count: int) -> Floats:
     """Count where lines in 13 directions leave each object. By Crofton's formula that gives its surface, less steps."""
     steps = np.array(list(itertools.product((-1, 0, 1), repeat=3))[14:])
     lengths = np.linalg.norm(steps * spacing, axis=1)

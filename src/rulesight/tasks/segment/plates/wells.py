@@ -16,10 +16,11 @@ from rulesight.tasks.segment.sizes import direction_spread, mean_direction, medi
 KEYS = ["well", "t"]
 COUNT = "objects_per_image"
 _NO_MEASUREMENT = re.compile(
-    r"image|plate|well|site|t|flags|edge_weight|[xyz]_(px|um)|label|parent|(.*_)?track|lineage"
+    r"image|plate|well|site|t|flags|edge_weight|(.*_)?[xyz]_(px|um)|label|parent|(.*_)?track|lineage"
+    r"|(Nuclei|Cells|Cytoplasm)_.*"  # These have profiles.csv.
 )
 _COUNTED = re.compile(r"(.*_)?n_(spots|colocalised)(_.*)?")
-_ASKED = re.compile(r".*_ratio|positive(_.*)?_frac|h_score|mean_n_spots")
+_ASKED = re.compile(r".*_ratio|positive(_.*)?_frac|h_score|mean_n_(spots|colocalised)")
 _ROWS_AT_ONCE = 100_000
 
 
