@@ -9,8 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from scipy import ndimage
 from scipy.spatial import KDTree
 
+from rulesight.cli.flags import given_flags
+from rulesight.cli.parser import build_parser
 from rulesight.tasks.segment.batch.run import predict_files
 from rulesight.tasks.segment.batch.sources import FromFiles
 from rulesight.tasks.segment.settings import PredictOptions
@@ -202,3 +205,71 @@ def test_masks_that_are_taken_for_images_are_warned_of(predictor, tmp_path):
     for name in "a", "a_masks":
         tifffile.imwrite(tmp_path / f"{name}.tif", np.pad(np.full((10, 10), 200, np.uint8), 10))
     assert "such as a_masks" in predict_files(predictor, [tmp_path], tmp_path / "out").warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("words", "spots", "widths"),
+    [
+        ("--spots 3 --spot-diameter 3 images", ("3",), (3,)),
+        ("--spot-diameter 3 5 --spots foci images/", ("foci",), (3, 5)),
+        ("--spot-diameter 3 --spots 2 foci images", ("2", "foci"), (3,)),
+        ("images --spots dna labels --spot-diameter 1um 0.3um", ("dna", "labels"), ("0.3um", "1um")),
+    ],
+)
+def test_flags_of_one_or_two_values_leave_the_inputs_alone(words, spots, widths, tmp_path, monkeypatch):
+    write_field(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    arguments = build_parser().parse_args(["segment", "find", *words.split()])
+    options = PredictOptions(**given_flags(arguments))
+    assert ([each.name for each in arguments.inputs], options.spots, options.spot_diameter) == (
+        ["images"],
+        spots,
+        widths,
+    )
+
+
+@pytest.mark.parametrize("offset", [0, 300])
+def test_a_flat_field_from_the_batch_or_from_a_picture_makes_equal_objects_equally_bright(offset, measure, tmp_path):
+    places = np.moveaxis(np.indices((144, 192)), 0, -1)
+    gain = 1 - 0.5 * (((places - (60, 110)) / 135) ** 2).sum(-1)
+    for part in "images", "labels":
+        (tmp_path / part).mkdir()
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        away, nearest = KDTree(rng.uniform(0, gain.shape, (20, 2))).query(places)
+        image = offset + rng.poisson(gain * (200 + 2000 * (away < 6)))
+        tifffile.imwrite(tmp_path / f"images/{seed}.tif", image.astype(np.uint16))
+        tifffile.imwrite(tmp_path / f"labels/{seed}.tif", ((nearest + 1) * (away < 6)).astype(np.uint8))
+    tifffile.imwrite(tmp_path / "flat.tif", (9000 * gain).astype(np.uint16))
+
+    def scatter(*flags):
+        means = measure("--background", "--no-report", "--overwrite", *flags)["objects"]["c1_mean"]
+        return means.std() / means.mean()
+
+    assert scatter() > 0.1
+    assert scatter("--flat-field", "auto") < 0.025
+    assert scatter("--flat-field", tmp_path / "flat.tif", "--tile", 100) < 0.025
+    for seed in range(2, 8):
+        (tmp_path / f"images/{seed}.tif").unlink()
+    assert "4 fields or more" in measure("--flat-field", "auto", "--overwrite", code=2)
+
+
+def test_tiles_full_of_tissue_share_the_glass_of_their_slide(measure, tmp_path):
+    labels = write_field(tmp_path)
+    density = 0.3 * (np.indices(labels.shape)[1] < 140) + 0.4 * (labels > 0)
+    light = (230, 220, 200) * 10 ** (-density[..., None] * (0.65, 0.704, 0.286))
+    image = np.random.default_rng(0).normal(light, 1).round().astype(np.uint8)
+    tifffile.imwrite(tmp_path / "images/a.tif", image, photometric="rgb")
+    found = measure("--stains", "hdab", "--tile", 64, "--no-report")
+    assert found["objects"].query("x_px < 130")["hematoxylin_od"].to_numpy() == pytest.approx(0.7, abs=0.02)
+    assert found["images"]["glass_blue"][0] == pytest.approx(200, abs=1)
+
+
+def test_the_nuclei_of_given_cells_get_label_files_and_columns(measure, tmp_path):
+    labels = write_field(tmp_path)
+    away, nearest = ndimage.distance_transform_edt(labels == 0, return_indices=True)
+    tifffile.imwrite(tmp_path / "labels/a.tif", (labels[*nearest] * (away < 4)).astype(np.uint16))
+    objects = measure("--nuclei", "dna", "--spots", 3, "--spot-diameter", 3, "--no-report")["objects"]
+    assert np.mean(tifffile.imread(tmp_path / "out/nuclei/a.tif") == labels) > 0.98
+    assert (objects["nucleus_area_px"] + objects["cytoplasm_area_px"]).equals(objects["area_px"])
+    assert objects["nucleus_n_spots"].sum() >= 12

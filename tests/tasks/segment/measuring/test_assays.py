@@ -84,9 +84,11 @@ def test_spots_at_five_times_the_noise_are_found_between_pixels_also_in_bright_n
     nuclei = np.broadcast_to(cells_on_a_grid(rng, shape[-2:], radii=(26,))[0], shape)
     places = rng.uniform(2, np.subtract(shape, 2), (900, len(shape)))
     places = places[~np.tril(distance.cdist(places * steps, places * steps) < 3 * diameter, -1).any(1)]
-    # Faint spots within two diameters of so bright an edge are partly missed, as the manual says.
-    edges = ndimage.morphological_gradient(nuclei, 4 * diameter + 1) > 0
-    places = places[~edges[*places.astype(int).T]]
+    # The edge is 3 to 6 times as high as these spots. On its slope they make no peak, and look like a bumpy outline.
+    # Brighter spots at an edge have a test of their own.
+    depth = ndimage.distance_transform_edt(nuclei > 0) - ndimage.distance_transform_edt(nuclei == 0)
+    depth = depth[*places.astype(int).T] / diameter
+    places = places[(depth < -2) | (depth > 1.5)]
     ground = 100 + 300 * ndimage.gaussian_filter(1.0 * (nuclei > 0), 1)
     light = ground + 5 * np.sqrt(ground) * spots_at(places, shape, diameter / 2.355 / np.array(steps))
     found = rulesight.measure(rng.poisson(light), nuclei, spots=1, spot_diameter=diameter, pixel_size=steps)
@@ -153,3 +155,210 @@ def test_spots_are_counted_on_an_awkward_ground(ground):
         "no noise": (100 + 50 * light).round(),
     }[ground]
     assert 36 <= len(rulesight.measure(image, np.zeros(image.shape, int), spots=1, spot_diameter=3).spots) <= 37
+
+
+Y, X = np.indices((200, 200)) + 0.5
+AWAY = np.hypot(Y - 100, X - 100)
+LATTICE = np.array([(40 * row + 20, 40 * column + 20.3) for row, column in np.ndindex(5, 5)])
+
+
+def foci(width, places=LATTICE):
+    return spots_at(np.array(places), Y.shape, [width / 2.355] * 2)
+
+
+def spots_in(light, labels=0 * Y, diameter=3, most=None):
+    image = np.random.default_rng(0).poisson(light).clip(0, most)
+    return rulesight.measure(image, labels.astype(int), spots=1, spot_diameter=diameter).spots
+
+
+@pytest.mark.parametrize("depth", [3, 1.5, 0, -5])
+def test_spots_twice_as_high_as_the_edge_of_a_nucleus_are_found_on_it_and_beside_it(depth):
+    turns = np.arange(12) * np.pi / 6
+    places = 100 + (60 - depth) * np.c_[np.sin(turns), np.cos(turns)]
+    light = 100 + 300 * ndimage.gaussian_filter(1.0 * (AWAY < 60), 1) + 600 * foci(3, places)
+    assert len(spots_in(light, AWAY < 60)) == 12
+
+
+@pytest.mark.parametrize("height", [300, 3000])
+@pytest.mark.parametrize("line", ["slanted", "short", "crossing", "ring", "rim"])
+def test_fibres_and_stained_rims_are_no_spots(line, height):
+    away = {
+        "slanted": (Y - 0.6 * X - 30) / 1.17,
+        "short": np.hypot(Y - 100, np.maximum(np.abs(X - 100) - 40, 0)),
+        "crossing": np.minimum(np.abs(Y - 100), np.abs(X - 100)),
+        "ring": AWAY - 15,
+        "rim": AWAY - 58,
+    }[line]
+    assert spots_in(100 + 100 * (AWAY < 60) + height * np.exp(-(away**2) / 3.2), AWAY < 60).empty
+
+
+@pytest.mark.parametrize("diameter", [2, 3, 5])
+def test_hot_pixels_of_any_height_are_no_spots(diameter):
+    light = np.full(Y.shape, 200.0)
+    light[10::20, 10::20] += np.geomspace(60, 40000, 100).reshape(10, 10)
+    assert spots_in(light, diameter=diameter).empty
+
+
+@pytest.mark.parametrize(("size", "contrast"), [(1.3, 0.1), (1.3, 0.25), (0.8, 0.2)])
+def test_the_grain_of_chromatin_is_no_spots_and_hides_no_foci(size, contrast):
+    nuclei = grid(50, 20, 200)[1]
+    grain = ndimage.gaussian_filter(np.random.default_rng(1).normal(size=Y.shape), size)
+    light = 100 + ndimage.gaussian_filter(1000.0 * (nuclei > 0), 1) * (1 + contrast * grain / grain.std()).clip(0)
+    assert len(spots_in(light, nuclei)) <= 2  # in 16 nuclei
+    places = [(50 * row + 22, 50 * column + 29) for row, column in np.ndindex(4, 4)]
+    assert 16 <= len(spots_in(light + 12000 * contrast * foci(3, places), nuclei)) <= 18
+
+
+@pytest.mark.parametrize(("width", "height"), [(3, 5000), (3, 50000), (6, 5000), (9, 150)])
+def test_burnt_out_and_large_foci_count_once(width, height):
+    assert len(spots_in(20 + height * foci(width), most=255)) == len(LATTICE)
+
+
+def test_spots_in_a_range_of_sizes_have_their_width_area_and_light_and_wider_ones_are_left_out():
+    widths = np.resize([3, 5, 7, 13], len(LATTICE))
+    light = 200 + 400 * sum(foci(width, LATTICE[widths == width]) for width in set(widths))
+    found = spots_in(light, diameter=(3, 7))
+    true = widths[KDTree(LATTICE).query(found[["y_px", "x_px"]])[1]]
+    assert sorted(true) == sorted(widths[widths < 13])
+    assert found["diameter_px"].to_numpy() == pytest.approx(true, rel=0.12)
+    assert found["area_px"].to_numpy() == pytest.approx(np.pi * true**2 / 4, rel=0.25)
+    assert found["sum"].to_numpy() == pytest.approx(400 * 2 * np.pi * (true / 2.355) ** 2, rel=0.15)
+
+
+@pytest.mark.parametrize("depth", [1, 15])
+def test_spots_in_two_channels_are_paired_one_to_one(depth):
+    shape, labels = (depth, 60, 120), np.ones((depth, 60, 1), int) * np.repeat([4, 9], 60)
+    flat = [(15, 15), (15, 45), (45, 30), (30, 90)], [(16, 15.5), (15, 45), (45, 50), (45, 100), (12, 75)]
+    places = [np.c_[np.full(len(each), depth / 2), each] for each in flat]
+    image = np.random.default_rng(0).poisson([50 + 400 * spots_at(each, shape, [1.3] * 3) for each in places])
+    found = rulesight.measure(image.squeeze(), labels.squeeze(), spots=(1, 2), spot_diameter=3)
+    counts = found.table[["n_spots", "n_spots_a", "n_spots_b", "n_colocalised"]]
+    assert counts.to_numpy().tolist() == [[6, 3, 3, 2], [3, 1, 2, 0]]
+    assert found.spots.groupby("channel")["colocalised"].sum().tolist() == [2, 2]
+    pearson = [np.corrcoef(image[:, labels == label])[0, 1] for label in (4, 9)]
+    assert found.table["pearson"].tolist() == pytest.approx(pearson)
+
+
+def test_manders_coefficients_are_the_shares_of_overlap_whatever_the_offset():
+    image = np.full((2, 20, 40), 500)
+    image[0, 5:15, :20] += 300
+    image[1, 5:15, 15:25] += 80
+    table = rulesight.measure(image, np.ones((20, 40), int), spots=(1, 2), spot_diameter=3).table
+    assert table[["manders_a", "manders_b"]].to_numpy()[0] == pytest.approx([0.25, 0.5])
+
+
+@pytest.mark.parametrize("reach", [30, 35, 39])  # cells on 69, 87 and 96% of the field
+@pytest.mark.parametrize("slope", [0, 0.3])
+def test_in_a_monolayer_the_background_is_the_bare_ground_and_cells_reach_their_edges(reach, slope):
+    (away, nuclei), rng = grid(64, 9, 256), np.random.default_rng(0)
+    ground = 100 + slope * np.indices(away.shape)[1]
+    image = rng.poisson(ground + ndimage.gaussian_filter(400.0 * (away < reach), 1) + 400 * (nuclei > 0))
+    found = rulesight.measure(image, nuclei, background=True, ring=3, cells=1)
+    assert found.background[0] == pytest.approx(ground.mean(), rel=0.06)
+    assert found.table["c1_ratio"].to_numpy() == pytest.approx(2, rel=0.05)
+    assert found.table["cell_area_px"].to_numpy() == pytest.approx((away < reach).sum() / 16, rel=0.08)
+
+
+def test_a_field_without_any_bare_ground_is_warned_of():
+    nuclei = grid(64, 9, 256)[1]
+    image = np.random.default_rng(0).poisson(500 + 400 * (nuclei > 0))
+    assert "cover the whole field" in rulesight.measure(image, nuclei, background=True, ring=3).warnings[0]
+
+
+def test_a_membrane_stain_gives_whole_cells():
+    nuclei, cells = cells_on_a_grid(rng := np.random.default_rng(0), (240, 240), 48, (9, 99))
+    walls = ndimage.gaussian_filter(1.0 * (ndimage.morphological_gradient(cells, 2) > 0), 1)
+    found = rulesight.measure(rng.poisson(30 + 300 * walls), nuclei, cells=1)
+    assert np.mean((found.cells == cells)[48:-48, 48:-48]) > 0.9
+
+
+@pytest.mark.parametrize("shape", [(160, 160), (40, 80, 80)])
+def test_cells_and_their_nuclei_have_one_table_whichever_were_outlined(shape):
+    nuclei, cells = cells_on_a_grid(rng := np.random.default_rng(0), shape, 40, (6, 13))
+    image = rng.poisson([20 + 400 * (nuclei > 0), 20 + 200 * (cells > 0) + 200 * (nuclei > 0)])
+    inner, outer = (rulesight.measure(image[1], each).table for each in (nuclei, cells))
+    grown, split = rulesight.measure(image, nuclei, cells=2).table, rulesight.measure(image, cells, nuclei=1).table
+    for name in "diameter_px", "feret_max_px", "x_px", "circularity" if len(shape) == 2 else "sphericity":
+        assert grown[f"cell_{name}"].to_numpy() == pytest.approx(outer[name], rel=0.12)
+        assert split[f"nucleus_{name}"].to_numpy() == pytest.approx(inner[name], rel=0.12)
+    assert split["c2_ratio"].to_numpy() == pytest.approx(420 / 220, rel=0.05)
+
+
+@pytest.mark.parametrize("steps", [(1, 1, 1), (2, 1, 1)])
+def test_balls_and_spheroids_have_their_surface_and_sphericity(steps):
+    z, y, x = (np.indices((44 // steps[0], 44, 44)).T * steps - 21.7).T
+    for long, surface in (10, 4 * np.pi * 100), (20, 2147.84):
+        labels = 1 * ((z / long) ** 2 + (y / 10) ** 2 + (x / 10) ** 2 < 1)
+        row = rulesight.measure(labels, labels, pixel_size=np.divide(steps, 2)).table.iloc[0]
+        assert row["surface_area_um2"] == pytest.approx(surface / 4, rel=0.03)
+        assert row["sphericity"] == pytest.approx(4 * np.pi * (100 * long) ** (2 / 3) / surface, rel=0.03)
+
+
+@pytest.mark.parametrize("value", [0, 255, 90])
+@pytest.mark.parametrize("kind", ["frame", "thin", "turned", "gap", "round"])
+def test_objects_that_padding_cuts_are_flagged_and_no_others(kind, value):
+    labels = grid(40, 12, 200)[1]
+    is_padding = {
+        "frame": np.maximum(np.abs(Y - 100), np.abs(X - 100)) > 78,
+        "thin": X < 3,
+        "turned": np.abs(Y - 100) + np.abs(X - 100) > 110,
+        "gap": (Y > 100) & (X > 100),
+        "round": AWAY > 95,
+    }[kind]
+    labels = np.roll(labels, -8 * (kind == "thin"), axis=1) * ~is_padding
+    image = np.where(is_padding, value, np.random.default_rng(0).poisson(40 + 100 * (labels > 0))).astype(np.uint8)
+    table = rulesight.measure(image, labels).table
+    cut = set(labels[ndimage.binary_dilation(is_padding)]) - {0}
+    assert cut
+    assert set(table["label"][table["flags"].str.contains("border")]) == cut
+
+
+def test_a_ground_without_noise_is_no_padding_and_a_cut_cell_flags_its_whole_nucleus():
+    away, nuclei = grid(50, 7, 200)
+    for light in nuclei > 0, away < 18:
+        assert not rulesight.measure(200 * light, nuclei).table["flags"].str.contains("border").any()
+    image = np.random.default_rng(0).poisson(50 + 200 * (away < 18))
+    flags = rulesight.measure(image[:, 12:], nuclei[:, 12:], cells=1).table["flags"]
+    assert flags.tolist() == ["border", "", "", ""] * 4
+
+
+def section(glass, vectors, noise=0.005):
+    """Give a slide on which nuclei have 0.5 of one stain, 0.4 of the other or both, with those densities."""
+    labels = np.unique(grid(40, 12, 200)[1], return_inverse=True)[1]
+    densities = np.vstack([(0, 0), np.resize([(0.5, 0), (0, 0.4), (0.5, 0.4)], (25, 2))])
+    light = np.multiply(glass, 10 ** -(densities @ (vectors / np.linalg.norm(vectors, axis=1, keepdims=True))))
+    return light[labels] * np.random.default_rng(0).normal(1, noise, (200, 200, 3)), labels, densities[1:]
+
+
+@pytest.mark.parametrize(
+    ("glass", "dtype"),
+    [((225, 175, 148), "u1"), ((190, 200, 215), "u1"), ((4200,) * 3, "u2"), ((30000,) * 3, "u2"), ((1,) * 3, "f4")],
+)
+def test_densities_are_taken_against_the_glass(glass, dtype):
+    image, labels, densities = section(glass, rgb_from_hdx[:2])
+    found = rulesight.measure((image + 0.5 * (dtype != "f4")).astype(dtype), labels, stains="hdab")
+    assert found.table[["hematoxylin_od", "dab_od"]].to_numpy() == pytest.approx(densities, abs=0.015)
+    assert [found.slide[f"glass_{each}"] for each in ("red", "green", "blue")] == pytest.approx(glass, rel=0.01)
+
+
+def test_white_padding_is_no_glass_and_a_field_full_of_tissue_takes_the_users():
+    image, labels, densities = section((215, 205, 190), rgb_from_hdx[:2])
+    padded = np.pad(image, [(30, 30), (30, 30), (0, 0)], constant_values=255).astype(np.uint8)
+    assert rulesight.measure(padded, np.pad(labels, 30), stains="hdab").slide["glass_blue"] == pytest.approx(190, abs=2)
+    tissue = (image * 10 ** (-0.2 * rgb_from_hdx[0])).round().astype(np.uint8)
+    assert rulesight.measure(tissue, labels, stains="hdab").warnings
+    table = rulesight.measure(tissue, labels, stains="hdab", glass=(215, 205, 190)).table
+    assert table["hematoxylin_od"].to_numpy() == pytest.approx(densities[:, 0] + 0.2, abs=0.015)
+
+
+@pytest.mark.parametrize("given", ["auto", "rows", "text"])
+def test_stains_of_other_colours_are_parted_by_their_own_vectors(given):
+    vectors = np.array([(0.74, 0.6, 0.3), (0.38, 0.6, 0.7)])
+    image, labels, densities = section((240,) * 3, vectors)
+    said = {"auto": "auto", "rows": vectors, "text": "0.74 0.6 0.3, 0.38 0.6 0.7"}[given]
+    own, standard = (
+        rulesight.measure(image.round().astype(np.uint8), labels, stains="hdab", stain_vectors=each).table
+        for each in (said, None)
+    )
+    assert own[["hematoxylin_od", "dab_od"]].to_numpy() == pytest.approx(densities, abs=0.025)
+    assert standard[["hematoxylin_od", "dab_od"]].to_numpy() != pytest.approx(densities, abs=0.05)

@@ -58,9 +58,11 @@ def test_every_feature_of_nucleus_cell_and_cytoplasm_equals_that_of_cp_measure(s
     for part, labels in parts.items() if len(shape) == 2 else [("Cells", cells)]:
         ids, compact = np.unique(labels, return_inverse=True)
         theirs, table = by_cp_measure(compact, image / 255), found.table.set_index("label").loc[ids[1:]]
-        # In stacks it counts the steps of the voxels as surface, and takes the ground from beyond the image.
-        own_way = "SurfaceArea|Granularity" if len(shape) == 3 else "^$"
-        columns = [each for each in table if re.match(f"{part}_", each) and not re.search(f"{own_way}|(?<!c2)_c1(?!_c2)", each)]
+        # In stacks it has no radii, leaves cut faces out of the surface, and takes the ground from beyond the image.
+        own_way = "Radi(us|al)|SurfaceArea|Granularity" if len(shape) == 3 else "^$"
+        columns = [
+            each for each in table if re.match(f"{part}_", each) and not re.search(f"{own_way}|(?<!c2)_c1(?!_c2)", each)
+        ]
         assert len(columns) >= least
         differing = {
             name: (table[name].to_numpy(), expected)
@@ -75,7 +77,9 @@ def test_every_feature_of_nucleus_cell_and_cytoplasm_equals_that_of_cp_measure(s
 def test_specks_lines_and_scattered_objects_have_the_shapes_that_scikit_image_gives(labels):
     table = rulesight.measure(labels.astype(np.uint8), labels, profile=True).table
     for ours, theirs in ("ConvexArea", "area_convex"), ("EulerNumber", "euler_number"), ("Extent", "extent"):
-        assert table[f"Nuclei_AreaShape_{ours}"].tolist() == pytest.approx([each[theirs] for each in regionprops(labels)])
+        assert table[f"Nuclei_AreaShape_{ours}"].tolist() == pytest.approx(
+            [each[theirs] for each in regionprops(labels)]
+        )
     assert not np.isinf(table.filter(like="Nuclei_").to_numpy(float)).any()
 
 

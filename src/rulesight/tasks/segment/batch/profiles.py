@@ -13,6 +13,7 @@ from rulesight.tasks.segment.batch.request import is_feature
 from rulesight.tasks.segment.plates.names import ROW_LETTERS, locate_well
 
 PROFILES = "profiles.csv"
+_HEADER = "Metadata_Plate,Metadata_Well,Metadata_Site_Count,Metadata_Object_Count"
 _ROWS_AT_ONCE = 5000
 
 
@@ -41,13 +42,11 @@ def _read(path: Path, numbers: Sequence[str]) -> Any:
 
 
 class Profiles:
-    signatures = {PROFILES: "Metadata_Plate,Metadata_Well,Metadata_Site_Count,Metadata_Object_Count"}
-
     def __init__(
         self, is_asked: bool, images: Sequence[LazyImage | Failure], metadata: Mapping[str, Mapping[str, str]]
     ) -> None:
         """Take the cells of any plate map by image ID and column."""
-        self.needed = [PROFILES] * is_asked
+        self.signatures, self.needed = {PROFILES: _HEADER}, [PROFILES] * is_asked
         self._images, self._metadata = images, metadata
 
     def answer(self, results: Results) -> Answer | None:
@@ -76,7 +75,7 @@ class Profiles:
                         medians[key] = concat(waiting.pop(key)).median().dropna()
         measured = {name for each in medians.values() for name in each.index}
         features, first = [name for name in features if name in measured], {each.id: each for each in samples.values()}
-        header = self.signatures[PROFILES].split(",") + features
+        header = _HEADER.split(",") + features
         rows = [(key, medians[key]) for key in sites if key in medians]
         is_film = any(t for _, t in sites)
         with write_table(results.folder / PROFILES, header, durable=False, rank=is_feature) as table:

@@ -103,14 +103,14 @@ def estimate_for_batch(asked: Measuring, entries: Sequence[ListedImage]) -> dict
 
 
 def _spot_diameters(asked: Measuring, steps: Sequence[float] | None) -> tuple[float, float]:
-    """One width stands for the range up to its double, as the brighter foci are the wider ones."""
+    """One width stands for a range from it upwards, as the brighter foci are the wider ones."""
     widths = [in_pixels(each, "--spot-diameter", steps) or 0.0 for each in asked.spot_diameter or ()]
     for width in widths:
         if not 1 <= width <= _WIDEST_SPOT:
             raise InputError(
                 f"would have spots of {width:.3g} pixels. Give a --spot-diameter of 1 to {_WIDEST_SPOT} pixels."
             )
-    return (widths[0], widths[1] if len(widths) == 2 else 2 * widths[0]) if widths else (0.0, 0.0)
+    return (widths[0], widths[1] if len(widths) == 2 else 2.5 * widths[0]) if widths else (0.0, 0.0)
 
 
 def request_for(

@@ -45,7 +45,7 @@ def calipers(owner: Indices, corners: Indices, spacing: Floats) -> Floats:
             points = (points - points[:, :1]) @ (spacing * [1, 1j])
             sides, between = np.roll(points, -1, 1) - points, points[:, None] - points[..., None]
             # The least width of a polygon lies across one of its sides.
-            along = np.where(sides == 0, 1, sides)
+            along = np.where(sides == 0, 1j, sides)  # A pointed top or bottom is a side without length.
             widths = np.abs((between * (along / np.abs(along)).conj()[..., None]).imag).max(2)
             area = np.abs((points.conj() * sides).imag.sum(1)) / 2 / spacing.prod()
             found[:, alike[part]] = area, np.abs(between).max((1, 2)), widths.min(1)

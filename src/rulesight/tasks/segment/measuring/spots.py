@@ -11,7 +11,7 @@ from rulesight.tasks.segment.measuring.compartments import Labels, Vicinity, dia
 from rulesight.tasks.segment.measuring.intensities import Samples
 
 _FWHM = 2.355  # of a Gaussian, in its standard deviations
-_FALSE_SPOTS = 6e-7  # for each pixel, by the formula in `_threshold`; the tests of shape remove most of them
+_FALSE_SPOTS = 3e-7  # for each pixel, by the formula in `_threshold`; the tests of shape remove most of them
 _WIDER = 1.6  # the blur that is taken off to find peaks, as a multiple of the spot's own
 _FAINTEST_PEAK = 2.5  # in multiples of the noise; it only saves work
 _STRUCTURE, _LEAST_QUIET_SHARE, _MOST_ROUNDS = 4.0, 0.02, 12
@@ -147,8 +147,9 @@ def _grain(image: Floats, zones: Labels, sigma: Doubles) -> Doubles:
 
 
 def _around(values: NDArray[Any], centres: Centres, offsets: Doubles, order: int = 1) -> NDArray[Any]:
-    """Give the values (S, O) at the offsets (O, axes) from each centre."""
-    return scipy.ndimage.map_coordinates(values, centres[..., None] + offsets.T[:, None], order=order, mode="mirror")
+    """Give the values (S, O) at the offsets (O, axes) or (S, O, axes) from each centre."""
+    at = np.moveaxis(centres.T[:, None] + offsets, -1, 0)
+    return scipy.ndimage.map_coordinates(values, at, order=order, mode="mirror")
 
 
 def _circle(radii: Doubles) -> Doubles:
@@ -158,12 +159,14 @@ def _circle(radii: Doubles) -> Doubles:
     return circle
 
 
-def _surroundings(smooth: Floats, zones: Labels, centres: Centres, sigma: Doubles) -> Doubles:
-    """Give the level of most of a circle round each centre. At the rim of a nucleus, the part inside counts."""
-    circle = _circle(3.5 * sigma)
+def _surroundings(smooth: Floats, zones: Labels, centres: Centres, circle: Doubles, alone: float = -np.inf) -> Doubles:
+    """Give the level of most of a circle round each centre. At the rim of a nucleus, the part inside counts.
+
+    `alone` stands for that part where there is next to none.
+    """
     values, is_alike = _around(smooth, centres, circle), _around(zones, centres, circle, 0) == zones[*centres][:, None]
     inside = np.sort(np.where(is_alike, values, np.inf), axis=1)[np.arange(len(values)), is_alike.sum(1) // 2]
-    return np.maximum(np.quantile(values, 0.65, axis=1), np.where(is_alike.sum(1) >= 3, inside, -np.inf))
+    return np.maximum(np.quantile(values, 0.65, axis=1), np.where(is_alike.sum(1) >= 3, inside, alone))
 
 
 def _stand_alone(smooth: Floats, centres: Centres, sigma: Doubles, rise: Doubles, noise: Doubles) -> NDArray[np.bool_]:
@@ -172,7 +175,9 @@ def _stand_alone(smooth: Floats, centres: Centres, sigma: Doubles, rise: Doubles
     is_summit = top - _around(smooth, centres, _circle(1.6 * sigma)).max(1) > 0.05 * rise
     # A faint fibre is broken by noise, but shows in the mean along it.
     rays = np.mean([_around(smooth, centres, _circle(radius * sigma)) for radius in (3, 4, 5, 6)], axis=0)
-    is_summit &= top - (rays[:, :8] + rays[:, 8:]).max(1) / 2 > np.minimum(0.55 * rise, 4.5 * noise)
+    # It runs on to both sides, if with a bend, where a bright nucleus lies on one.
+    along = np.max([np.minimum(rays, np.roll(rays, turn, axis=1)) for turn in (6, 7, 8)], axis=(0, 2)) + 0.2 * noise
+    is_summit &= top - along > np.minimum(0.55 * rise, 4.5 * noise)
     shape = (15,) * smooth.ndim
     offsets = np.moveaxis(np.indices(shape) - 7, 0, -1).reshape(-1, smooth.ndim)
     within_a_peak = np.pad(np.ones((1, *[3] * smooth.ndim), bool), [(1, 1)] + [(0, 0)] * smooth.ndim)
@@ -201,12 +206,16 @@ def _peaks(image: Floats, zones: Labels, sigmas: list[Doubles]) -> list[_Peaks]:
         smooth, wider = _blur(image, sigma), _blur(image, _WIDER * sigma)
         response = smooth - wider
         plain = np.maximum(_noise(image, response, wider, sigma), spread / np.sqrt(np.prod(2 * np.sqrt(np.pi) * sigma)))
-        is_top = response == scipy.ndimage.maximum_filter(response, 2 * np.ceil(0.75 * sigma).astype(int) + 1)
-        centres = np.array(np.nonzero(is_top & (response > _FAINTEST_PEAK * _noise_passed(ndim) * plain)))
+        window = 2 * np.ceil(0.75 * sigma).astype(int) + 1
+        is_top = response == scipy.ndimage.maximum_filter(response, window)
+        # The difference has a ridge inside each bright edge, which draws the peak of a faint spot away.
+        is_summit = smooth == scipy.ndimage.maximum_filter(smooth, window)
+        is_clear = response > _FAINTEST_PEAK * _noise_passed(ndim) * plain
+        centres = np.array(np.nonzero((is_top | is_summit) & is_clear))
         # A nucleus has room for few wide spots, so that its coarse grain is poorly known.
         grain = np.maximum(_grain(image, zones, sigma), 0.8 * grain)
         noise = np.maximum(plain[*centres], _GRAIN * grain[zones[*centres]])
-        ground = _surroundings(smooth, zones, centres, sigma)
+        ground = _surroundings(smooth, zones, centres, _circle(3.5 * sigma))
         rise = smooth[*centres] - ground
         # At an edge the filter sees pixels twice, in their mirror image, and so passes more noise.
         to_edge = (np.minimum(centres, np.array(image.shape)[:, None] - 1 - centres) + 0.5) / sigma[:, None]
@@ -216,8 +225,8 @@ def _peaks(image: Floats, zones: Labels, sigmas: list[Doubles]) -> list[_Peaks]:
         # A much wider blob is blunter than a spot.
         is_spot = response[*centres] > 0.35 * rise * (1 - (2 / (1 + _WIDER**2)) ** (ndim / 2))
         is_spot &= snr > _threshold(sigmas[0])
-        is_spot[is_spot] = _stand_alone(smooth, centres[:, is_spot], sigma, rise[is_spot], noise[is_spot])
-        places = _between_pixels(response, centres)
+        is_spot[is_spot] = _stand_alone(smooth, centres[:, is_spot], sigma, rise[is_spot], plain[*centres][is_spot])
+        places = np.where(is_top[*centres][:, None], *(_between_pixels(each, centres) for each in (response, smooth)))
         each = places, ground, rise, snr, np.full(len(snr), sigma[-1])
         found.append(_Peaks(centres.T, *each).only(is_spot))
     return found
@@ -238,14 +247,14 @@ def _distinct(peaks: _Peaks, spacing: Doubles) -> NDArray[np.bool_]:
     return is_kept
 
 
-def _measured(image: Floats, light: Floats, peaks: _Peaks, sigma: Doubles, spacing: Doubles) -> Spots:
+def _measured(
+    image: Floats, light: Floats, peaks: _Peaks, vicinity: Vicinity, sigma: Doubles, spacing: Doubles
+) -> Spots:
     """Measure each spot in the pixels that are nearer to it than to any other. `light` is blurred by `sigma`."""
-    count, ndim, seeds = len(peaks.snr), image.ndim, np.zeros(image.shape, np.int32)
-    seeds[*peaks.centres.T] = np.arange(1, count + 1)
-    vicinity, top = Vicinity.of(seeds, spacing), light[*peaks.centres.T]
+    count, ndim, top = len(peaks.snr), image.ndim, light[*peaks.centres.T]
     half, reach = np.append(np.inf, (top + peaks.ground) / 2), np.append(0, 6 * peaks.sigma)
     is_high = (light > half[vicinity.nearest]) & (vicinity.distance < reach[vicinity.nearest])
-    hills = native.components(vicinity.nearest * (is_high | (seeds > 0)))
+    hills = native.components(vicinity.nearest * (is_high | (vicinity.distance == 0)))
     blurred = np.bincount(hills.ravel())[hills[*peaks.centres.T]] * spacing.prod()
     blurred, own = (2 * ndim * blurred / np.pi) ** (1 / ndim), _FWHM * sigma[-1]
     diameter = np.sqrt(np.maximum(blurred**2 - own**2, np.minimum(own, blurred) ** 2))
@@ -267,18 +276,25 @@ def find_spots(channel: NDArray[Any], diameters: tuple[float, float], spacing: D
         zones: Objects or parts of them, each of which has a grain of its own.
     """
     image = np.subtract(channel, channel.min(), dtype=float).astype(np.float32)
-    n_blurs = int(np.ceil(np.log2(diameters[1] / diameters[0]) - 0.2)) + 1
+    n_blurs = int(np.ceil(np.log2(diameters[1] / diameters[0]) - 0.35)) + 1
     sigmas = [np.maximum(each / _FWHM / spacing, 0.6) for each in np.geomspace(*diameters, n_blurs)]
     peaks = _Peaks(*map(np.concatenate, zip(*_peaks(image, zones, sigmas), strict=True)))
     if not len(peaks.snr):
         return Spots(peaks.places, *[peaks.snr] * 3, np.zeros(0, np.int64), peaks.snr)
     light = _blur(image, np.append(sigmas[0][:-2], sigmas[0][-2:] / 2))
     # A hot pixel stands far higher under a light blur than under the finest full one.
-    full = _blur(image, sigmas[0])[*peaks.centres.T]
-    highest = scipy.ndimage.maximum_filter(light, 3, axes=(-2, -1))[*peaks.centres.T]
-    peaks = peaks.only(highest - peaks.ground < _SHARPEST * (full - peaks.ground))
-    peaks = peaks.only(_distinct(peaks, spacing))
-    spots = _measured(image, _blur(image, sigmas[0] / 2), peaks, sigmas[0] / 2, spacing)
+    full, highest = _blur(image, sigmas[0]), scipy.ndimage.maximum_filter(light, 3, axes=(-2, -1))[*peaks.centres.T]
+    foot = np.minimum(peaks.ground, np.median(_around(full, peaks.centres.T, _circle(3.5 * sigmas[0])), axis=1))
+    peaks = peaks.only(highest - foot < _SHARPEST * (full[*peaks.centres.T] - foot))
+    peaks, seeds = peaks.only(_distinct(peaks, spacing)), np.zeros(image.shape, np.int32)
+    seeds[*peaks.centres.T] = np.arange(1, len(peaks.snr) + 1)
+    light, vicinity = _blur(image, sigmas[0] / 2), Vicinity.of(seeds, spacing)
+    spots = _measured(image, light, peaks, vicinity, sigmas[0] / 2, spacing)
+    # The first circle lay on the spot's own slope. Its width now tells where that ends.
+    circles = 2 * spots.diameter[:, None, None] * _circle(1 / spacing)
+    farther = _surroundings(full, zones, peaks.centres.T, circles, alone=np.inf)
+    peaks = peaks._replace(ground=np.minimum(peaks.ground, farther))
+    spots = _measured(image, light, peaks, vicinity, sigmas[0] / 2, spacing)
     is_burnt = scipy.ndimage.minimum_filter(image, 2, axes=(-2, -1))[*peaks.centres.T] == image.max()
     is_spot = spots.diameter < diameters[1] * np.where(is_burnt, _TOO_WIDE_IF_BURNT, _TOO_WIDE)
     # A small nucleus is no wide spot within itself.
