@@ -18,7 +18,7 @@ _STRUCTURE, _LEAST_QUIET_SHARE, _MOST_ROUNDS = 4.0, 0.02, 12
 _BRIGHTNESS_BINS, _FEWEST_IN_A_BIN, _SAMPLES = 16, 300, 300_007
 _GRAIN = 0.9  # the share of an object's grain that counts as noise
 _SHARPEST = 2.4  # of a peak's heights under a light and a full blur; 1.6 for a spot, and 4 for one hot pixel
-_TOO_WIDE, _TOO_WIDE_IF_BURNT = 1.3, 1.7  # times the largest diameter
+_TOO_WIDE, _TOO_WIDE_IF_BURNT = 1.3, 2.2  # times the largest diameter
 _AT_ONCE = 2000  # peaks
 
 Floats = NDArray[np.float32]
@@ -201,7 +201,7 @@ def _threshold(sigma: Doubles) -> float:
 def _peaks(image: Floats, zones: Labels, sigmas: list[Doubles]) -> list[_Peaks]:
     """Give the peaks of a difference of Gaussians that rise above their surroundings, for each blur."""
     found, ndim, (photon, spread) = [], image.ndim, _lone_photons(image)
-    grain = np.zeros(zones.max() + 1)
+    grain, room = np.zeros(zones.max() + 1), np.append(np.inf, diameters_of(zones, sigmas[0][-1] / sigmas[0])[1:])
     for sigma in sigmas:
         smooth, wider = _blur(image, sigma), _blur(image, _WIDER * sigma)
         response = smooth - wider
@@ -225,6 +225,9 @@ def _peaks(image: Floats, zones: Labels, sigmas: list[Doubles]) -> list[_Peaks]:
         # A much wider blob is blunter than a spot.
         is_spot = response[*centres] > 0.35 * rise * (1 - (2 / (1 + _WIDER**2)) ** (ndim / 2))
         is_spot &= snr > _threshold(sigmas[0])
+        # Under a wide blur, a small nucleus is itself a summit.
+        widths = room[zones[*centres]] / (_FWHM * sigma[-1])
+        is_spot &= widths > np.where(is_top[*centres], 2.5 * (sigma is not sigmas[0]), 5)
         is_spot[is_spot] = _stand_alone(smooth, centres[:, is_spot], sigma, rise[is_spot], plain[*centres][is_spot])
         places = np.where(is_top[*centres][:, None], *(_between_pixels(each, centres) for each in (response, smooth)))
         each = places, ground, rise, snr, np.full(len(snr), sigma[-1])
