@@ -129,7 +129,7 @@ def answer_selection(asked: Selection, totals: Totals, removed: Counter[str], sp
         if count:
             test, title = " and ".join(each.test for each in group), " and ".join(each.name for each in group)
             what = f"are {title} ({test})" if title else f"have {test}"
-            lines.append(f"{total:,.0f} of {count:,} objects ({total / count:.1%}) {what}.")
+            lines.append(f"{total:,.0f} of {count:,.0f} objects ({total / count:.1%}) {what}.")
             shares.append((title, test, int(total), int(count), total / count))
     for name, steps in _graded(classes).items():
         total, count = totals.get(name, (0, 0))

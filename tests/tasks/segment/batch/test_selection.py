@@ -133,7 +133,8 @@ def test_a_well_pools_the_classes_of_its_sites(predictor, tmp_path):
         tifffile.imwrite(tmp_path / f"A01_{site}.tif", painted(values))
     classes = "weak=c1_mean>100", "medium=c1_mean>150", "strong=c1_mean>200", "left=x_px<40"
     options = PredictOptions(positive=classes, pattern=r"(?P<well>A01)_(?P<site>\d)", report=False)
-    predict_files(predictor, [tmp_path], tmp_path / "out", options)
+    said = predict_files(predictor, [tmp_path], tmp_path / "out", options).to_text()
+    assert "3 of 4 objects (75.0%) are weak (c1_mean>100)." in said
     wells = pd.read_csv(tmp_path / "out/wells.csv")
     assert wells[["h_score", "n_positive_weak", "positive_weak_left_frac"]].values.tolist() == [[150, 3, 0.5]]
 
