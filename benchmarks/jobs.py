@@ -12,7 +12,7 @@ from harness import DATA, WORK, train_once
 from rulesight.metrics.instances import InstanceScores
 from rulesight.tasks.segment.find import predictor_for_files
 from rulesight.tasks.segment.images.listed import ListedImage, LoadedImage, list_inputs
-from rulesight.tasks.segment.model.segmenter import Outliner
+from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.settings.find import FindSettings
 from rulesight.tasks.segment.settings.options import Reading
 
@@ -49,11 +49,11 @@ def scores(found: Iterable[np.ndarray], sources: list[LoadedImage]) -> InstanceS
     return total
 
 
-def scores_of(predictor: Outliner, sources: list[LoadedImage]) -> InstanceScores:
+def scores_of(predictor: Segmenter, sources: list[LoadedImage]) -> InstanceScores:
     return scores((predictor.segment(each).labels for each in sources), sources)
 
 
-def finder(kind: str, **changes: object) -> Outliner:
+def finder(kind: str, **changes: object) -> Segmenter:
     """Give what `find` uses for a kind's description, with some changes."""
     settings = FindSettings(**KINDS[kind] | changes)
     return predictor_for_files(settings, [DATA / kind / SCORED / "images"], "cpu", lambda _: None)
