@@ -1,4 +1,4 @@
-"""The four worked examples of the manual, on synthetic experiments with known answers."""
+"""The worked examples of the manual, on synthetic experiments with known answers."""
 
 import re
 import shlex
@@ -53,11 +53,38 @@ def test_each_nucleus_has_its_number_of_foci(ask):
         [centre + 8 * np.c_[turns.real, turns.imag][:count] for centre, count in zip(GRID, counts, strict=True)]
     )
     nuclei, spots = discs(GRID, 15), np.exp(-(KDTree(foci).query(PLACES)[0] ** 2) / 3)
-    save("damage/a.tif", 50 + 500 * nuclei, 50 + 100 * nuclei + 150 * spots)
+    lone = np.exp(-(KDTree(GRID).query(PLACES)[0] ** 2) / 3)
+    save("damage/a.tif", 50 + 500 * nuclei, 50 + 100 * nuclei + 150 * spots, 50 + 100 * nuclei + 200 * (spots + lone))
     ask("damage")
     objects = pd.read_csv("foci/objects.csv")
-    assert objects["n_spots"].tolist() == counts[KDTree(GRID).query(objects[["y_px", "x_px"]])[1]].tolist()
+    assert objects["n_colocalised"].tolist() == counts[KDTree(GRID).query(objects[["y_px", "x_px"]])[1]].tolist()
     assert pd.read_csv("foci/images.csv")["positive_frac"][0] == np.mean(counts >= 5)
+
+
+def test_wells_of_one_treatment_have_like_profiles(ask):
+    Path("layout.csv").write_text(re.search("```csv\n(.*?)```", PAGE, re.DOTALL)[1])
+    gain = 1 - (((PLACES - (120, 150)) / 300) ** 2).sum(-1)
+    for number, (well, _, dose) in enumerate(pd.read_csv("layout.csv").to_numpy()):
+        centres = GRID[number % 2 :: 2]
+        grain = ndimage.gaussian_filter(np.random.default_rng(number).normal(size=gain.shape), 1.5)
+        save(f"painted/{well}_dna.tif", gain * (1000 + 9000 * discs(centres, 10)))
+        save(f"painted/{well}_mito.tif", gain * (1000 + 9000 * discs(centres, 22) * (1 + grain * (0.1 + dose / 20))))
+    ask("painted")
+    profiles = pd.read_csv("screen/profiles.csv").set_index("Metadata_treatment")
+    contrast = profiles["Cytoplasm_Texture_Variance_mito_3_00_256"]
+    assert len(profiles) == 6
+    assert contrast["drug"].min() > contrast["DMSO"].max()
+    assert profiles["Nuclei_Intensity_MeanIntensity_dna"].std() < 0.02 * 10000 / 65535
+
+
+def test_the_section_has_its_share_of_positive_nuclei(ask):
+    density = discs(GRID[1::4], 10)[..., None] * (0.2, 0.36, 0.45) + discs(GRID, 10)[..., None] * (0.36, 0.34, 0.15)
+    density[discs(GRID[1::4], 10) > 0] -= (0.3, 0.28, 0.12)
+    light = np.random.default_rng(0).normal((230, 215, 195) * 10**-density, 1.5)
+    Path("slides").mkdir()
+    tifffile.imwrite("slides/a.tif", light.round().astype(np.uint8), photometric="rgb")
+    ask("slides")
+    assert pd.read_csv("ki67/images.csv")["positive_frac"][0] == 0.25
 
 
 def test_the_powder_has_its_d50(ask):

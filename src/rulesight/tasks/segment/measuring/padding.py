@@ -91,7 +91,8 @@ def padding_in(pixels: NDArray[Any], labels: NDArray[np.integer], extent: float)
         is_plain = filled.any() and np.ptp(pixels[..., filled, :].reshape(-1, pixels.shape[-1]), axis=0).max() == 0
         # Where objects are all that is left, the place is the ground of a drawing or of a masked image.
         is_ground = filled.all() or (np.mean(labels[..., ~filled] == 0) < 0.2 and labels.max() < 10)
-        if is_plain and not is_ground and is_man_made(filled, extent):
+        # Burnt-out objects are plain too.
+        if is_plain and not is_ground and np.mean(labels[..., filled] > 0) < 0.5 and is_man_made(filled, extent):
             padding |= filled
     if labels.ndim == 3:
         padding[_blank_slices(pixels[..., 0], labels)] = True
