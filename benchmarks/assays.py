@@ -116,19 +116,23 @@ def profiles() -> None:
     find = "find", plate / "images", "--pattern", r"Channel(?P<channel>\d)-\d+-(?P<well>[A-H]-\d+)", "--channel", 2
     find += "--plate-map", plate / "layout.csv", "--out", out
     header("Command", "CPU seconds", "Times as long", "Features", "Kept by pycytominer")
-    for more in [], ["--cells", 1]:
-        plain, profiled = cpu_seconds(*find, *more), cpu_seconds(*find, *more, "--profile")
-        table = pd.read_csv(out / "profiles.csv")
-        kept = pycytominer.feature_select(pycytominer.normalize(table))
-        counts = (each.filter(regex="^(Nuclei|Cells|Cytoplasm)_").shape[1] for each in (table, kept))
-        command = " ".join(map(str, ["find", *more]))
-        row(f"`{command}`", f"{plain:.1f}", "", "", "")
-        row(f"`{command} --profile`", f"{profiled:.1f}", f"{profiled / plain:.1f}", *counts)
+    plain, profiled = cpu_seconds(*find), cpu_seconds(*find, "--profile")
+    table = pd.read_csv(out / "profiles.csv")
+    kept = pycytominer.feature_select(pycytominer.normalize(table))
+    counts = (each.filter(regex="^Nuclei_").shape[1] for each in (table, kept))
+    row("`find`", f"{plain:.1f}", "", "", "")
+    row("`find --profile`", f"{profiled:.1f}", f"{profiled / plain:.1f}", *counts)
+
+
+def features() -> None:
+    """It takes the nuclei that `profiles` found."""
+    plate, out = ASSAYS / "bbbc013", WORK / "profiles"
+    warnings.simplefilter("ignore")
     header("Well", "Nuclei", "Our CPU seconds", "cp_measure's", "Times as fast", "Values that agree")
     for well in "A-01", "A-12":
         image = np.stack([np.asarray(Image.open(path)) for path in sorted(plate.glob(f"images/*-{well}.png"))])
         nuclei = tifffile.imread(next(out.glob(f"labels/*{well}*.tif")))
-        rulesight.measure(image[:, :99, :99], nuclei[:99, :99], cells=1, profile=True)  # Imports are not timed.
+        against_cp_measure(image[:, :99, :99], nuclei[:99, :99])  # Imports are not timed.
         ours, theirs, share = against_cp_measure(image, nuclei)
         row(well, nuclei.max(), f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}", f"{share:.2%}")
 
@@ -154,4 +158,4 @@ def stains() -> None:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, foci, profiles, stains)
+    print_tables(__doc__, foci, profiles, features, stains)

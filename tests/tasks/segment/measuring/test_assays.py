@@ -221,7 +221,7 @@ def test_spots_in_a_range_of_sizes_have_their_width_area_and_light_and_wider_one
     true = widths[KDTree(LATTICE).query(found[["y_px", "x_px"]])[1]]
     assert sorted(true) == sorted(widths[widths < 13])
     assert found["diameter_px"].to_numpy() == pytest.approx(true, rel=0.15)
-    assert found["area_px"].to_numpy() == pytest.approx(np.pi * true**2 / 4, rel=0.25)
+    assert found["area_px"].to_numpy() == pytest.approx(np.pi * true**2 / 4, rel=0.25, abs=2)  # whole pixels
     assert found["sum"].to_numpy() == pytest.approx(400 * 2 * np.pi * (true / 2.355) ** 2, rel=0.15)
 
 

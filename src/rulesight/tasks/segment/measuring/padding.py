@@ -48,6 +48,14 @@ def _filled_with(grey: NDArray[Any], value: float) -> Mask:
     return filled
 
 
+def _is_by_chance(filled: Mask, plane: NDArray[Any]) -> bool:
+    """A quiet ground of few grey levels has plain patches too, but their value goes on beyond their rims."""
+    goes_on = [
+        (values[1:] == values[:-1])[marks[1:] != marks[:-1]] for marks, values in ((filled, plane), (filled.T, plane.T))
+    ]
+    return bool(sum(map(np.sum, goes_on)) > 0.2 * sum(map(len, goes_on)))
+
+
 def _is_a_circle(points: NDArray[np.float64], extent: float) -> bool:
     (y, x, rest), *_ = np.linalg.lstsq(np.c_[2 * points, np.ones(len(points))], (points**2).sum(1))
     radius = np.sqrt(max(rest + y**2 + x**2, 0))
@@ -88,7 +96,9 @@ def padding_in(pixels: NDArray[Any], labels: NDArray[np.integer], extent: float)
     padding = np.zeros(labels.shape, bool)
     for value in _filling_values(_plane(pixels[..., 0])):
         filled = _filled_with(pixels[..., 0], value)
-        is_plain = filled.any() and np.ptp(pixels[..., filled, :].reshape(-1, pixels.shape[-1]), axis=0).max() == 0
+        if not filled.any() or _is_by_chance(filled, _plane(pixels[..., 0])):
+            continue
+        is_plain = np.ptp(pixels[..., filled, :].reshape(-1, pixels.shape[-1]), axis=0).max() == 0
         # Where objects are all that is left, the place is the ground of a drawing or of a masked image.
         is_ground = filled.all() or (np.mean(labels[..., ~filled] == 0) < 0.2 and labels.max() < 10)
         # Burnt-out objects are plain too.

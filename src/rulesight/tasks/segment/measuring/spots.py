@@ -227,7 +227,7 @@ def _peaks(image: Floats, zones: Labels, sigmas: list[Doubles]) -> list[_Peaks]:
         is_spot &= snr > _threshold(sigmas[0])
         # Under a wide blur, a small nucleus is itself a summit.
         widths = room[zones[*centres]] / (_FWHM * sigma[-1])
-        is_spot &= widths > np.where(is_top[*centres], 2.5 * (sigma is not sigmas[0]), 5)
+        is_spot &= widths > np.where(is_top[*centres], 2.5 * (sigma is not sigmas[0]), 7)
         is_spot[is_spot] = _stand_alone(smooth, centres[:, is_spot], sigma, rise[is_spot], plain[*centres][is_spot])
         places = np.where(is_top[*centres][:, None], *(_between_pixels(each, centres) for each in (response, smooth)))
         each = places, ground, rise, snr, np.full(len(snr), sigma[-1])
