@@ -44,9 +44,6 @@ def photograph(b: Brush, light: Tensor) -> tuple[Tensor, Tensor]:
     is_sparse = b.inside.mean(b.axes, keepdim=True) < 0.06
     light = light + b.chance(0.05 + 0.35 * is_sparse) * b.log_uniform(0.04, 0.22) * span * b.texture(0.9, 2.6)
 
-    is_bare = b.inside.amax(b.axes, keepdim=True) == 0
-    light = light + b.chance(0.5 * is_bare) * b.uniform(0.3, 1) * span * b.texture(0.6, 8)
-
     if is_stack := len(b.sides) == 3:  # Microscopes blur most along z, and give each slice little light.
         light = torch.lerp(light, (light.roll(1, 2) + light.roll(-1, 2)) / 2, b.uniform(0, 0.7))
     # A specimen is seldom flat, and so is out of focus in places.
@@ -77,7 +74,7 @@ def stretch(b: Brush, light: Tensor) -> Tensor:
     """Scale as a part of a larger image would be, whose darkest and brightest pixels may lie elsewhere."""
     values = light[..., ::4, ::4].flatten(1).sort(1).values
     low, high = (values[:, int(share * values.shape[1])].view_as(b.smallest) for share in (0.007, 0.997))
-    nearly_empty = (b.inside.mean(b.axes, keepdim=True) < 0.005) * b.chance(0.5)
+    nearly_empty = (b.inside.mean(b.axes, keepdim=True) < 0.005) * b.chance(0.3)
     is_faint = torch.maximum(b.chance(0.11), nearly_empty)
     gain = torch.lerp(b.log_uniform(0.6, 1.3), b.log_uniform(0.18, 0.6), is_faint)
     # The scale follows the usual objects, and leaves a few far brighter ones above it.

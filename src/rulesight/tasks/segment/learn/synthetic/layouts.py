@@ -1,4 +1,4 @@
-"""Where synthetic objects lie: scattered, tiling the image or, in 2D, piled, pressed, spreading or in colonies."""
+"""Where synthetic objects lie: scattered or tiling the image; in 2D also sparse, piled, pressed, spreading, packed."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ _SMALLEST = 12  # pixels
 
 Labels = NDArray[np.int32]
 Sides = tuple[int, ...]
-Placement = Literal["scattered", "piled", "spreading", "packed", "pressed", "tiled"]
+Placement = Literal["scattered", "sparse", "piled", "spreading", "packed", "pressed", "tiled"]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _in_patches(rng: np.random.Generator, labels: Labels, lowest: float, highest
 
 
 def _scattered(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
-    if rng.random() < 0.05:
+    if rng.random() < 0.04:
         return np.zeros(sides, np.int32)
     draw, overlap_chance = choose_family(rng, recipe), 0.7 if recipe.shape == "rod" else 0.35
     spindle_chance = {"convex": 0.4, "round": 0.12}.get(recipe.shape, 0)
@@ -61,6 +61,14 @@ def _scattered(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels
     if rng.random() < 0.22:
         labels = labels * (rng.random(labels.max() + 1) < log_uniform(rng, 0.04, 0.6))[labels]
     return _warped(rng, labels, rng.uniform(0, 0.8))
+
+
+def _sparse(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
+    """Leave half of the fields empty, and give the others a handful of objects."""
+    if rng.random() < 0.5:
+        return np.zeros(sides, np.int32)
+    labels = _scattered(rng, recipe, sides)
+    return labels * np.isin(labels, rng.integers(labels.max() + 1, size=rng.integers(2, 10)))
 
 
 def _piled(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
@@ -201,6 +209,7 @@ def _tiled(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels:
 # Each placement, and how often it takes each of SHAPES.
 _PLACEMENTS: dict[Placement, tuple[Callable[[np.random.Generator, Recipe, Sides], Labels], tuple[float, ...]]] = {
     "scattered": (_scattered, (5, 2.3, 1.6, 1.3)),
+    "sparse": (_sparse, (4, 0.7, 2, 3)),
     "piled": (_piled, (3, 0.7, 4.8, 1.5)),
     "spreading": (_spreading, (1.5, 0, 2.5, 6)),
     "packed": (_packed, (0, 1, 0, 0)),
@@ -235,7 +244,7 @@ def draw_layout(
     placed = _PLACEMENTS[placement][0](rng, recipe, (side, side) if recipe.ndim == 2 else _STACK)
     parts = components(placed)
     # A rod that passes under another is still one object.
-    may_cross = recipe.shape == "rod" and placement == "scattered"
+    may_cross = recipe.shape == "rod" and placement in ("scattered", "sparse")
     labels = (placed if may_cross else parts) * (np.bincount(parts.ravel()) >= _SMALLEST)[parts]
     truth = LabelMaps.from_labels(spread_labels(labels) if placement == "tiled" else labels)
     outwards = distance_to_zero(truth.labels == 0)

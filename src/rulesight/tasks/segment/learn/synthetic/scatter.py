@@ -57,7 +57,7 @@ def scatter_objects(
 ) -> NDArray[np.int32]:
     """Place objects of about `diameter`, from sparse to crowded, the share `touching` of them against a neighbour."""
     ndim = len(shape)
-    spread, touching = rng.uniform(0.06, 0.3), touching or rng.uniform(0.1, 0.7)
+    spread, touching = rng.uniform(0.06, 0.36), touching or rng.uniform(0.1, 0.7)
     overlapping = rng.random() < overlap_chance  # later objects lie on top, instead of pressing against earlier ones
     cover = log_uniform(rng, 0.09, 0.8) if ndim == 2 else log_uniform(rng, 0.07, 0.5)
     labels_room = max(int(np.prod(shape)) // _LEAST_PIXELS_PER_OBJECT, 2)
@@ -67,7 +67,7 @@ def scatter_objects(
     sizes = [0]
     for _ in range(count):
         shrink = rng.uniform(0.35, 0.7) if rng.random() < 0.06 else 1
-        reach = draw(rng, max(diameter * shrink * np.exp(np.clip(rng.normal(0, spread), -0.6, 0.6)), 3))
+        reach = draw(rng, max(diameter * shrink * np.exp(np.clip(rng.normal(0, spread), -0.65, 0.7)), 3))
         outline, girth = _outline(reach), 2 * distance_to_zero(reach < 1).max()
         for _ in range(_ATTEMPTS if len(outline[0]) else 0):
             centre = rng.uniform(-0.2 * diameter, np.array(shape) + 0.2 * diameter)

@@ -9,8 +9,8 @@ from rulesight.tasks.segment.learn.synthetic.brush import Brush
 from rulesight.tasks.segment.learn.synthetic.layouts import Placement
 from rulesight.tasks.segment.learn.synthetic.looks.bubbles import bubbles
 from rulesight.tasks.segment.learn.synthetic.looks.cells import cells
+from rulesight.tasks.segment.learn.synthetic.looks.cluttered import glowing, grainy
 from rulesight.tasks.segment.learn.synthetic.looks.fluorescence import fluorescence
-from rulesight.tasks.segment.learn.synthetic.looks.glowing import glowing
 from rulesight.tasks.segment.learn.synthetic.looks.grains import grains
 from rulesight.tasks.segment.learn.synthetic.looks.lit import lit
 from rulesight.tasks.segment.learn.synthetic.looks.ringed import ringed
@@ -50,6 +50,7 @@ LOOKS = (
     ),
     TWO_STAINS,
     Look(glowing, 1.2, {"bright": 1, "any": 0.3}, {"scattered": 1}, called_tiled=0, shapes=_MOSTLY_ROUND),
+    Look(grainy, 1.3, {"bright": 0.4, "dark": 0.3, "any": 0.3}, {"sparse": 1}, called_tiled=0),
     Look(
         stained,
         3.0,

@@ -14,10 +14,11 @@ def _nuclei(b: Brush) -> Tensor:
     """Give the density of chromatin. In pale and hollow nuclei it lines the rim, and gathers in nucleoli."""
     pale = b.some(b.uniform(-0.2, 1.1)) * b.uniform(0.3, 0.9) * (0.5 + 0.5 * b.each_uniform())
     pale = torch.lerp(pale, (0.5 + 1.2 * b.bulk() + 0.12 * b.each()).clamp(0, 0.88), b.chance(0.5))  # the large ones
-    rim = b.bell(b.inner, b.uniform(1.2, 3.2)) * (0.9 + 0.3 * b.texture(1.5, 3)).clamp(0, 1.3)
+    rim = b.bell(b.inner, b.uniform(1.1, 2.8)) * (0.9 + 0.3 * b.texture(1.5, 3)).clamp(0, 1.3)
     nucleoli = b.dots(5e-4, 6e-3, 1, 2.4) * b.uniform(0, 1) * (b.depth > 0.3)
     clumps = b.chance(0.5) * b.uniform(0.2, 0.8) * b.blobs(0.8, 1.8, 0.2, 1.2)
     chromatin = (1 - pale * (1 - torch.maximum(rim, clumps))) * b.mottling(b.uniform(0.4, 1.5)) + nucleoli
+    chromatin = chromatin * (-b.uniform(0, 0.8) * b.bulk().clamp(0, 0.8)).exp()  # the same amount, spread wider
     chromatin = chromatin * (1 + b.chance(0.3) * b.uniform(0.2, 0.7) * b.overlaps())
     chromatin = chromatin * (0.3 + b.inner / b.uniform(0.7, 2.4)).clamp(max=1)  # a section is thinnest at the rim
     return b.inside * chromatin * (b.each() * b.uniform(0.1, 0.45)).exp() * (1 - b.uniform(-0.2, 0.5) * b.seams())
@@ -54,6 +55,7 @@ def stained(b: Brush) -> Tensor:
         _nuclei(b) + ground + b.inside * b.uniform(0, 0.8) * b.mean(ground, 1 - b.inside)
     )
     blood = b.chance(0.3) * b.blobs(2.5, 5, 1.2, 2.2) * (1 - b.inside) * b.uniform(0.5, 1.5)
+    blood = blood + b.chance(0.25) * b.uniform(0.2, 0.7) * b.discs(1e-4, 1e-3, b.uniform(4, 10)) * (1 - b.inside)
     counter = b.log_uniform(0.12, 1.1) * tissue * (1 - b.uniform(0.1, 0.9) * b.inside) + blood
 
     other_stains = b.chance(0.14)

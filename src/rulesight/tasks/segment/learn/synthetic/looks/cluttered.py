@@ -1,4 +1,4 @@
-"""Dim cell bodies in tissue that glows too, among its fibres, specks and dark vessels."""
+"""Objects on grounds that are easily taken for more of them."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,22 @@ from torch import Tensor
 from rulesight.tasks.segment.learn.synthetic.brush import Brush
 
 
+def grainy(b: Brush) -> Tensor:
+    """A few clear objects or none, on smoothed noise or among crowds of granules, as of yolk or a support film."""
+    noise = torch.lerp(b.texture(1, 3.5), b.texture(3.5, 8), b.chance(0.65)) + b.chance(0.3) * 0.4 * b.fractal()
+    granules = b.dots(0.006, 0.06, 0.6, 2) * (b.uniform(0.2, 0.7) * b.texture(2.5, 10)).exp()
+    granules = granules * (1 - b.chance(0.5) * b.uniform(0.5, 1) * b.bell(b.outer, b.uniform(3, 12)))
+    granules = (granules - granules.mean(b.axes, keepdim=True)) / (granules.std(b.axes, keepdim=True) + 1e-3)
+    ground = torch.lerp(noise, granules, b.chance(0.55 * (b.smallest > 10)))  # never as large as an object
+    # Condensed chromatin and clumps of particles are lumpy.
+    lumps = 1 + b.chance(0.55) * b.uniform(0.1, 0.4) * b.texture(1, 2.5).clamp(-2, 1.5)
+    bodies = b.uniform(4, 10) * (0.15 * b.each()).exp() * lumps * (1 - b.uniform(0, 0.4) * b.seams())
+    image = ground + b.blur(b.inside * (bodies - b.uniform(0, 1) * ground), b.uniform(0.5, 1.3))
+    return 1.2 + 0.08 * (2 * b.chance(0.7) - 1) * image
+
+
 def glowing(b: Brush) -> Tensor:
+    """Dim cell bodies in tissue that glows too, among its fibres, specks and dark vessels."""
     tissue = b.log_uniform(0.025, 0.16) * b.fractal() + b.log_uniform(0.02, 0.12) * b.texture(1, 3)
     tissue = (tissue + b.uniform(0, 0.3) * b.texture(10, 35) + b.chance(0.25) * b.uniform(0, 0.15) * b.fibres()).exp()
     vessels = torch.maximum(b.threads(20, 45, b.uniform(2, 9)), b.discs(3e-5, 4e-4, b.uniform(4, 12)))
