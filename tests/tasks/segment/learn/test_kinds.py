@@ -59,6 +59,11 @@ def test_the_images_of_one_source_are_held_out_together(as_list, tmp_path):
     assert {image.source for image in RealCrops([kind]).kinds[0].images} == {f"film {n}" for n in range(4)}
 
 
+def test_a_kind_from_one_source_holds_out_its_last_images(tmp_path):
+    write_kind(tmp_path, SAID | {"images": {f"{number}.png": {"source": "film"} for number in range(6)}}, count=6)
+    assert [image.held_out for image in read_kinds([tmp_path])[0].images] == [False] * 5 + [True]
+
+
 @pytest.mark.parametrize(
     ("said", "message"),
     [(None, "Add a kind.json"), (SAID | {"shape": "blob"}, "shape"), (SAID | {"diameter_low": -1}, "diameter_low")],
@@ -81,6 +86,18 @@ def test_in_every_crop_the_labels_lie_on_the_objects_and_nothing_else_does(discs
         is_dark = colours[0] < 0.8
         assert (is_dark & (labels > 0)).sum() > 0.75 * (is_dark | (labels > 0)).sum()
     assert max(counts) > 6  # objects were pasted
+
+
+def test_restained_objects_are_as_bright_or_dark_as_their_description_says(tmp_path):
+    (kind,) = read_kinds([write_kind(tmp_path, SAID | {"objects": "bright"}, 1, colour=(1, 1, 1))])
+    rng, seen = np.random.default_rng(0), set()
+    for _ in range(60):
+        colours, labels, said = varied_crop(kind, kind.images[0], 96, rng, kind.images)
+        assert (colours.shape, colours.dtype) == ((3, 96, 96), np.float32)
+        if said.objects != "any":
+            is_brighter = colours[:, labels > 0].mean() > colours[:, labels == 0].mean()
+            seen.add((said.objects, bool(is_brighter), bool(np.ptp(colours, axis=0).max() > 0.05)))
+    assert seen == {("bright", True, False), ("dark", False, False), ("dark", False, True)}  # the last is in colour
 
 
 def test_green_and_blue_are_sometimes_given_as_two_stains(tmp_path):

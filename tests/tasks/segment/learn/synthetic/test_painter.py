@@ -30,7 +30,7 @@ def test_every_look_is_finite_and_its_truth_agrees_with_its_labels(look):
 @pytest.mark.parametrize("objects", ["bright", "tiled"])
 def test_cells_with_nuclei_have_their_stain_in_two_planes_and_their_nuclei_deep_inside(objects):
     contrasts = []
-    for painting in islice(paintings(np.random.default_rng(0), Recipe(2, (18, 30), "any", objects, nuclei=True)), 8):
+    for painting in islice(paintings(np.random.default_rng(0), Recipe(2, (18, 30), "any", objects, nuclei=True)), 24):
         (red, green, blue), (inside, _, depth) = painting.channels(), painting.targets.numpy()
         assert painting.description.nuclei
         assert np.array_equal(red, green)
@@ -73,6 +73,14 @@ def test_objects_that_are_said_to_be_bright_or_dark_are_so():
 def test_a_texture_has_a_spread_of_1(radius, seed):
     texture = Brush(torch.zeros(1, 5, 180, 180), torch.ones(1, 2), seed).texture(radius, radius)
     assert (texture.mean().item(), texture.std().item()) == pytest.approx((0, 1), abs=0.1)
+
+
+def test_sparse_fields_are_empty_or_hold_a_handful_of_objects():
+    rng = np.random.default_rng(0)
+    layouts = [draw_layout(rng, "sparse", Recipe(2, (12, 18)), side=100).maps for _ in range(16)]
+    counts = [len(np.unique(nearest[inwards > 0])) for nearest, inwards, *_ in layouts]
+    assert 3 < counts.count(0) < 13
+    assert max(counts) < 12
 
 
 def test_a_repeated_layout_keeps_its_description_and_gets_other_light():
