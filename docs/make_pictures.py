@@ -97,10 +97,13 @@ def tutorial() -> None:
     shutil.copy("sizes.png", PICTURES)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.set_viewport_size({"width": 560, "height": 900})
+        page.set_viewport_size({"width": 1040, "height": 620})
         page.goto(Path("found/report.html").absolute().as_uri())
-        (field := page.locator(".field").first).locator("g path").nth(20).click()
-        field.screenshot(path=PICTURES / "report.jpg", quality=85)
+        page.evaluate("document.querySelector('nav').remove()")
+        for _ in range(12):
+            page.wait_for_selector("#canvas[aria-busy=false]").press("n")
+        page.wait_for_selector("#canvas[aria-busy=false]").evaluate("canvas => canvas.blur()")
+        page.locator(".browser").screenshot(path=PICTURES / "report.jpg", quality=85)
 
 
 def viewer() -> None:
