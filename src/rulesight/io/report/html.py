@@ -19,6 +19,7 @@ from rulesight.io.report.plots import ACCENT, Axis, Drawing, Plot, number_text
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+MOST_LINES = 500  # of failures, of warnings and of skipped files
 _CURVE_TITLES = {"val/score": "Validation score (higher is better)", "loss": "Training loss"}
 _ROOT = re.compile(r"""(?<![^\s'"(=;,])(?:[A-Za-z]:|\\\\[^\\]+\\[^\\]+)?[/\\]""")
 _FOLDER, _PLAIN_FOLDER = re.compile(r"[^/\\\n]*[/\\]"), re.compile(r"[\w.-]+/")
@@ -45,7 +46,7 @@ def write_html(path: Path, template: Path, **context: Any) -> None:
         "number": number_text,
         "thousands": "{:,}".format,
     }
-    text = environment.get_template(template.name).render(context)
+    text = environment.get_template(template.name).render(context, MOST_LINES=MOST_LINES)
     write_atomically(path, text.encode(errors="backslashreplace"))
 
 

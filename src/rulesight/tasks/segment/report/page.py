@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rulesight.io.report.html import learning_curves, write_html
+from rulesight.io.report.html import MOST_LINES, learning_curves, write_html
 from rulesight.runs.writer import writing_to
 from rulesight.tasks.provenance import provenance
 from rulesight.tasks.segment.batch.finished import Finished
@@ -117,7 +117,7 @@ def _interactive(batch: Finished, warnings: Sequence[str]) -> dict[str, Any]:
             plots += itertools.chain(*tracks["plots"].values())
             movies = [f"tracks-{number}" for number, image in enumerate(index.images) if image.get("tracked")]
             scripts.append("tracks")
-    index.tie_to(warnings, tally.doubts.warning(tally.n_images) if tally.doubts else None)
+    index.tie_to(warnings[:MOST_LINES], tally.doubts.warning(tally.n_images) if tally.doubts else None)
     parts.write("images", index.images)
     sheets = index.sheets_by_worth()
     order = itertools.chain(opening, itertools.islice(sheets, 8), movies[:4], plots, sheets, movies)

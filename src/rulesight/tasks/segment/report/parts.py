@@ -34,7 +34,7 @@ class Parts:
 
     def plot(self, name: str, drawing: Drawing, **behind: Any) -> str:
         """Write a plot as a file for slides, and as a part with what lies behind its marks. Give the part's name."""
-        name, svg = re.sub(r"[^\w-]", "_", name)[:120], drawing.svg()
+        name, svg = re.sub(r"[^\w-]", "_", name).encode()[:150].decode(errors="ignore"), drawing.svg()
         (self.out / PLOTS).mkdir(exist_ok=True)
         (self.out / PLOTS / f"{name}.svg").write_text(svg, "utf-8")
         part = name.encode("punycode").decode().removesuffix("-")

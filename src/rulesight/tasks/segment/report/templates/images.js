@@ -63,10 +63,11 @@ sortList();
 if (listed.length) show((listed.find(row => row.count !== null) ?? listed[0]).image);
 else fill(byId("images"), html("h2", {}, "Images"), html("p", {class: "notice"}, `The list of images is ${MISSING}`));
 
-// Each image comes with the time point at which the warning holds.
+// The images of a warning come in the order of the list, each with a time point at which the warning holds.
+const warned = [];
+for (const {image} of listed) for (const [number, t] of image.warnings) (warned[number] ??= []).push([image, t]);
 document.querySelectorAll("#warnings li").forEach((item, number) => {
-  const concerned = images.flatMap(image => image.warnings.filter(([own]) => own == number).map(([, t]) => [image, t]))
-    .sort((...both) => both.map(([image]) => leastTrusted(image.frames).trust ?? 2).reduce((a, b) => a - b));
+  const concerned = warned[number] ?? [];
   item.append(" ", html("span", {class: "buttons"},
     concerned.slice(0, 3).map(([image, t]) => button(`Show ${frameName(image, t)}`, () => open(image, {t}))),
     concerned.length <= 3 ? [] : button(`List all ${concerned.length.toLocaleString("en")}`, () => {
