@@ -43,6 +43,7 @@ def test_the_config_file_repeats_a_run_and_the_page_lists_it_without_a_path(priv
     changed = dict(re.findall(r'<th scope="row">(\w+)</th><td><strong>(.*?)</strong>', page))
     expected = {"ring": "3", "shape": "convex", "diameter": "14, 26", "objects": "bright", "plate_map": "map.csv"}
     assert expected.items() <= changed.items()
+    assert re.search(r'<th scope="row">rules</th><td>\{', page)  # the default ones, which are in effect too
     methods = re.search('<p id="methods">(.*?)</p>', page)[1]
     assert all(each in methods for each in ("bright convex objects of 14 to 26 pixels", "3 pixels wide", "11 objects"))
 

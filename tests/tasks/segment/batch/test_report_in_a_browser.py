@@ -200,6 +200,21 @@ def test_channels_are_named_switched_and_stretched_under_rings_spots_and_classes
     assert colour(page, 70, 30) == pytest.approx([255 * 100 / 225] * 3, abs=5)
 
 
+def test_a_dim_colour_image_keeps_its_channels_apart_and_a_bright_one_gets_dark_lines(predict, visit, tmp_path):
+    (tmp_path / "in").mkdir()
+    dim = np.dstack([squares((20, 20, 200)), squares((23, 23, 12), side=3), squares()]).astype(np.uint8)
+    tifffile.imwrite(tmp_path / "in/dim.tif", dim)
+    tifffile.imwrite(tmp_path / "in/light.tif", np.dstack([dim[..., 0], *[np.full((64, 96), 220, np.uint8)] * 2]))
+    page = visit(predict(channel="1"))
+    on_black = outline(page, 20, 25)
+    page.uncheck("text=c1 red")
+    page.check("text=c2 green")
+    page.get_by_label("White of c2 green").fill("-4")
+    assert [colour(page, x, 24.5)[1] for x in (24.5, 27.5)] == pytest.approx([245, 0], abs=10)
+    page.click("#list >> text=light")
+    assert outline(page, 20, 25) == pytest.approx(np.multiply(on_black, 0.65), abs=1)
+
+
 def test_a_bar_an_end_and_a_threshold_lead_to_their_objects(predict, visit, tmp_path, rows):
     values = np.arange(60, 240, 3).reshape(10, 6)
     for number, own in enumerate(values):

@@ -22,11 +22,11 @@ _BY_TABLE = {
     "growth.csv": "Objects were linked into tracks and lineages by choosing the likeliest links, gaps and divisions "
     "together (integer programming with HiGHS), with costs fitted to each time-lapse without annotations.",
     "conditions.csv": "Objects were summarised by well, and conditions are given as the mean and SD over wells.",
-    "comparisons.csv": "Each condition was compared with its negative control by Welch's t-test on wells (over several "
-    "plates, by a linear model with the plate as a block), with Holm's correction across conditions and Hedges' g as "
-    "the effect size.",
-    "curves.csv": "Dose responses were fitted to wells by least squares with a four-parameter logistic curve, weighted "
-    "where scatter grew with the response, and 95% intervals of the EC50 are from the profile likelihood.",
+    "comparisons.csv": "Each condition was compared with its negative control by Welch's t-test on wells (by a pooled "
+    "t-test for a single well, and over several plates by a linear model with the plate as a block), with Holm's "
+    "correction across conditions and Hedges' g as the effect size.",
+    "curves.csv": "Dose responses were fitted to wells by least squares with a four-parameter logistic curve, and 95% "
+    "intervals of the EC50 are from the profile likelihood.",
     "zprime.csv": "The separation of the controls was expressed as Z'.",
 }
 
@@ -54,13 +54,12 @@ def _settings(settings: Settings, prefix: str = "") -> Iterator[Setting]:
 def settings_in_effect(batch: Finished) -> list[Setting]:
     """List them wherever they came from: flags, a config file, a run, or a look at the images."""
     config, own = batch.config, batch.options
-    rows = list(_settings(config if config and batch.is_training else own))
-    if config and batch.folder and not batch.is_training:
+    rows = {row[0]: row for row in _settings(config if config and batch.is_training else own)}
+    if config:
         inherited = {"diameter", *Appearance.model_fields, *(name for name, value in own if value is None)}
-        rows = list(
-            {row[0]: row for row in [*rows, *(row for row in _settings(config) if row[0] in inherited)]}.values()
-        )
-    return sorted(rows, key=lambda row: not row[2])
+        rows |= {row[0]: row for row in _settings(config) if row[0] in inherited}
+        rows["rules"] = *rows["rules"][:2], config.rules != config.replace(rules=()).completed().rules
+    return sorted(rows.values(), key=lambda row: not row[2])
 
 
 def _length(length: float | str) -> str:
@@ -97,7 +96,7 @@ def _outlining(batch: Finished, diameters: str) -> Iterator[str]:
     if options.drop:
         yield f"Objects flagged as {' or '.join(options.drop)} were removed."
     if options.keep:
-        yield f"Only what met {_listed(options.keep)} was kept."
+        yield f"The results were restricted to {_listed(options.keep)}."
 
 
 def _measuring(batch: Finished) -> Iterator[str]:
@@ -116,7 +115,7 @@ def _measuring(batch: Finished) -> Iterator[str]:
     if options.stains:
         yield f"The optical densities of {_STAINS[options.stains]} were separated by colour deconvolution."
     if classes := [f"{each.name or 'positive'} if {each.test}" for each in named_classes(options.positive)]:
-        yield f"Objects were classed as {', and as '.join(classes)}."
+        yield f"Objects were classed as {_listed(classes)}."
 
 
 def methods_paragraph(batch: Finished, diameters: str, *, has_frames: bool) -> str:

@@ -136,7 +136,7 @@ def _levels(values: NDArray[np.float32], brightest: float = 1e-3) -> tuple[float
 
 
 def _jpeg(picture: NDArray[np.uint8]) -> str:
-    PIL.Image.fromarray(picture).save(content := io.BytesIO(), "jpeg", quality=_QUALITY)
+    PIL.Image.fromarray(picture).save(content := io.BytesIO(), "jpeg", quality=_QUALITY, subsampling=0)
     return base64.b64encode(content.getvalue()).decode()
 
 
@@ -153,6 +153,11 @@ def _channel(plane: NDArray[Any]) -> dict[str, Any]:
     values *= 255**2 / ((high - low) or 1)
     np.sqrt(np.clip(values, 0, 255**2, out=values), out=values)
     return {"jpeg": _jpeg(np.rint(values, out=values).astype(np.uint8)), "low": low, "high": high}
+
+
+def _is_bright_field(pixels: NDArray[Any]) -> bool:
+    """A JPEG in colour is small, but leaks between channels, which shows when dim fluorescence is stretched."""
+    return pixels.shape[-1] == 3 and pixels.dtype == np.uint8 and pixels[::8, ::8].mean() > 80
 
 
 def _runs(labels: NDArray[np.integer]) -> tuple[str, NDArray[np.integer]]:
@@ -198,7 +203,7 @@ class _Sheets:
         is_near = np.abs(depth - 0.5 - z) <= np.maximum(diameter / self._slice_height, 1)
         spots = self._spots[is_near & (x >= left) & (x < left + width * step) & (y >= top) & (y < top + height * step)]
         sheet = {"x": left, "y": top, "width": width, "height": height, "step": step, "channels": []}
-        if pixels is not None and self._is_rgb and pixels.shape[-1] == 3 and pixels.dtype == np.uint8:
+        if pixels is not None and self._is_rgb and _is_bright_field(pixels):
             sheet["colour"] = _jpeg(np.ascontiguousarray(pixels))
         elif pixels is not None:
             sheet["channels"] = [_channel(each) for each in np.moveaxis(pixels, -1, 0)]

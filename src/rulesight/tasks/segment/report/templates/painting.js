@@ -104,6 +104,8 @@ function composite(sheet, mix) {
   }));
   (sheet.canvas ??= html("canvas", {width, height})).getContext("2d").putImageData(picture, 0, 0);
   sheet.key = key;
+  const greens = spread(new Uint32Array(data.buffer), 999).map(pixel => pixel >> 8 & 255);
+  sheet.isLight = greens.filter(green => green > 150).length > greens.length / 2;
   return sheet.canvas;
 }
 
@@ -140,7 +142,8 @@ function drawOutlines(context, sheets, view, {chosen, others, density}) {
   const {width, height} = context.canvas, picture = new ImageData(width, height), pixels = new Uint32Array(picture.data.buffer);
   const colours = new Map(), thin = Math.max(1, Math.round(density * (view.scale > 3 * density ? 1.5 : 1) - 0.01));
   const tint = look.colourBy == "track" && others == 1 ? 0.3 : 0;  // The eye follows a patch of colour better than a line.
-  const colour = label => colours.get(label) ?? colours.set(label, (([red, green, blue]) => red | green << 8 | blue << 16)(
+  const shade = sheets.some(sheet => sheet.isLight) ? 0.65 : 1;  // Pale lines would vanish on a bright field.
+  const colour = label => colours.get(label) ?? colours.set(label, (([red, green, blue]) => shade * red | shade * green << 8 | shade * blue << 16)(
     colourOf(sheets.find(sheet => sheet.rows.has(label))?.rows.get(label), label))).get(label);
   for (const kind of ["rings", "cells", "nuclei", "labels"]) {
     if (!look.layers.has(kind) || !sheets[0].layers[kind]) continue;
