@@ -4,6 +4,7 @@ import shutil
 import statistics
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -15,19 +16,34 @@ from playwright.sync_api import sync_playwright
 
 from rulesight.cli.main import main
 from rulesight.tasks.segment.batch import run
+from rulesight.tasks.segment.batch.finished import Finished
 
 FIELDS = DATA / "nuclei_u2os" / "val"
 FIND = "--diameter", 15, 45, "--objects", "bright"
 _SHOWN = "() => document.querySelector('#caption strong') && document.querySelector('.plot svg') && performance.now()"
 
 
-def segment(out: Path, *words: object) -> tuple[float, float]:
+def multiply(batch: Finished, times: int) -> None:
+    """Let each finished image stand for several, under other names, to spare measuring them all."""
+    for table in batch.results.objects, batch.results.images:
+        head, *lines = table.read_text().splitlines(keepends=True)
+        table.write_text(head + "".join(f"{copy:03}_{line}" for copy in range(times) for line in lines))
+    batch.fields[:] = [
+        replace(field, entry=replace(field.entry, source=replace(field.entry.source, id=f"{copy:03}_{field.name}")))
+        for copy in range(times)
+        for field in batch.fields
+    ]
+
+
+def segment(out: Path, *words: object, times: int = 1) -> tuple[float, float]:
     """Give the CPU seconds of the report, with its imports, and those of all else. One process does the work."""
     write, spent = run._report, []
 
-    def timed(*arguments):
+    def timed(path, batch):
+        if times > 1:
+            multiply(batch, times)
         began = time.process_time()
-        write(*arguments)
+        write(path, batch)
         spent.append(time.process_time() - began)
 
     shutil.rmtree(out, ignore_errors=True)
@@ -80,8 +96,8 @@ def writing() -> None:
 def opening() -> None:
     """Small images are the hardest for the browser, as the page then holds the most pictures."""
     with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
-        many, out = copies(Path(name) / "many", 10_000, 64), Path(name) / "out"
-        report, rest = segment(out, "measure", many / "images", many / "labels")
+        many, out = copies(Path(name) / "many", 250, 64), Path(name) / "out"
+        report, _ = segment(out, "measure", many / "images", many / "labels", times=40)
         browser, seconds = playwright.chromium.launch(executable_path=shutil.which("chromium")), []
         for _ in range(3):
             page = browser.new_page()
@@ -91,9 +107,9 @@ def opening() -> None:
             metrics = {each["name"]: each["value"] for each in tools.send("Performance.getMetrics")["metrics"]}
             seconds.append((elapsed, metrics["ProcessTime"]))
             page.close()
-        header("Batch", "The report, s", "All else, s", "Page, MB", "Beside it, MB", "Shown after, s", "Its CPU, s")
+        header("Batch", "The report, s", "Page, MB", "Beside it, MB", "Shown after, s", "Its CPU, s")
         shown = (f"{statistics.median(each):.1f}" for each in zip(*seconds, strict=True))
-        row("`measure`, 10,000 images of 64 x 64", f"{report:.0f}", f"{rest:.0f}", *megabytes(out), *shown)
+        row("10,000 images of 64 x 64", f"{report:.0f}", *megabytes(out), *shown)
 
 
 if __name__ == "__main__":

@@ -100,6 +100,7 @@ def tutorial() -> None:
         page.set_viewport_size({"width": 1040, "height": 620})
         page.goto(Path("found/report.html").absolute().as_uri())
         page.evaluate("document.querySelector('nav').remove()")
+        page.click("#list >> text=field1")
         for _ in range(12):
             page.wait_for_selector("#canvas[aria-busy=false]").press("n")
         page.wait_for_selector("#canvas[aria-busy=false]").evaluate("canvas => canvas.blur()")
