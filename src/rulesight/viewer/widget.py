@@ -22,7 +22,7 @@ from qtpy.QtWidgets import (
 )
 
 import rulesight
-from rulesight.tasks.segment.model.rater import LOWEST_TRUST
+from rulesight.tasks.segment.model.trust import LOWEST_TRUST
 from rulesight.viewer.checking import Checking
 from rulesight.viewer.controls import UprightScroller, side_by_side
 from rulesight.viewer.form import Form

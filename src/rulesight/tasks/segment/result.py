@@ -23,8 +23,8 @@ from rulesight.tasks.segment.images.listed import LoadedImage, check_stains
 from rulesight.tasks.segment.images.working import spacing_of
 from rulesight.tasks.segment.measuring.measure import Request
 from rulesight.tasks.segment.measuring.shapes import centres_of, nearest_columns
-from rulesight.tasks.segment.model.rater import LOWEST_TRUST
 from rulesight.tasks.segment.model.segmenter import Outlines, Segmenter
+from rulesight.tasks.segment.model.trust import LOWEST_TRUST
 from rulesight.tasks.segment.settings import Measuring, Reading, SegmentConfig
 from rulesight.threads import using_threads
 from rulesight.tiling import Tile

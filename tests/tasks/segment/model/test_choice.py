@@ -7,7 +7,7 @@ from skimage import data
 
 import rulesight
 from rulesight.rules import Count, Length, Spacing
-from rulesight.tasks.segment.model.rater import LOWEST_TRUST
+from rulesight.tasks.segment.model.trust import LOWEST_TRUST
 
 Y, X = np.indices((160, 200))
 

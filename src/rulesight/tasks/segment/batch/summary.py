@@ -15,7 +15,7 @@ from rulesight.tasks.segment.batch.selected import Selected
 from rulesight.tasks.segment.images.listed import failure_of
 from rulesight.tasks.segment.images.sizing import contradicts
 from rulesight.tasks.segment.measuring.shapes import Columns
-from rulesight.tasks.segment.model.rater import LOWEST_TRUST
+from rulesight.tasks.segment.model.trust import LOWEST_TRUST
 from rulesight.tasks.segment.selection import Totals, class_names, class_totals, is_class_column, summarise_totals
 from rulesight.tasks.segment.settings import PredictOptions
 

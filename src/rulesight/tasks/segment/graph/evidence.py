@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-_MAPS = ("pixels", "boundaries", "superpixels", "labels", "region", "colours")
+_MAPS = ("pixels", "boundaries", "superpixels", "labels", "region", "colours", "nuclei")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class WorkingImage:
     region: NDArray[np.bool_] | None = None
     colours: NDArray[np.float32] | None = None  # (3, *sides), in the polarity of `pixels`
     specimen: NDArray[np.bool_] | None = None  # on the input's pixels: all but padding and data bars
+    nuclei: NDArray[np.int32] | None = None  # those that a nuclear stain shows, if the objects are cells
     markers: dict[str, NDArray[np.float32]] = field(default_factory=dict)  # the channels that rules read, unscaled
 
     @property

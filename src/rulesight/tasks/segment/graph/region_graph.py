@@ -63,6 +63,7 @@ class Nodes:
     depth: Floats
     border: Floats  # how much outline lies on the image's edge
     peak: Floats  # the greatest depth
+    nuclei: Floats  # how many it holds, each by the share of its area; NaN unless the objects are cells
     image: Indices
     is_background: NDArray[np.bool_]
 
@@ -126,6 +127,13 @@ class RegionGraph:
             ground = native.smooth(values * is_open, reach) / cover
             sums[name] = np.column_stack([np.bincount(owners, each.ravel()) * pixel for each in (values, ground)])
         return replace(self, markers=sums)
+
+    def with_nuclei(self, superpixels: NDArray[np.int32], nuclei: NDArray[np.int32] | None) -> Self:
+        if nuclei is None or not nuclei.any():
+            return self
+        ids = nuclei[nuclei > 0]
+        shares = np.bincount(superpixels[nuclei > 0], 1 / np.bincount(ids)[ids], self.n_nodes)
+        return replace(self, nodes=replace(self.nodes, nuclei=shares * ~self.nodes.is_background))
 
     @property
     def n_nodes(self) -> int:
@@ -228,6 +236,7 @@ def _sum_nodes(superpixels: NDArray[np.int32], image: NDArray, evidence: Evidenc
         depth=integral(depth),
         border=np.bincount(on_edge[on_edge > 0], minlength=n) * grid.pixel ** (ndim - 1),
         peak=peak.astype(np.float64),
+        nuclei=np.full(n, np.nan),
         image=np.zeros(n, np.int64),
         is_background=np.arange(n) == 0,
     )

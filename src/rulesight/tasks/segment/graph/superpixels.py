@@ -71,7 +71,7 @@ class Regions:
         own = image.superpixels
         superpixels = find_superpixels(evidence) if own is None else adopt_superpixels(own, evidence)
         graph = build_graph(superpixels, image.pixels, evidence, image.grid).with_markers(superpixels, image.markers)
-        return cls(image, evidence, superpixels, graph)
+        return cls(image, evidence, superpixels, graph.with_nuclei(superpixels, image.nuclei))
 
 
 def _grown(labels: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -13,6 +13,7 @@ _SAMPLES = 100_000  # pixels that percentiles are taken from
 _BLANK_SPREADS = 7.0  # the largest of a billion values of noise lies about 6 spreads from the mean
 _JPEG_STEP = 0.5  # grey levels; JPEG smooths noise away within its blocks, and leaves steps between them
 _FEWEST_PEAKS = 8
+_FEWEST_ROWS = 20  # of an image whose statistics say anything
 _OUTLYING = 8.0  # times the range of all but the outer 3% of the pixels
 
 Levels = tuple[float, float]  # the values that become 0 and 1
@@ -138,6 +139,32 @@ def choose_levels(lights: Sequence[IntensitySample | None], *, objects: str = "b
     if len(peak) >= _FEWEST_PEAKS and faintest < (usual := np.median(peak)) < (high - middle) / 3:
         high = middle + 1.5 * float(usual)
     return (low, high) if high > low else None
+
+
+def is_noise(plane: NDArray[np.float32]) -> bool:
+    """Tell whether the detail at every scale is Gaussian, as in an empty field that was denoised, enlarged or grainy.
+
+    Objects give themselves away by outliers, by standing out one way only, or by edges with calm between them.
+    """
+    if min(plane.shape) < 6 * _FEWEST_ROWS or abs(_moments(plane[::4, ::4])[0]) > 1:
+        return False
+    while min(plane.shape) >= _FEWEST_ROWS:
+        detail = (plane - native.smooth(plane, 1.5))[5:-5, 5:-5]
+        skew, kurtosis, farthest = _moments(detail)
+        # Neighbours are alike, so there are fewer independent values than pixels.
+        alike = np.mean(detail[:, 1:] * detail[:, :-1]) / (np.mean(detail**2) + 1e-30)
+        error = (detail.size * (1 - np.clip(alike, 0, 0.95))) ** -0.5
+        if abs(skew) > 0.04 + 7 * error or abs(kurtosis - 3) > 0.1 + 14 * error or farthest > _BLANK_SPREADS - 1:
+            return False
+        plane = resize(plane, (len(plane) // 2, plane.shape[1] // 2))
+    return True
+
+
+def _moments(values: NDArray[np.float32]) -> tuple[float, float, float]:
+    """Give the skew, the kurtosis, and how many spreads from the mean the farthest value lies."""
+    scores = (values - values.mean()) / (values.std() + np.float32(1e-30))
+    squares = scores * scores
+    return float((squares * scores).mean()), float((squares * squares).mean()), float(np.sqrt(squares.max()))
 
 
 def apply_levels(image: NDArray[np.float32], levels: Levels) -> NDArray[np.float32]:

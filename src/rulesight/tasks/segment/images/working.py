@@ -19,6 +19,7 @@ from rulesight.tasks.segment.images.exposure import (
     Levels,
     apply_levels,
     choose_levels,
+    is_noise,
     sample_intensity,
     to_grey,
 )
@@ -154,7 +155,7 @@ def to_working(loaded: LoadedImage, config: SegmentConfig) -> WorkingImage | Non
     signal, *colours = signals = signals_of(loaded, config, exposure.pedestal if exposure else None)
     loaded, specimen = within_specimen(loaded, signal, config)
     levels, colour_levels = _choose_scale(signals, loaded, config, specimen)
-    if levels is None:
+    if levels is None or (signal.ndim == 2 and all(map(is_noise, signals))):
         return None
     shape = tuple(max(round(side / pixel), 1) for side in (spacing * signal.shape).tolist())
     extent, origin = (

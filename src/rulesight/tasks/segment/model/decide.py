@@ -15,7 +15,8 @@ from scipy import sparse
 
 from rulesight.tasks.segment.arrays.labels import renumbered
 from rulesight.tasks.segment.graph import Floats, Hierarchy, Indices, Joins, Objects, RegionGraph
-from rulesight.tasks.segment.model.rater import N_FEATURES, USUAL_F1, Judge, Verdicts, perceptron, trust_in
+from rulesight.tasks.segment.model.rater import N_FEATURES, USUAL_F1, Judge, Verdicts, perceptron
+from rulesight.tasks.segment.model.trust import Signs
 from rulesight.tasks.segment.model.weights import Arrays
 from rulesight.tasks.segment.rules import Count, Rule, Spacing
 from rulesight.tasks.segment.rules.base import combine
@@ -132,14 +133,22 @@ _LEAST_PRICE = 0.2  # in a wide field of nothing but doubtful specks, no F1 is w
 class Choice:
     node_objects: Indices  # (N,), with 0 for the background
     ratings: Floats  # of each object
-    trust: float = 0.0
+    signs: Signs | None = None  # of the objects before any rule left some out, as that is no fault
+
+    @property
+    def trust(self) -> float:
+        return 0.0 if self.signs is None else self.signs.trust
+
+    @property
+    def doubt(self) -> str:
+        return "" if self.signs is None else self.signs.doubt
 
     @property
     def count(self) -> int:
         return len(self.ratings)
 
     def only(self, kept: NDArray[np.bool_]) -> "Choice":
-        return Choice(renumbered(self.node_objects, kept), self.ratings[kept], self.trust)
+        return Choice(renumbered(self.node_objects, kept), self.ratings[kept], self.signs)
 
 
 @dataclass(frozen=True)
@@ -266,7 +275,9 @@ def choose_by_edges(graph: RegionGraph, cut_chances: Floats, reward: RuleReward)
     node_objects = unselective.final_objects(graph, cut_chances)
     objects = reward.objects(graph, node_objects)
     fits = combine(unselective.rules, objects)
-    return Choice(node_objects, fits, trust_in(objects, fits)).only(~reward.unwanted(objects))
+    return Choice(node_objects, fits, Signs.of(objects, fits, cut_chances) if len(objects) else None).only(
+        ~reward.unwanted(objects)
+    )
 
 
 def choose_objects(judge: Judge, policy: Arrays) -> Choice:
@@ -279,4 +290,5 @@ def choose_objects(judge: Judge, policy: Arrays) -> Choice:
     choice = _wanted(judge, found, on_number)
     for rule in on_number:
         choice = _counted(search, choice, rule, on_number) if isinstance(rule, Count) else choice
-    return replace(choice, trust=trust_in(judge.reward.objects(judge.graph, found.node_objects), found.ratings))
+    objects = judge.reward.objects(judge.graph, found.node_objects)
+    return replace(choice, signs=Signs.of(objects, found.ratings, judge.cut_chances) if found.count else None)

@@ -99,6 +99,7 @@ def true_ratings(ious: Floats) -> Floats:
 
 _TRUST_IN_SIZE = 0.75
 USUAL_F1 = 0.75
+_NUCLEI_ODDS = (0.3, 0.85, 1.2, 1.9), (-1.2, 1.2, 1.2, -1.5)  # numbers of nuclei, and log odds
 _CERTAIN = 0.93  # the mean foreground of an object that is kept however odd it is
 _REJECTED = 0.01  # the rating below which it is dropped all the same, as when the user has rejected its like
 _SMALLEST_ODDITY = 0.75  # of the smallest diameter
@@ -109,6 +110,12 @@ def own_rules(reward: RuleReward, description: Description) -> list[Rule]:
     usual = with_defaults((), description.shape, tiled=description.objects == "tiled")
     scoring = (rule for rule in reward.rules if rule.weight > 0 and not rule.selects)
     return [rule for rule in scoring if rule not in usual and not isinstance(rule, Size)]
+
+
+def _by_nuclei(objects: Objects) -> Floats:
+    """Give log odds for holding one nucleus, as most cells do. That of a cell at the image's edge may lie beyond it."""
+    held = objects._members @ objects._graph.nodes.nuclei
+    return np.nan_to_num(np.interp(np.where(objects.cut_off > 0.15, np.maximum(held, 0.6), held), *_NUCLEI_ODDS))
 
 
 class Verdicts(NamedTuple):
@@ -148,7 +155,7 @@ class Judge:
 
     def verdicts(self, objects: Objects) -> Verdicts:
         features = object_features(objects, self.cut_chances, self.description)
-        ratings = logistic(perceptron(self.rater, features))
+        ratings = logistic(perceptron(self.rater, features) + _by_nuclei(objects))
         return Verdicts(features, ratings, ratings * self.size_fits(objects))
 
     def size_fits(self, objects: Objects) -> Floats:
@@ -170,22 +177,3 @@ class Judge:
         """An odd object that is clearly there is kept and flagged, as it may be the finding."""
         is_large = objects.diameter / objects.stated_diameters[0] >= _SMALLEST_ODDITY
         return (objects.foreground > _CERTAIN) & is_large & (ratings > _REJECTED) & (not self.is_tiled)
-
-
-LOWEST_TRUST = 0.6
-_WEIGHTS = np.array([-0.14, 3.66, -3.02, -3.33, -0.98])  # `benchmarks/trust.py --tables weights` fits them
-
-
-def signs(objects: Objects, ratings: Floats) -> Floats:
-    """Give 1, the mean rating by area, the share of foreground in no object, and the sizes' spread and offset."""
-    nodes, sizes = objects._graph.nodes, np.log(objects.diameter / np.sqrt(np.prod(objects.stated_diameters)))
-    wholeness = 1 - np.minimum(4 * objects.cut_off, 0.9)
-    offset = np.average(sizes, weights=wholeness)
-    spread = np.sqrt(np.average((sizes - offset) ** 2, weights=wholeness))
-    dropped = 1 - objects.size.sum() / nodes.size[~nodes.is_background].sum()
-    return np.array([1, np.average(ratings, weights=objects.diameter**2), dropped, spread, abs(offset)])
-
-
-def trust_in(objects: Objects, ratings: Floats) -> float:
-    """Take the objects before any rule has left some out, since what the user does not want is no fault."""
-    return float(logistic(_WEIGHTS @ signs(objects, ratings))) if len(objects) else 0.0

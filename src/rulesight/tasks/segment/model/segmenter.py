@@ -15,6 +15,7 @@ from rulesight.errors import RunError
 from rulesight.io.images.image import Image
 from rulesight.runs.folder import RunFolder
 from rulesight.tasks.segment.arrays.labels import renumbered
+from rulesight.tasks.segment.arrays.resampling import resize_labels
 from rulesight.tasks.segment.graph import (
     Evidence,
     Floats,
@@ -25,6 +26,7 @@ from rulesight.tasks.segment.graph import (
     project_onto_superpixels,
 )
 from rulesight.tasks.segment.images.listed import LoadedImage
+from rulesight.tasks.segment.images.survey import typical_diameter
 from rulesight.tasks.segment.images.working import own_geometry, to_working
 from rulesight.tasks.segment.model.decide import Choice, choose_by_edges, choose_objects
 from rulesight.tasks.segment.model.edges import cut_chances
@@ -146,15 +148,21 @@ class Segmenter:
         segmenter.reload, segmenter.networks_for = partial(cls.ready, config, path, networks), partial(networks, path)
         return segmenter
 
-    def segment(self, loaded: LoadedImage) -> Outlines:
-        """Take all the steps below. Errors are to be put after the file's name."""
+    def segment(self, loaded: LoadedImage, nuclei: NDArray[np.int32] | None = None) -> Outlines:
+        """Take all the steps below. Cells get these `nuclei`, or else their own. Errors follow the file's name."""
         segmenter = self.suited_to(loaded.image)
         if (working := segmenter.working(loaded)) is None:
             empty = np.zeros(loaded.image.pixels.shape[:-1], np.int32)
             return Outlines(empty, np.zeros(0), np.zeros(0), blank=True, nuclei=empty if loaded.nuclei else None)
+        if loaded.nuclei is not None:
+            nuclei = segmenter.find_nuclei(loaded) if nuclei is None else nuclei
+            working = replace(working, nuclei=resize_labels(nuclei, working.pixels.shape))
         regions = segmenter.regions(working)
         found = segmenter.outlines(loaded, regions, segmenter.choose(regions))
-        return found if loaded.nuclei is None else replace(found, nuclei=segmenter.nuclei_in(loaded, found.labels))
+        if nuclei is None:
+            return found
+        # A nucleus gets the number of the cell that holds most of it.
+        return replace(found, nuclei=found.labels * (majority_labels(nuclei, found.labels)[nuclei] == found.labels))
 
     def suited_to(self, image: Image) -> "Segmenter":
         """A description serves flat images, stacks and any pixel size, each with networks of their own."""
@@ -207,15 +215,22 @@ class Segmenter:
         shape_rules = [rule for rule in rules if rule.judges_shape]
         rule_fit, shape_fit = (combine(each, objects)[present] for each in (rules, shape_rules))
         trust = choice.trust if loaded.region is None or loaded.region.any() else math.nan
-        return Outlines(labels, rule_fit, shape_fit, False, choice.ratings[present], trust, specimen=specimen)
+        return Outlines(
+            labels, rule_fit, shape_fit, False, choice.ratings[present], trust, choice.doubt, specimen=specimen
+        )
 
-    def nuclei_in(self, loaded: LoadedImage, cells: NDArray[np.int32]) -> NDArray[np.int32]:
-        """Find the nuclei in their own stain. Each gets the number of the cell that holds most of it."""
+    def find_nuclei(self, loaded: LoadedImage) -> NDArray[np.int32]:
+        """Outline the nuclei in their own stain. Their edges tell their size better than that of the cells does."""
         exposure = None if self.config.is_inverted else loaded.exposure
         exposure = exposure and exposure._replace(levels=exposure.colour_levels, colour_levels=None)
         stain = _without_maps(loaded, channel=loaded.nuclei, nuclei=None, exposure=exposure)
-        nuclei = self._resized(_NUCLEUS, objects="bright", shape="round", nuclei=None).segment(stain).labels
-        return cells * (majority_labels(nuclei, cells)[nuclei] == cells)
+        said: dict[str, Any] = {"objects": "bright", "shape": "round", "nuclei": None}
+        guess = self._resized(np.multiply(self.config.diameter_px, _NUCLEUS), **said)
+        typical = typical_diameter(stain, guess.config)
+        if guess.config.diameter_px[0] / 2 < typical < self.config.diameter_px[1]:
+            # In steps, so that a batch needs few networks.
+            guess = self._resized(2 ** (round(2 * math.log2(typical)) / 2) * np.array([0.6, 1.6]), **said)
+        return guess.segment(stain).labels
 
     def cells_round(self, loaded: LoadedImage, nuclei: NDArray[np.int32], channel: str) -> NDArray[np.int32] | None:
         """Outline, in any numbering, the cells that `channel` shows round nuclei. Give None for a stack or a photo."""
@@ -228,12 +243,14 @@ class Segmenter:
             held = np.bincount(majority_labels(nuclei, found.labels)[1:], minlength=found.count + 1)[1:]
             return float(found.confidence[held == 1].sum()) / (found.count + int(nuclei.max()))
 
-        trials = (self._resized(each, objects="any", shape="any", nuclei=loaded.channel) for each in _CELLS)
-        return max((each.segment(stains) for each in trials), key=merit).labels
+        finder = self.suited_to(loaded.image)
+        sizes = np.multiply(finder.config.diameter_px, _CELLS)
+        trials = (finder._resized(each, objects="any", shape="any", nuclei=loaded.channel) for each in sizes)
+        return max((each.segment(stains, nuclei) for each in trials), key=merit).labels
 
-    def _resized(self, factors: tuple[float, float], **said: Any) -> "Segmenter":
-        """Give the ready model for other objects in the same images, whose diameters are ours times `factors`."""
-        low, high = sorted(np.maximum(np.multiply(self.config.diameter_px, factors), 3).tolist())
+    def _resized(self, diameters: Floats, **said: Any) -> "Segmenter":
+        """Give the ready model for other objects in the same images."""
+        low, high = sorted(np.maximum(diameters, 3).tolist())
         geometry = {"ndim": self.config.ndim, "pixel_um": self.config.pixel_um}
         config = SegmentConfig(images=(Path(),), out=Path(), diameter=(low, high), **geometry, **said)
         return self.described(config.completed())
