@@ -109,7 +109,7 @@ def find(
     image: "ArrayLike | Path",
     diameter: tuple[float, float] | tuple[str, str] | None = None,
     *,
-    shape: str = "round",
+    shape: str | None = None,
     objects: str | None = None,
     walls: str | None = None,
     rules: "Sequence[Rule]" = (),
@@ -130,7 +130,7 @@ def find(
             length 3 holds colours. With `channel`, the one short axis holds channels. Named axes are followed.
         diameter: Of the smallest and the largest object, as of a circle or ball of equal size: in pixels along x,
             or as text with a unit, such as ("8um", "20um"). Left out, it is estimated.
-        shape: "round", "rod", "convex" or "any".
+        shape: "round", "rod", "convex" or "any". Left out, it is inferred; with `diameter` and `objects` it is round.
         objects: "bright", "dark", "tiled" (parted by walls, with no background) or "any". Left out, it is inferred.
         walls: "bright" or "dark", for tiled objects. Left out, it is inferred.
         rules: Rules from `rulesight.rules` that add to or replace the defaults.

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rulesight.errors import InputError
-from rulesight.io.images.image import Image, errors_naming
+from rulesight.io.images.image import Image, errors_naming, has_equal_channels
 from rulesight.io.images.lazy import Failure, LazyImage
 from rulesight.tasks.batch import Progress
 from rulesight.tasks.segment.batch.stored import Inferences
-from rulesight.tasks.segment.frames import frames_of
+from rulesight.tasks.segment.frames import frames_of, is_path
 from rulesight.tasks.segment.images.dataset import some_images, with_geometry
 from rulesight.tasks.segment.images.listed import ImageList, ListedImage, LoadedImage, check_stains, list_inputs
 from rulesight.tasks.segment.images.survey import inferences
 from rulesight.tasks.segment.images.working import spacing_of
-from rulesight.tasks.segment.model.describe import MOST_IMAGES, infer_diameters, with_look
+from rulesight.tasks.segment.model.describe import MOST_IMAGES, Trials
 from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.model.weights import read_ready
 from rulesight.tasks.segment.predictor import ready_on
@@ -41,6 +41,7 @@ Inferred = dict[str, Any]
 def _described(settings: FindSettings) -> SegmentConfig:
     """Give the config of a run that would start from this description. It names no file, as results depend on none."""
     said = {name: getattr(settings, name) for name in (*Appearance.model_fields, "nuclei")}
+    said["shape"] = settings.shape or "round"
     said |= {} if settings.diameter else {"rules": ()}  # Their sizes are checked once the diameters are known.
     return SegmentConfig(images=(Path(),), out=Path(), diameter=settings.diameter or _STAND_IN, **said)
 
@@ -49,10 +50,15 @@ def _infer(config: SegmentConfig, settings: FindSettings, images: Callable[[], S
     """Give the settings that the user left out. A whole description needs no look at the images."""
     if settings.diameter and config.objects and (config.objects != "tiled" or config.walls):
         return {}
-    surveyed, weights, inferred = images(), read_ready(settings.model), dict[str, Any]()
+    trials, inferred = Trials(images(), read_ready(settings.model)), dict[str, Any]()
+    # A rule on the outline says more than a shape would.
+    is_open = settings.shape is None and not any(rule.judges_shape for rule in settings.rules)
+    if is_open := is_open and not (settings.diameter and config.objects):
+        inferred["shape"] = trials.shape(config, knows_size=settings.diameter is not None)
+        config = config.replace(shape=inferred["shape"], rules=())
     if settings.diameter is None:
-        inferred["diameter"] = infer_diameters(surveyed, config, weights)
-    looked = with_look(config.replace(diameter=inferred.get("diameter") or config.diameter), surveyed, weights)
+        inferred["diameter"] = trials.diameters(config, "any" if is_open and config.shape != "rod" else config.shape)
+    looked = trials.with_look(config.replace(diameter=inferred.get("diameter") or config.diameter))
     return inferred | {name: getattr(looked, name) for name in ("objects", "walls") if getattr(config, name) is None}
 
 
@@ -63,6 +69,10 @@ def _completed(given: SegmentConfig, settings: FindSettings, inferred: Inferred,
         size = "The objects look {:g} to {:g} pixels across."
         size = size if inferred["diameter"] else "No size shows; {:g} to {:g} is assumed."
         note(size.format(*config.diameter) + " If that is wrong, give --diameter.")
+    if inferred.get("shape", "round") != "round":
+        note(
+            f"The objects look {'like rods' if config.shape == 'rod' else 'irregular'}. If that is wrong, give --shape."
+        )
     for line in inferences(given, config) if inferred else ():
         note(line)
     return config.completed()
@@ -124,6 +134,10 @@ def find_in_image(image: Any, settings: FindSettings, note: Note, boundaries: An
     """Take a path or an array."""
     frames, config = frames_of(image, settings), _described(settings)
     arranged = frames.read(0)
+    is_guessed = not (is_path(image) or settings.axes or settings.channel or arranged.rgb)
+    if is_guessed and not has_equal_channels(arranged.pixels):
+        count = arranged.pixels.shape[-1]
+        raise InputError(f"The array has {count} channels that differ. Choose one with `channel`, or give its `axes`.")
     if config.in_micrometres and arranged.pixel_size is None:
         raise InputError("Diameters in micrometres need `pixel_size`.")
     pixel_um = arranged.pixel_size[-1] if arranged.pixel_size and config.in_micrometres else None

@@ -58,6 +58,7 @@ class Segmentation(Outlines):
         blank: Whether the image held nothing but noise.
         confidence: (N,), from 0 to 1: how well the model expects each outline to match a true object.
         trust: From 0 to 1: the F1 that the model expects for the whole image. It is NaN for a blank one.
+        doubt: The likely cause of a low trust, or an empty text.
         nuclei: With a nuclear stain, the nuclei under the numbers of their cells, in the shape of `labels`.
     """
 

@@ -6,7 +6,7 @@ from skimage import data
 from rulesight import SegmentConfig
 from rulesight.io.images.image import image_from_array
 from rulesight.tasks.segment.images.survey import infer_colour, infer_walls
-from rulesight.tasks.segment.model import describe as inference
+from rulesight.tasks.segment.model.describe import Trials
 from rulesight.tasks.segment.model.weights import read_ready
 
 
@@ -24,7 +24,7 @@ def photographed(mask):
 
 def infer_objects(planes, diameter):
     config = SegmentConfig(images="a", out="b", diameter=diameter, evidence="filters")
-    return inference.infer_objects([image_from_array(plane, "YX") for plane in planes], config, read_ready())
+    return Trials([image_from_array(plane, "YX") for plane in planes], read_ready()).objects(config)
 
 
 @pytest.mark.parametrize("spacing", [28, 60])

@@ -1,13 +1,21 @@
 """What the shipped model makes of images whose answer is known: rods that cross, rules on knowledge, and trust."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import ndimage
 from skimage import data
 
 import rulesight
+from rulesight.io.images.image import image_from_array
 from rulesight.rules import Count, Length, Spacing
+from rulesight.tasks.segment.images.listed import LoadedImage
+from rulesight.tasks.segment.model.decide import Search, choose_objects
+from rulesight.tasks.segment.model.describe import Trials
+from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.model.trust import LOWEST_TRUST
+from rulesight.tasks.segment.model.weights import read_ready
 
 Y, X = np.indices((160, 200))
 
@@ -54,6 +62,42 @@ def test_trust_is_high_at_the_right_size_and_low_at_a_wrong_one():
     assert right.confidence.shape == (24,)
     assert np.median(right.confidence) > 0.8
     assert np.isnan(rulesight.find(np.zeros((64, 64)), (10, 20)).trust)
+
+
+@pytest.mark.parametrize("blur", [1, 2, 4, 7])
+def test_smoothed_noise_is_blank_but_one_faint_object_in_it_is_found(blur):
+    noise = ndimage.gaussian_filter(np.random.default_rng(blur).normal(size=Y.shape), blur)
+    assert rulesight.find(noise, (12, 30), objects="bright").blank
+    assert rulesight.find(noise / noise.std() + 6 * disc(80, 100), (12, 30), objects="bright").labels[80, 100]
+
+
+def test_rods_need_no_flag():
+    notes, places = [], [(25, 60, 10), (60, 130, -15), (100, 65, 5), (135, 135, 12)]
+    with rulesight.watch(on_note=notes.append):
+        found = rulesight.find(photographed(*(rod(y, x, 90, degrees) for y, x, degrees in places)))
+    assert sorted(found.labels[y, x] for y, x, _ in places) == [1, 2, 3, 4]
+    assert "like rods" in " ".join(notes)
+
+
+def test_the_description_is_blamed_only_where_another_does_better():
+    trials = Trials([image_from_array(data.coins(), "YX")], read_ready())
+    right, wrong = (
+        trials.advice(rulesight.SegmentConfig(images="a", out="b", diameter=sizes, objects="bright").completed())
+        for sizes in ((35, 70), (6, 14))
+    )
+    low, high = map(float, wrong.split()[-2:])
+    assert right is None
+    assert 20 < low < 45 < high < 90
+
+
+def test_a_rater_that_doubts_all_tiled_cells_still_parts_them():
+    config = rulesight.SegmentConfig(images="a", out="b", diameter=(15, 35), objects="tiled", walls="bright", ndim=2)
+    model = Segmenter.ready(config.completed())
+    walls = photographed((Y % 40 < 3) & (Y > 9) | (X % 25 < 3) & (X > 9) | (Y % 40 // 3 == 7))
+    judge = model.judge(model.regions(model.working(LoadedImage(image_from_array(walls, "YX")))))
+    doubting = replace(judge, rater=judge.rater | {"4.bias": judge.rater["4.bias"] - 4})
+    assert Search(doubting).priced.price < Search(judge).priced.price
+    assert choose_objects(doubting, {}).count == choose_objects(judge, {}).count == 64
 
 
 def test_objects_that_a_rule_leaves_out_do_not_lower_the_trust():

@@ -232,6 +232,8 @@ def _conclude(
     with scratch_folder(folder) as scratch:
         batch = Finished(source, listed, Results(scratch, folder.place, source.estimates), tally, workers)
         join_tables(batch, outcomes)
+        if tally.doubts and isinstance(source, FromModel):
+            tally.doubts.try_other_descriptions(source.segmenter, listed)
         if tally.n_images:
             answers = [answer_selection(options, tally.classes, tally.removed, tally.removed_spots)]
             answers += [question.answer(batch.results) for question in questions]

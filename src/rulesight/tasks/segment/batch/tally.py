@@ -33,7 +33,7 @@ class Tally:
         self.whole_diameters: list[NDArray[np.float64]] = []  # of each image, in the run's pixels
         self.cut_diameters: list[NDArray[np.float64]] = []
         self.pixels_um: list[float | None] = []  # the side of such a pixel in each image
-        self.doubts = Doubts(config) if config else None
+        self.doubts = Doubts() if config else None
         self.n_spots = 0
         self.classes: Totals = {}
         self.removed: Counter[str] = Counter()  # objects, by the flag or test that removed them

@@ -275,9 +275,7 @@ def choose_by_edges(graph: RegionGraph, cut_chances: Floats, reward: RuleReward)
     node_objects = unselective.final_objects(graph, cut_chances)
     objects = reward.objects(graph, node_objects)
     fits = combine(unselective.rules, objects)
-    return Choice(node_objects, fits, Signs.of(objects, fits, cut_chances) if len(objects) else None).only(
-        ~reward.unwanted(objects)
-    )
+    return Choice(node_objects, fits, Signs.of(objects, fits, cut_chances)).only(~reward.unwanted(objects))
 
 
 def choose_objects(judge: Judge, policy: Arrays) -> Choice:
@@ -291,4 +289,4 @@ def choose_objects(judge: Judge, policy: Arrays) -> Choice:
     for rule in on_number:
         choice = _counted(search, choice, rule, on_number) if isinstance(rule, Count) else choice
     objects = judge.reward.objects(judge.graph, found.node_objects)
-    return replace(choice, signs=Signs.of(objects, found.ratings, judge.cut_chances) if found.count else None)
+    return replace(choice, signs=Signs.of(objects, found.ratings, judge.cut_chances))

@@ -1,8 +1,8 @@
-"""What the user left out of the description: try the ready model with each answer, and see which it rates best."""
+"""What the user left out of the description, or got wrong: try the ready model with each answer, and take the best."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,15 +11,21 @@ from rulesight.tasks.segment.graph import Floats
 from rulesight.tasks.segment.images.listed import LoadedImage
 from rulesight.tasks.segment.images.survey import with_colour, with_walls
 from rulesight.tasks.segment.images.tiles import busiest_window
-from rulesight.tasks.segment.images.working import spacing_of, to_working
+from rulesight.tasks.segment.images.working import spacing_of
+from rulesight.tasks.segment.model.evidence import OnnxNetwork
 from rulesight.tasks.segment.model.segmenter import Networks, Segmenter
 from rulesight.tasks.segment.model.weights import ReadyWeights
-from rulesight.tasks.segment.settings import Arrangement, SegmentConfig, working_pixel
+from rulesight.tasks.segment.rules.selection import Shape
+from rulesight.tasks.segment.settings import Arrangement, Description, SegmentConfig, working_pixel
 
 MOST_IMAGES = 3
 _SIDE = 224  # working pixels that are looked at in each image
 _SMALLEST = 8.0  # pixels; each further scale is twice the one before
 _SPREAD = 1.8  # from the middle of a trial's range to its ends
+_LONG = 2.0  # the aspect from which objects may be rods
+_RAGGED = 1.13  # the perimeter, over that of a circle, from which they are not round
+_WRONG_SIZE = 2.5
+_GOOD, _BETTER = 0.65, 0.2  # the quality of a description that is worth advising, and its gain in merit
 
 
 class _Trial(NamedTuple):
@@ -28,6 +34,8 @@ class _Trial(NamedTuple):
     rating: Floats
     cover: Floats  # its share of all the pixels
     diameter: Floats
+    aspect: Floats
+    raggedness: Floats
     contrast: Floats  # its inside less its outline
     is_whole: Floats
 
@@ -41,69 +49,119 @@ class _Trial(NamedTuple):
         """High for many well rated objects. At a wrong scale, a few good ones turn up by chance."""
         return float(self.quality * len(self.rating) + self.rating.sum()) / (len(self.rating) + 3)
 
-    def diameters_at(self, *quantiles: float) -> list[float]:
+    def quantile(self, values: Floats, share: float = 0.5) -> float:
         weights = self.rating * (self.is_whole + 0.01)
-        return np.quantile(self.diameter, quantiles, weights=weights, method="inverted_cdf").tolist()
+        return float(np.quantile(values, share, weights=weights, method="inverted_cdf")) if self.merit else 0.0
 
 
-def _try(images: Sequence[Image], config: SegmentConfig, weights: ReadyWeights, objects: Arrangement) -> _Trial:
-    """Segment the busiest part of each image, or of the middle slice of a stack."""
-    # The user's rules may hold sizes, or need a stack.
-    walls = config.walls if objects == "tiled" else None
-    config = config.replace(evidence="ready", objects=objects, walls=walls, ndim=2, rules=(), views=1)
-    parts = []
-    for image in images[:MOST_IMAGES]:
-        plane = image.pixels if image.pixels.ndim == 3 else image.pixels[len(image.pixels) // 2]
-        sides = np.rint(_SIDE * working_pixel(config) / spacing_of(image, config)[-2:]).astype(int).tolist()
-        pixel_size = image.pixel_size and image.pixel_size[-2:]
-        parts.append(replace(image, pixels=plane[busiest_window(plane[..., 0], sides)], pixel_size=pixel_size))
-    config = with_walls(config, parts).completed()
-    model = Segmenter(config, Networks.ready(config, weights))
-    loaded = (LoadedImage(part, channel="1", nuclei="2") if config.nuclei else LoadedImage(part) for part in parts)
-    lit = [working for each in loaded if (working := to_working(each, model.config)) is not None]
-    columns = [np.zeros((len(_Trial._fields), 0))]
-    for regions in map(model.regions, lit):
-        choice = model.choose(regions)
-        found = model.reward.objects(regions.graph, choice.node_objects)
-        cover = found.size / np.prod(regions.image.grid.extent) / len(lit)
-        contrast = found.intensity - found._along(1, regions.graph.edges.intensity) / found.perimeter
-        columns.append(np.stack([choice.ratings, cover, found.diameter, contrast, found.cut_off < 0.15]))
-    return _Trial(*np.hstack(columns))
+@dataclass(frozen=True)
+class Trials:
+    """Segments the busiest part of some images, or of the middle slices of stacks, under one description after another.
 
+    The images hold only the channels that are segmented.
+    """
 
-def infer_diameters(images: Sequence[Image], config: SegmentConfig, weights: ReadyWeights) -> tuple[int, int] | None:
-    """Give a range in pixels, or None if no scale shows objects."""
+    images: Sequence[Image]
+    weights: ReadyWeights
+    _unets: dict[Description, OnnxNetwork] = field(default_factory=dict)  # On the working grid, most scales share one.
+    _done: dict[SegmentConfig, _Trial] = field(default_factory=dict)
 
-    def at_scale(middle: float) -> _Trial:
-        scaled = config.replace(diameter=(middle / _SPREAD, middle * _SPREAD), rules=())
-        return _try(images, scaled, weights, config.objects or "any")
+    def _try(self, config: SegmentConfig, **said: Any) -> _Trial:
+        # The user's rules may hold sizes, or need a stack.
+        said = {"evidence": "ready", "objects": config.objects or "any", "ndim": 2, "rules": (), "views": 1} | said
+        config = config.replace(walls=config.walls if said["objects"] == "tiled" else None, **said)
+        if config not in self._done:
+            self._done[config] = _Trial(*np.hstack([np.zeros((len(_Trial._fields), 0)), *self._columns(config)]))
+        return self._done[config]
 
-    longest = max(max(image.pixels.shape[-3:-1]) for image in images) if images else 1
-    middles = _SMALLEST * 2.0 ** np.arange(max(int(np.log2(longest / 3 / _SMALLEST)), 0) + 1)
-    best = max(map(at_scale, middles.tolist()), key=lambda trial: trial.merit)
-    if not best.merit:
-        return None
-    closer = at_scale(max(*best.diameters_at(0.5), 4))
-    low, middle, high = (closer if closer.merit else best).diameters_at(0.05, 0.5, 0.95)
-    return max(round(min(low, middle / 1.5)), 2), max(round(max(high, middle * 1.4)), 4)
+    def _columns(self, config: SegmentConfig) -> Iterator[Floats]:
+        parts = []
+        for image in self.images[:MOST_IMAGES]:
+            plane = image.pixels if image.pixels.ndim == 3 else image.pixels[len(image.pixels) // 2]
+            plane = plane[: len(plane) - image.data_bar]
+            sides = np.rint(_SIDE * working_pixel(config) / spacing_of(image, config)[-2:]).astype(int).tolist()
+            pixels, size = plane[busiest_window(plane[..., 0], sides)], image.pixel_size and image.pixel_size[-2:]
+            parts.append(replace(image, pixels=pixels, pixel_size=size, data_bar=0))
+        config = with_walls(config, parts).completed()
+        model = Segmenter(config, Networks.ready(config, self.weights, self._unets))
+        loaded = (LoadedImage(part, channel="1", nuclei="2") if config.nuclei else LoadedImage(part) for part in parts)
+        lit = [working for working in map(model.working, loaded) if working is not None]
+        for regions in map(model.regions, lit):
+            choice = model.choose(regions)
+            found = model.reward.objects(regions.graph, choice.node_objects)
+            cover = found.size / np.prod(regions.image.grid.extent) / len(lit)
+            contrast = found.intensity - found._along(1, regions.graph.edges.intensity) / found.perimeter
+            form = found.diameter, found.aspect, found.perimeter / (np.pi * found.diameter)
+            yield np.stack([choice.ratings, cover, *form, contrast, found.cut_off < 0.15])
 
+    def _at_scale(self, config: SegmentConfig, middle: float) -> _Trial:
+        return self._try(config, diameter=(middle / _SPREAD, middle * _SPREAD))
 
-def infer_objects(images: Sequence[Image], config: SegmentConfig, weights: ReadyWeights) -> Arrangement:
-    """Find objects of any brightness, and see whether they fill the image, or nearly all stand out the same way."""
-    found = _try(images, config, weights, "any")
-    if not found.merit:
-        return "any" if config.evidence == "ready" else "bright"
-    if found.cover.sum() > 0.6 and _try(images, config, weights, "tiled").quality >= found.quality - 0.01:
-        return "tiled"
-    brighter = float(np.average(found.contrast > 0, weights=found.rating))
-    polarity: Arrangement = "bright" if brighter > 0.5 else "dark"
-    is_clear = (
-        max(brighter, 1 - brighter) > 0.8 and _try(images, config, weights, polarity).quality > found.quality - 0.06
-    )
-    return "any" if config.evidence == "ready" and not is_clear else polarity
+    def _at_best_scale(self, config: SegmentConfig) -> _Trial:
+        longest = max((max(image.pixels.shape[-3:-1]) for image in self.images), default=1)
+        middles = _SMALLEST * 2.0 ** np.arange(max(int(np.log2(longest / 3 / _SMALLEST)), 0) + 1)
+        return max((self._at_scale(config, middle) for middle in middles.tolist()), key=lambda trial: trial.merit)
+
+    def shape(self, config: SegmentConfig, *, knows_size: bool) -> Shape:
+        """Look for objects of any shape. If they are long, see whether they are better rated as rods."""
+        attempt = self._try if knows_size else self._at_best_scale
+        found = attempt(config.replace(shape="any", rules=()))
+        if found.quantile(found.aspect, 0.75) > _LONG:
+            rods = attempt(config.replace(shape="rod", rules=()))
+            if rods.merit > 0.85 * found.merit and rods.quantile(rods.aspect) > _LONG:
+                return "rod"
+        return "any" if found.quantile(found.raggedness) > _RAGGED else "round"
+
+    def diameters(self, config: SegmentConfig, roughly_as: Shape) -> tuple[int, int] | None:
+        """Give a range in pixels, or None if no scale shows objects. The scale is chosen for the shape `roughly_as`."""
+        best = self._at_best_scale(config.replace(shape=roughly_as, rules=()))
+        if not best.merit:
+            return None
+        closer = self._at_scale(config, max(best.quantile(best.diameter), 4))
+        best = closer if closer.merit else best
+        low, middle, high = (best.quantile(best.diameter, share) for share in (0.05, 0.5, 0.95))
+        return max(round(min(low, middle / 1.6)), 2), max(round(max(high, middle * 1.4)), 4)
+
+    def objects(self, config: SegmentConfig) -> Arrangement:
+        """Find objects of any brightness, and see whether they fill the image, or nearly all stand out the same way."""
+        found = self._try(config, objects="any")
+        if not found.merit:  # What is far brighter than all else counts as dirt, unless the objects are called bright.
+            return "any" if config.evidence == "ready" and not self._try(config, objects="bright").merit else "bright"
+        if found.cover.sum() > 0.6 and self._try(config, objects="tiled").quality >= found.quality - 0.01:
+            return "tiled"
+        brighter = float(np.average(found.contrast > 0, weights=found.rating))
+        polarity: Arrangement = "bright" if brighter > 0.5 else "dark"
+        is_clear = max(brighter, 1 - brighter) > 0.8 and not (config.nuclei and polarity == "dark")
+        is_clear = is_clear and self._try(config, objects=polarity).quality > found.quality - 0.06
+        return "any" if config.evidence == "ready" and not is_clear else polarity
+
+    def with_look(self, config: SegmentConfig) -> SegmentConfig:
+        """Fill in the colour, the objects and the walls, as far as they are left out and matter."""
+        config = with_colour(config, self.images)
+        return with_walls(config.replace(objects=config.objects or self.objects(config)), self.images)
+
+    def advice(self, config: SegmentConfig) -> str | None:
+        """Name the change of the description under which the objects are rated far better, if there is one."""
+        low, high = config.diameter_px
+        others: list[dict[str, Any]] = [{"shape": "rod"}]
+        others += [{"objects": each} for each in ("bright", "dark", "any") if each != config.objects]
+        factors = [each for each in (_WRONG_SIZE**power for power in (-2, -1, 1, 2)) if high * each > _SMALLEST]
+        others += [{"diameter": self._in_its_unit(config, low * each, high * each)} for each in factors]
+        best, said = max(((self._try(config, **each), each) for each in others), key=lambda pair: pair[0].merit)
+        if best.quality < _GOOD or best.merit < self._try(config).merit + _BETTER:
+            return None
+        if "diameter" not in said:
+            ((name, value),) = said.items()
+            return f"the description: the model is far surer with --{name} {value}"
+        typical = best.quantile(best.diameter)
+        found, unit = np.array([typical / 1.6, typical * 1.5]), "um" * config.in_micrometres
+        flag = " ".join(f"{float(f'{each:.2g}'):g}{unit}" for each in found * (config.pixel_um if unit else 1))
+        return f"the size: the model is far surer with --diameter {flag}"
+
+    @staticmethod
+    def _in_its_unit(config: SegmentConfig, *pixels: float) -> tuple[float | str, ...]:
+        return tuple(f"{each * (config.pixel_um or 1)}um" if config.in_micrometres else each for each in pixels)
 
 
 def with_look(config: SegmentConfig, images: Sequence[Image], weights: ReadyWeights) -> SegmentConfig:
-    """Fill in the colour, the objects and the walls, as far as they are left out and matter."""
-    config = with_colour(config, images)
-    return with_walls(config.replace(objects=config.objects or infer_objects(images, config, weights)), images)
+    return Trials(images, weights).with_look(config)

@@ -73,9 +73,15 @@ class Networks(NamedTuple):
     device: str = "cpu"
 
     @classmethod
-    def ready(cls, config: SegmentConfig, weights: ReadyWeights) -> Self:
-        unet = OnnxNetwork(weights.specialised(Description.of(Recipe.of(config))), weights.ranges)
-        read, cut = _reader(config, unet, config.views or 1), _cutter(config, weights.policy)
+    def ready(
+        cls, config: SegmentConfig, weights: ReadyWeights, unets: dict[Description, OnnxNetwork] | None = None
+    ) -> Self:
+        """`unets` keeps the U-Nets for other configs with the same description."""
+        said, unets = Description.of(Recipe.of(config)), {} if unets is None else unets
+        said = said._replace(diameters=(round(said.diameters[0], 9), round(said.diameters[1], 9)))
+        if said not in unets:
+            unets[said] = OnnxNetwork(weights.specialised(said), weights.ranges)
+        read, cut = _reader(config, unets[said], config.views or 1), _cutter(config, weights.policy)
         return cls(read, cut, weights.rater, weights.object_policy, lambda: weights.digest)
 
     @classmethod

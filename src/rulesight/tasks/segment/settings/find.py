@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
+from rulesight.tasks.segment.rules.selection import Shape
 from rulesight.tasks.segment.settings.lengths import Diameters
 from rulesight.tasks.segment.settings.options import PredictOptions
 from rulesight.tasks.segment.settings.training import DIAMETER_HELP, Appearance, SegmentConfig
@@ -16,6 +17,11 @@ class FindSettings(Appearance, PredictOptions):
     heading = Appearance.heading
 
     diameter: Diameters | None = Field(default=None, description=f"{DIAMETER_HELP} Left out, it is estimated.")
+    shape: Shape | None = Field(  # type: ignore[assignment]
+        default=None,
+        description="What the objects' outlines are like. Left out, it is inferred; "
+        "with both --diameter and --objects it is round.",
+    )
     model: Path | None = Field(default=None, description="A run of `pretrain`, in place of the model that is shipped.")
 
     @classmethod

@@ -1,4 +1,4 @@
-"""The stages that teach the ready policies and the rater, on the ready network's graphs of synthetic images."""
+"""The stages that teach the ready policies and the rater, on graphs of images that are new to the ready network."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -10,16 +10,20 @@ import torch
 from scipy import sparse
 
 from rulesight.runs.weights import arrays_of
+from rulesight.tasks.segment.arrays.labels import renumbered
 from rulesight.tasks.segment.graph import Evidence, Grid, Regions, WorkingImage
 from rulesight.tasks.segment.learn.networks.evidence import as_chances
 from rulesight.tasks.segment.learn.networks.policies import Actor, ObjectPolicy, Rater
 from rulesight.tasks.segment.learn.networks.ready import ReadyNetwork
+from rulesight.tasks.segment.learn.pretraining.crops import Crop, varied_crop
+from rulesight.tasks.segment.learn.pretraining.kinds import Kind
 from rulesight.tasks.segment.learn.rating import RatedCandidates, fit_rater, rated_candidates
 from rulesight.tasks.segment.learn.rl.environment import TrainingGraph, known_cuts
 from rulesight.tasks.segment.learn.rl.object_policy import ObjectPolicyLearner, Problem
 from rulesight.tasks.segment.learn.synthetic.painter import paintings
 from rulesight.tasks.segment.learn.warm_start import WarmStart
 from rulesight.tasks.segment.model.decide import choose_objects
+from rulesight.tasks.segment.model.evidence import FAINTEST
 from rulesight.tasks.segment.model.rater import Judge, best_ious, shared_pixels
 from rulesight.tasks.segment.rules.greedy_merging import membership
 from rulesight.tasks.segment.rules.reward import RuleReward
@@ -29,6 +33,8 @@ from rulesight.tasks.segment.settings.pretraining import PretrainConfig
 from rulesight.training import Engine, Stage
 
 _GRAPHS_PER_STEP = 6
+_REAL_SHARE = 0.4
+_SIDE = 160  # of a real crop, as of a painting
 
 
 class _Example(NamedTuple):
@@ -42,16 +48,35 @@ class _Example(NamedTuple):
         return Judge(self.sample.graph, cut_chances, arrays_of(rater), self.description, self.reward)
 
 
+def _crops(kinds: Sequence[Kind], rng: np.random.Generator, device: torch.device) -> Iterator[tuple[Crop, bool]]:
+    """Mix paintings with crops of the real images that are held out, and tell whether objects or walls are dark."""
+    real = [kind._replace(images=[each for each in kind.images if each.held_out]) for kind in kinds]
+    real, painted = [kind for kind in real if kind.images], paintings(rng, device=device)
+    weights = np.array([(1 + sum(each.labels.max() for each in kind.images)) * len(kind.images) for kind in real])
+    while True:
+        if real and rng.random() < _REAL_SHARE:
+            kind = real[rng.choice(len(real), p=weights**0.25 / np.sum(weights**0.25))]
+            crop = varied_crop(kind, kind.images[rng.integers(len(kind.images))], _SIDE, rng)
+            look = crop.description.objects
+            yield crop, look == "dark" or (look == "tiled" and kind.config.is_inverted)
+        else:
+            painting = next(painted)
+            colours, labels = painting.colours.float().cpu().numpy(), painting.labels.int().cpu().numpy()
+            yield Crop(colours, labels, painting.description), painting.dark
+
+
 @torch.no_grad()
-def _examples(network: ReadyNetwork, rng: np.random.Generator, device: torch.device) -> Iterator[_Example]:
-    for painting in paintings(rng, device=device):
-        said = painting.description
+def _examples(
+    network: ReadyNetwork, kinds: Sequence[Kind], rng: np.random.Generator, device: torch.device
+) -> Iterator[_Example]:
+    for (colours, labels, said), is_dark in _crops(kinds, rng, device):
         encoded = torch.from_numpy(said.for_network()[None]).to(device)
-        maps = as_chances(network(painting.colours[None].float(), encoded))[0]
+        maps = as_chances(network(torch.from_numpy(colours[None]).float().to(device), encoded))[0]
         if said.objects == "tiled":
             maps[0] = 1
-        grey, labels = painting.channels().mean(0), painting.labels.int().cpu().numpy()
-        regions = Regions.of(WorkingImage(grey, Grid(1.0, grey.shape), labels=labels), Evidence(*maps))
+        grey, labels = colours[0] if said.nuclei else colours.mean(0), renumbered(labels)
+        image = WorkingImage(1 - grey if is_dark else grey, Grid(1.0, grey.shape), labels=labels)
+        regions = Regions.of(image, Evidence(maps[0], maps[1], maps[2], FAINTEST))
         reward = RuleReward(with_defaults((), said.shape, tiled=said.objects == "tiled"), said.diameters)
         if regions.graph.n_edges:
             sample = TrainingGraph.of(regions.graph, reward, known_cuts(regions, reward))
@@ -63,6 +88,7 @@ def pretrain_decisions(
     actor: Actor,
     rater: Rater,
     object_policy: ObjectPolicy,
+    kinds: Sequence[Kind],
     config: PretrainConfig,
     engine: Engine,
 ) -> None:
@@ -73,7 +99,7 @@ def pretrain_decisions(
         rng, made = np.random.default_rng(engine.seed_for("policy images")), []
         count = min(settings.images, 8 + 4 * (config.steps or settings.steps))
         with engine.bar("Building graphs") as show:
-            for example in islice(_examples(network, rng, engine.device), count):
+            for example in islice(_examples(network, kinds, rng, engine.device), count):
                 made.append(example)
                 show(len(made), count)
         return made

@@ -42,7 +42,7 @@ def pretrain(config: PretrainConfig, engine: Engine) -> None:
     else:
         ranges = settle(network, kinds, config, engine)
     if config.policy.steps:
-        pretrain_decisions(network, actor, rater, object_policy, config, engine)
+        pretrain_decisions(network, actor, rater, object_policy, kinds, config, engine)
     # Half precision halves the file, and changes no outline.
     weights = {name: each.half() if each.ndim == 4 else each for name, each in model.state_dict().items()}
     engine.save_model(weights | {"ranges": ranges})
