@@ -9,6 +9,7 @@ from rulesight.tasks.segment.graph import Regions, majority_labels
 from rulesight.tasks.segment.graph.region_graph import build_graph
 from rulesight.tasks.segment.images.listed import LoadedImage
 from rulesight.tasks.segment.images.working import to_working
+from rulesight.tasks.segment.model.decide import Search
 from rulesight.tasks.segment.model.rater import Judge
 from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.rules.base import combine
@@ -39,7 +40,7 @@ def _outcomes(judge: Judge, node_halves: np.ndarray) -> tuple[np.ndarray, np.nda
         if not members.shape[0]:
             return np.zeros((2, 0))
         objects = judge.objects(members > 0)
-        gains = (judge.verdicts(objects).merits - judge.price) * judge.weights(objects)
+        gains = judge.verdicts(objects).merits - judge.price
         return np.stack([gains, combine(judge.reward.rules, objects)])
 
     true, (one, other) = scores(wholes), pairs.T
@@ -62,6 +63,6 @@ def audit(model: Segmenter, sources: list[LoadedImage], *, as_drawn: bool) -> tu
         if as_drawn:
             graph = build_graph(halves, image.pixels, regions.evidence, image.grid)
             regions = Regions(image, regions.evidence, halves, graph)
-        outcomes.append(_outcomes(model.judge(regions), majority_labels(regions.superpixels, halves)))
+        outcomes.append(_outcomes(Search(model.judge(regions)).priced, majority_labels(regions.superpixels, halves)))
     splits, merges = zip(*outcomes, strict=True)
     return np.hstack(splits), np.hstack(merges)

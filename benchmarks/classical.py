@@ -49,6 +49,16 @@ def basins(image: NDArray, diameter: Diameters, setting: tuple[float, float]) ->
     return _without_specks(segmentation.watershed(-smooth, seeds), diameter)
 
 
+def from_nuclei(pixels: NDArray, diameter: Diameters, setting: tuple[str, float, float]) -> NDArray:
+    """Flood a green cell stain from blue nuclei, as CellProfiler finds secondary objects."""
+    threshold, share, steepness = setting
+    nuclei = threshold_watershed(pixels[..., 2], (0.5 * diameter[0], 0.65 * diameter[1]), (threshold, 1.0, 0.3))
+    stain = filters.gaussian(pixels[..., 1].astype(np.float32), 1)
+    mask = (stain > share * THRESHOLDS[threshold](stain)) | (nuclei > 0)
+    height = ndimage.distance_transform_edt(nuclei == 0) - steepness * stain / stain.std()
+    return segmentation.watershed(height, nuclei, mask=mask)
+
+
 def _signals(diameter: Diameters, objects: str, colour: bool) -> dict[str, Callable[[NDArray], NDArray]]:
     """Give ways from pixels (Y, X, C) to an image in which the objects are bright."""
 
@@ -66,7 +76,9 @@ def _signals(diameter: Diameters, objects: str, colour: bool) -> dict[str, Calla
     return signals
 
 
-def methods(diameter: Diameters, objects: str, *, colour: bool) -> list[tuple[str, Callable[[NDArray], NDArray]]]:
+def methods(
+    diameter: Diameters, objects: str, *, colour: bool, nuclei: bool = False
+) -> list[tuple[str, Callable[[NDArray], NDArray]]]:
     """Give every setting of every method that suits a description, each with the method's name."""
 
     def apply(segment: Callable, signal: Callable, setting: tuple, pixels: NDArray) -> NDArray:
@@ -78,6 +90,8 @@ def methods(diameter: Diameters, objects: str, *, colour: bool) -> list[tuple[st
         found.append((f"{name}, threshold, {splitting}", partial(apply, threshold_watershed, signal, setting)))
     for setting in itertools.product((1.0, 2.0, 3.0), (0.15, 0.3, 0.6, 1.0)) if objects in ("tiled", "any") else ():
         found.append(("watershed from prominent peaks", partial(apply, basins, signals["grey"], setting)))
+    for setting in itertools.product(THRESHOLDS, (0.5, 0.75, 1.0), (0.0, 5.0, 50.0)) if nuclei else ():
+        found.append(("watershed from the nuclei", partial(from_nuclei, diameter=diameter, setting=setting)))
     return found
 
 

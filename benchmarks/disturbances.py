@@ -1,16 +1,20 @@
-"""What `find` loses when a picture holds more than the specimen: padding, a gap, a container or an outlier."""
+"""What `find` loses to padding, a gap, a container or an outlier, and what it invents on bare ground."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from harness import header, print_tables, show, with_means
+from harness import DATA, header, print_tables, show, with_means
 from jobs import KINDS, finder, labelled
 from scipy import ndimage
 
+import rulesight
 from rulesight.metrics.instances import InstanceScores
 
-IMAGES_OF_A_KIND = 2
+IMAGES_OF_A_KIND = 1
+SPARSE_KINDS = "emps", "nuclei_dsb"
+EMBRYO = 15, 40  # the diameters of its nuclei
 
 Field = tuple[np.ndarray, np.ndarray]  # pixels (Y, X, C) as floats, and labels
 
@@ -77,5 +81,37 @@ def disturbances() -> None:
     with_means(rows)
 
 
+def _bare_fields() -> Iterator[tuple[str, list[np.ndarray]]]:
+    rng = np.random.default_rng(0)
+
+    def noise(blur: float) -> np.ndarray:
+        smooth = ndimage.gaussian_filter(rng.normal(size=(384, 384)), blur)
+        return smooth / smooth.std()
+
+    yield "Smoothed noise", [noise(blur) for blur in (1, 2, 4, 6)]
+    yield "Grain in uneven light", [np.exp(0.1 * noise(blur) + 0.2 * noise(60)) for blur in (0.7, 1.5, 3, 5)]
+    yield "Photons from a mottled ground", [rng.poisson(20 * np.exp(0.15 * noise(blur))) for blur in (2, 4, 8, 16)]
+
+
+def bare_ground() -> None:
+    header("Four empty fields of", "Objects, if called bright", "If called dark", "With no flag")
+    for name, fields in _bare_fields():
+        ways = {"diameter": (12, 36), "objects": "bright"}, {"diameter": (12, 36), "objects": "dark"}, {}
+        with rulesight.watch(on_note=lambda _: None):
+            show(name, [sum(rulesight.find(field, **said).count for field in fields) for said in ways])
+    header("Real fields whose objects cover under 5%", "Images", "True objects", "Found", "Of those, on bare ground")
+    for kind in SPARSE_KINDS:
+        model, counts = finder(kind), []
+        for source in [each for each in labelled(kind) if np.mean(each.labels > 0) < 0.05][:8]:
+            found = model.segment(source)
+            covered = ndimage.mean(source.labels > 0, found.labels, np.arange(found.count) + 1) if found.count else []
+            counts.append([1, len(np.unique(source.labels)) - 1, found.count, np.sum(np.less(covered, 0.1))])
+        show(kind, np.sum(counts, 0).tolist())
+    header("A fly embryo with four nuclei", "Frames", "Objects in each")
+    frames = sorted(DATA.glob("assays/cp_examples/drosophila/*.tif"))
+    counts = [rulesight.find(path, EMBRYO, objects="bright").count for path in frames]
+    show("drosophila", [len(frames), f"{min(counts)} to {max(counts)}, median {np.median(counts):g}"])
+
+
 if __name__ == "__main__":
-    print_tables(__doc__, disturbances)
+    print_tables(__doc__, disturbances, bare_ground)

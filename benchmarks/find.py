@@ -1,27 +1,29 @@
-"""Accuracy of `segment find` on ten kinds of object and on a stack, beside the best classical method for each."""
+"""Accuracy of `segment find` on kinds of image that it has never met, on ten others and on a stack."""
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
 import classical
 import numpy as np
 from audit import audit
 from harness import header, print_tables, row, show, with_means
-from jobs import KINDS, STACK, finder, labelled, scores, scores_of
+from jobs import KINDS, NO_FLAG, STACK, UNSEEN, finder, labelled, outcome, scores, scores_of
 
 import rulesight
 from rulesight.metrics.instances import InstanceScores
 from rulesight.tasks.segment.graph import Regions
 from rulesight.tasks.segment.graph.superpixels import project_labels
 from rulesight.tasks.segment.images.listed import LoadedImage
+from rulesight.tasks.segment.images.tiles import busiest_window
 from rulesight.tasks.segment.images.working import to_working
 from rulesight.tasks.segment.learn import baselines
 from rulesight.tasks.segment.model.decide import choose_objects
 from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.rules.greedy_merging import greedy_search
-from rulesight.tasks.segment.settings.find import FindSettings
 
-_SHORTLIST, _IMAGES_FOR_SHORTLIST = 4, 4
+_SHORTLIST, _IMAGES_FOR_SHORTLIST, _SIDE_FOR_SHORTLIST = 3, 4, 256
+_IMAGES_FOR_DECISIONS = 4
 
 
 def best_classical(sources: list[LoadedImage], said: dict) -> tuple[float, str]:
@@ -30,16 +32,21 @@ def best_classical(sources: list[LoadedImage], said: dict) -> tuple[float, str]:
     def f1(method: Callable, some: list[LoadedImage]) -> float:
         return scores((method(each.image.pixels) for each in some), some).f1(0.5)
 
-    methods = classical.methods(said["diameter"], said["objects"], colour=sources[0].image.rgb)
-    few = sources[:: -(-len(sources) // _IMAGES_FOR_SHORTLIST)]
+    def fullest_part(source: LoadedImage) -> LoadedImage:
+        window = busiest_window(source.labels > 0, [_SIDE_FOR_SHORTLIST] * 2)
+        return LoadedImage(replace(source.image, pixels=source.image.pixels[window]), labels=source.labels[window])
+
+    methods = classical.methods(said["diameter"], said["objects"], colour=sources[0].image.rgb, nuclei="nuclei" in said)
+    few = [fullest_part(each) for each in sources[:: -(-len(sources) // _IMAGES_FOR_SHORTLIST)]]
     shortlist = sorted(methods, key=lambda each: -f1(each[1], few))[:_SHORTLIST]
     return max((f1(method, sources), name) for name, method in shortlist)
 
 
 def accuracy() -> None:
-    header("Kind", "`find`", "At IoU 0.75", "AP")
-    totals = ((kind, scores_of(finder(kind), labelled(kind))) for kind in KINDS)
-    with_means([show(kind, [each.f1(0.5), each.f1(0.75), each.average_precision]) for kind, each in totals])
+    for kinds in UNSEEN, KINDS:
+        header("Kind", "`find`", "At IoU 0.75", "AP")
+        totals = ((kind, outcome(kind).total) for kind in kinds)
+        with_means([show(kind, [each.f1(0.5), each.f1(0.75), each.average_precision]) for kind, each in totals])
 
 
 def _decisions(model: Segmenter, regions: Regions) -> dict[str, np.ndarray]:
@@ -58,7 +65,7 @@ def decisions() -> None:
     rows = []
     for kind in KINDS:
         model, totals = finder(kind), defaultdict(InstanceScores)
-        for source in labelled(kind):
+        for source in labelled(kind)[:_IMAGES_FOR_DECISIONS]:
             regions = model.regions(to_working(source, model.config))
             for method, objects in _decisions(model, regions).items():
                 totals[method].add(project_labels(regions, objects, source.labels.shape), source.labels)
@@ -82,20 +89,20 @@ def rewards() -> None:
 
 
 def classical_methods() -> None:
-    header("Kind", "Best classical", "Its method")
-    with_means([show(kind, list(best_classical(labelled(kind), said))) for kind, said in KINDS.items()])
+    for kinds in UNSEEN, KINDS:
+        header("Kind", "Best classical", "Its method")
+        with_means([show(kind, list(best_classical(labelled(kind), said))) for kind, said in kinds.items()])
 
 
-def inferred() -> None:
-    header("Kind", "Without `--objects`", "Inferred", "Without `--diameter`", "Estimated", "Without any flag")
-    rows = []
-    for kind in KINDS:
-        sources, nothing = labelled(kind), {"objects": None, "diameter": None, "shape": FindSettings().shape}
-        predictors = [finder(kind, **less) for less in ({"objects": None}, {"diameter": None}, nothing)]
-        look, size, bare = (scores_of(each, sources).f1(0.5) for each in predictors)
-        estimated = "{:g} to {:g}".format(*predictors[1].config.diameter)
-        rows.append(show(kind, [look, predictors[0].config.objects, size, estimated, bare]))
-    with_means(rows)
+def no_flag() -> None:
+    for kinds in UNSEEN, KINDS:
+        header("Kind", "With no flag", "Inferred")
+        rows = []
+        for kind in kinds:
+            config = (model := finder(kind, **NO_FLAG)).config
+            inferred = "{:g} {:g}, {}, {}".format(*config.diameter, config.shape, config.objects)
+            rows.append(show(kind, [scores_of(model, labelled(kind)).f1(0.5), inferred]))
+        with_means(rows)
 
 
 def stack() -> None:
@@ -110,4 +117,4 @@ def stack() -> None:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, accuracy, decisions, rewards, classical_methods, inferred, stack)
+    print_tables(__doc__, accuracy, decisions, rewards, classical_methods, no_flag, stack)

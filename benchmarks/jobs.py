@@ -1,15 +1,19 @@
 """The public data sets of `segment`, how a user would describe each, and the training runs made on them."""
 
 import csv
+import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from harness import DATA, WORK, train_once
 
-from rulesight.metrics.instances import InstanceScores
+from rulesight.metrics.instances import InstanceScores, match_objects
+from rulesight.metrics.overlap import Overlap
 from rulesight.tasks.segment.find import predictor_for_files
 from rulesight.tasks.segment.images.listed import ListedImage, LoadedImage, list_inputs
 from rulesight.tasks.segment.model.segmenter import Segmenter
@@ -33,9 +37,29 @@ SETS = {
 } | {"nuclei3d_ovule": "--diameter 12 28 --objects bright --pixel-size 0.284 0.127 0.127 --axes ZYX"}
 
 
+def _described(group: str) -> dict[str, dict]:
+    kinds = {}
+    for path in sorted(DATA.glob(f"kinds/{group}/*/kind.json")):
+        kind = json.loads(path.read_text("utf-8"))
+        said = {name: kind[name] for name in ("shape", "objects")}
+        stains = {"channel": "2", "nuclei": "3"} if "nuclei blue" in kind.get("description", "") else {}
+        kinds[path.parent.name] = {"diameter": (kind["diameter_low"], kind["diameter_high"])} | said | stains
+    return kinds
+
+
+LEARNED, UNSEEN = _described("learn"), _described("unseen")
+DESCRIPTIONS = KINDS | LEARNED | UNSEEN
+NO_FLAG = dict.fromkeys(["diameter", "shape", "objects"])
+
+
+def folder_of(name: str, split: str) -> Path:
+    return DATA / name / split if name in SETS else DATA / "kinds" / ("unseen" if name in UNSEEN else "learn") / name
+
+
 def listed(name: str, split: str) -> list[ListedImage]:
-    folder = DATA / name / split
-    return list_inputs([folder], STACK if "--axes" in SETS[name] else Reading(), labels=folder / "labels").entries
+    folder, said = folder_of(name, split), DESCRIPTIONS.get(name)
+    reading = Reading(channel=said.get("channel"), nuclei=said.get("nuclei")) if said else STACK
+    return list_inputs([folder / "images"], reading, labels=folder / "labels").entries
 
 
 def labelled(name: str, split: str = SCORED) -> list[LoadedImage]:
@@ -53,10 +77,28 @@ def scores_of(predictor: Segmenter, sources: list[LoadedImage]) -> InstanceScore
     return scores((predictor.segment(each).labels for each in sources), sources)
 
 
-def finder(kind: str, **changes: object) -> Segmenter:
+def finder(kind: str, split: str = SCORED, **changes: object) -> Segmenter:
     """Give what `find` uses for a kind's description, with some changes."""
-    settings = FindSettings(**KINDS[kind] | changes)
-    return predictor_for_files(settings, [DATA / kind / SCORED / "images"], "cpu", lambda _: None)
+    settings = FindSettings(**DESCRIPTIONS[kind] | changes)
+    return predictor_for_files(settings, [folder_of(kind, split) / "images"], "cpu", lambda _: None)
+
+
+class Outcome(NamedTuple):
+    total: InstanceScores
+    f1: list[float]  # of each image
+    trust: list[float]
+
+
+@cache
+def outcome(kind: str) -> Outcome:
+    """Apply `find` to all images of a kind, with its description."""
+    model, found = finder(kind), Outcome(InstanceScores(), [], [])
+    for source in labelled(kind):
+        result = model.segment(source)
+        found.total.add_overlap(overlap := Overlap.between(result.labels, source.labels))
+        found.f1.append(match_objects(overlap, [0.5])[0.5].f1)
+        found.trust.append(result.trust)
+    return found
 
 
 @dataclass(frozen=True)

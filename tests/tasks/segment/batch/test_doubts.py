@@ -1,10 +1,15 @@
 """Doubtful images, by the threshold's trust, which is an object's brightness over 200, plus 0.25."""
 
+import re
+
 import numpy as np
 import pytest
 import tifffile
+from skimage import data
 
 from rulesight.tasks.segment.batch.run import predict_files
+from rulesight.tasks.segment.find import find_in_files
+from rulesight.tasks.segment.settings.find import FindSettings
 from rulesight.tasks.segment.settings.options import PredictOptions
 
 
@@ -30,16 +35,17 @@ def test_a_doubtful_image_is_flagged_and_named_before_any_other_warning(predict,
     assert [row["confidence"] for row in rows(tmp_path / "out/objects.csv")] == ["1", "0.26"]
     first, _ = result.warnings
     assert first.startswith("The outlines are doubtful in 1 of 3 images: dim (trust 0.51).")
-    assert [flag in first for flag in ("--objects", "--partial", "--channel")] == [True, True, False]
+    assert [flag in first for flag in ("--diameter", "segment train", "--channel")] == [False, True, False]
     page = result.report.read_text()
     assert page.index("are doubtful in") < page.index("Images segmented")
 
 
-@pytest.mark.parametrize(
-    ("side", "advice"), [(7, "a smaller --diameter"), (18, "a larger --diameter"), (40, "another --diameter")]
-)
-def test_the_advice_follows_the_size(side, advice, predict):
-    assert advice in predict({"dim": square(52, side)}, report=False).warnings[0]
+def test_a_wrong_size_is_named_with_the_diameters_to_try(tmp_path):
+    tifffile.imwrite(tmp_path / "coins.tif", data.coins())
+    settings = FindSettings(diameter=(6, 14), objects="bright", report=False)
+    warning = find_in_files(settings, [tmp_path / "coins.tif"], tmp_path / "out", "cpu", print).warnings[0]
+    low, high = re.search(r"The likely cause is the size: .* --diameter (\d+) (\d+)", warning).groups()
+    assert 20 < int(low) < 45 < int(high) < 90
 
 
 def test_a_further_channel_is_named_as_a_cause_and_keeps_its_place_before_later_columns(predict, rows, tmp_path):

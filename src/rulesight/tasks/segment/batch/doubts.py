@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING
 from rulesight.errors import InputError
 from rulesight.tasks.batch import counted
 from rulesight.tasks.segment.batch.summary import Summary
-from rulesight.tasks.segment.images.dataset import some_images
 from rulesight.tasks.segment.images.listed import ImageList
-from rulesight.tasks.segment.model.describe import Trials
-from rulesight.tasks.segment.model.weights import read_ready
 
 if TYPE_CHECKING:
     from rulesight.tasks.segment.model.segmenter import Segmenter
@@ -41,6 +38,10 @@ class Doubts:
         entries = [entry for entry in listed.entries if entry.source.id in self.ids]
         if not entries or segmenter.folder is not None:
             return
+        from rulesight.tasks.segment.images.dataset import some_images  # `measure` needs no model.
+        from rulesight.tasks.segment.model.describe import Trials
+        from rulesight.tasks.segment.model.weights import read_ready
+
         entries.sort(key=lambda entry: entry.source.id)
         try:
             images = list(islice(some_images(replace(listed, items=[*entries]), segmenter.config), _TRIED))

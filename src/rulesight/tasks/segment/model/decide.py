@@ -104,8 +104,9 @@ def play(judge: Judge, node_objects: Indices, policy: Arrays, rng: np.random.Gen
         members = members[joins.pairs[:, 0]] + members[joins.pairs[:, 1]]
         sides, unions = _Seen(*(column[rows] for column in seen)), _look_at(judge, judge.objects(members))
         apart = sides.margins if judge.is_tiled else np.maximum(sides.margins, 0)
-        # Ratings are chances, and add up by count. The fits of the user's rules are none.
-        shares = sides.weights / unions.weights[:, None] if judge.own_rules else 1
+        # Ratings add up by count. The fits of the user's rules do not, nor do the halves of a rod, which look whole.
+        by_size = joins.is_crossing[:, None] | bool(judge.own_rules)
+        shares = np.where(by_size, sides.weights / unions.weights[:, None], 1)
         gains = unions.margins - (apart * shares).sum(1)
         features = _join_features(joins, sides, unions, gains, diameter)
         logits = _SHARPNESS * gains + perceptron(policy, features, "join.")

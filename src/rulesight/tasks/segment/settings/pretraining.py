@@ -32,7 +32,7 @@ class ReadyPolicySettings(Settings):
         ge=0,
         description="Training steps of the edge policy and the rater. With 0, only the U-Net learns.",
     )
-    images: int = Field(default=4000, ge=8, le=200_000, description="Synthetic images whose graphs they learn from.")
+    images: int = Field(default=4000, ge=8, le=200_000, description="Images whose graphs they learn from.")
     rate: float = Field(default=3e-3, gt=0, description="The highest learning rate of those two.")
     object_steps: int = Field(default=3000, ge=1, description="Steps of reinforcement learning for the object policy.")
     object_rate: float = Field(default=2e-3, gt=0, description="Its highest learning rate.")
