@@ -120,6 +120,10 @@ def _outline(
     around, near = is_clear & (distances > 0.8 * diameter), is_clear & (distances < 0.5 * diameter)
     if around.sum() < 20 or not contrast or near.sum() < 0.5 * np.sum(distances < 0.5 * diameter) or not near.any():
         return None
+    if not is_free.all():  # Bright neighbours glow, so the ground is judged at each distance from them.
+        rings = np.minimum(ndimage.distance_transform_edt(is_free, spacing), diameter / 2).astype(int)
+        seen = np.unique(rings[around])
+        pixels = pixels - np.interp(rings, seen, ndimage.median(pixels[around], rings[around], seen))
     blur = max(diameter / 12, 0.7) / spacing
     weights = ndimage.gaussian_filter(is_clear * 1.0, blur)
     smooth = ndimage.gaussian_filter(np.where(is_clear, pixels, 0), blur) / np.maximum(weights, 1e-6)
