@@ -14,7 +14,7 @@ from rulesight.metrics.instances import InstanceScores
 
 IMAGES_OF_A_KIND = 1
 SPARSE_KINDS = "emps", "nuclei_dsb"
-EMBRYO = 15, 40  # the diameters of its nuclei
+EMBRYO = 25, 60  # the diameters of its nuclei
 
 Field = tuple[np.ndarray, np.ndarray]  # pixels (Y, X, C) as floats, and labels
 

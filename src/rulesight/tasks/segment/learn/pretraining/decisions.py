@@ -104,7 +104,7 @@ def pretrain_decisions(
                 show(len(made), count)
         return made
 
-    stage = Stage("policy", settings.steps, validate_every=500, threads=1)
+    stage = Stage("policy", settings.steps, validate_every=500, keep_start=config.init is not None, threads=1)
     if (result := engine.finished(stage)) is None:
         samples = [example.sample for example in examples()]
         held_out, learned = samples[: len(samples) // 20 + 1], samples[len(samples) // 20 + 1 :]
@@ -119,7 +119,7 @@ def pretrain_decisions(
 
     fit_rater(rater, candidates, settings.steps, settings.rate, engine)
 
-    stage = Stage("objects", settings.object_steps, validate_every=500, threads=1)
+    stage = Stage("objects", settings.object_steps, validate_every=500, keep_start=config.init is not None, threads=1)
     if (result := engine.finished(stage)) is None:
         problems = [Problem(example.judge(actor, rater), example.shared) for example in examples()]
         judged, played = problems[: len(problems) // 10 + 1], problems[len(problems) // 10 + 1 :]
