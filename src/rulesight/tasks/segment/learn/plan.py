@@ -104,7 +104,7 @@ def teaching_stages(config: SegmentConfig) -> list[PlannedStage]:
         purpose = "the network learns from what you marked, and from objects like those"
         stages = [PlannedStage("labels", -(-steps // 2), rate / 2, purpose)]
     else:
-        return []
+        stages = [PlannedStage("counts", -(-steps // 2), rate / 2, "the network learns from the likeliest objects")]
     rating = PlannedStage("label-rating", 100, 5e-4, "the rater learns what you count as one object")
     return [*stages, rating] if config.evidence == "ready" else stages
 

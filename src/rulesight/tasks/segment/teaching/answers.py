@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from rulesight.tasks.segment.arrays.native import distance_to_zero, spread_labels
 from rulesight.tasks.segment.graph import UNIT_BALL, Floats, Indices, WorkingImage
 from rulesight.tasks.segment.model.segmenter import Segmenter
-from rulesight.tasks.segment.teaching.candidates import Candidates, Taste, typical_diameter
+from rulesight.tasks.segment.teaching.candidates import LEAST_MERIT, SAME, Candidates, Taste, typical_diameter
 from rulesight.tasks.segment.teaching.feedback import Example, Feedback, Labels, Mask, n_objects, shares_in
 
-LEAST_REWARD = 0.05  # below this, a ball round the dot is the better guess
+_LEAST_REWARD = 0.12  # below this, a ball round the dot is the better guess
 _NEAR = 5  # working pixels round an outline, in which it also tells what is not its object
 _GUESS = 0.2  # the weight of what the model supposes, beside what the user has said
 _LIKELY, _POSSIBLE = 0.4, 0.15  # chances from which a candidate is taught as an object, and not taught as ground
@@ -58,7 +58,7 @@ def _marked(segmenter: Segmenter, feedback: Feedback, candidates: Candidates | N
     if candidates is None or not len(dots):
         return Answer(labels, weights)
     numbers = labels.max() + 1 + np.arange(len(dots))
-    is_outlined = _paint_best_rewarded(labels, candidates, dots, numbers)
+    is_outlined = _paint_best_rewarded(labels, candidates, feedback, numbers)
     diameter = typical_diameter(segmenter)
     if np.count_nonzero(is_outlined) > len(dots) / 3:
         size = np.median(np.bincount(labels.ravel())[numbers[is_outlined]])
@@ -68,8 +68,8 @@ def _marked(segmenter: Segmenter, feedback: Feedback, candidates: Candidates | N
     seeds = np.zeros_like(labels)
     seeds[*dots[~is_outlined].T] = numbers[~is_outlined]
     is_free = (labels == 0) | (seeds > 0)
-    weights[_near(seeds > 0, 0.9 * diameter) & ~_near(seeds > 0, 0.2 * diameter) & is_free] = _GUESS
-    labels = np.where(_near(seeds > 0, 0.45 * diameter) & is_free, spread_labels(seeds), labels)
+    weights[_near(seeds > 0, diameter) & ~_near(seeds > 0, 0.2 * diameter) & is_free] = _GUESS
+    labels = np.where(_near(seeds > 0, 0.52 * diameter) & is_free, spread_labels(seeds), labels)
 
     # People often leave out what the image's edge cuts.
     found = candidates.found
@@ -79,13 +79,15 @@ def _marked(segmenter: Segmenter, feedback: Feedback, candidates: Candidates | N
     return Answer(labels, weights)
 
 
-def _paint_best_rewarded(labels: Labels, candidates: Candidates, dots: Indices, numbers: Indices) -> Mask:
+def _paint_best_rewarded(labels: Labels, candidates: Candidates, feedback: Feedback, numbers: Indices) -> Mask:
     """Take the candidates with exactly one dot from the best down, while they are free. Tell which dots got one."""
-    holding = candidates.holding(dots)
+    holding = candidates.holding(dots := feedback.dots)
     holds_one = np.bincount(holding.row, minlength=1)[holding.row] == 1
     rows, held, is_outlined = holding.row[holds_one], holding.col[holds_one], np.zeros(len(dots), bool)
     rewards = candidates.rewards(rows, dots[held])
-    for place in np.argsort(-rewards, kind="stable")[: np.count_nonzero(rewards >= LEAST_REWARD)]:
+    if feedback.rejected.any():
+        rewards *= candidates.best_ious(feedback.rejected)[rows] < SAME
+    for place in np.argsort(-rewards, kind="stable")[: np.count_nonzero(rewards >= _LEAST_REWARD)]:
         if not is_outlined[dot := held[place]] and (patch := candidates.patch(rows[place])).is_free_in(labels):
             patch.paint(labels, numbers[dot])
             is_outlined[dot] = True
@@ -96,11 +98,11 @@ def _verdicts(candidates: Candidates, feedback: Feedback, marked: Answer) -> Flo
     """Give 1 for each candidate that the feedback bears out, 0 for one that it rules out, and else NaN."""
     is_judged = feedback.is_complete | (candidates.shares_in((marked.labels > 0) | (feedback.rejected > 0)) > 0.5)
     is_right = candidates.best_ious(marked.labels) > 0.5
-    return np.where((is_judged | is_right) & (candidates.merits > LEAST_REWARD / 2), is_right, np.nan)
+    return np.where((is_judged | is_right) & (candidates.merits > LEAST_MERIT / 2), is_right, np.nan)
 
 
 def _filled_in(marked: Answer, feedback: Feedback, candidates: Candidates, chances: Floats) -> Answer:
-    labels, is_rejected = marked.labels.copy(), feedback.rejected > 0
+    labels, is_rejected = marked.labels.copy(), feedback.no_objects > 0
     chances = chances * (candidates.shares_in(is_rejected) < 0.4)
     ranked = np.argsort(-chances, kind="stable")
     if feedback.count is not None:

@@ -20,6 +20,8 @@ from rulesight.tasks.segment.settings import working_pixel
 from rulesight.tasks.segment.teaching.feedback import Labels, Mask
 from rulesight.tiling import Window
 
+LEAST_MERIT = 0.05  # of a candidate that is offered to the user
+SAME = 0.7  # the IoU from which two outlines count as one
 _BOLDER = 12.0  # the factor on the odds of the foreground
 _ZOOMS = 0.7, 1.4
 _MAPS = "foreground", "boundary", "depth"

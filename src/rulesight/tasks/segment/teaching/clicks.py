@@ -13,14 +13,19 @@ from rulesight.tasks.segment.arrays.labels import changed_objects
 from rulesight.tasks.segment.graph import Floats, Indices
 from rulesight.tasks.segment.images.listed import LoadedImage
 from rulesight.tasks.segment.model.segmenter import Segmenter
-from rulesight.tasks.segment.teaching.answers import LEAST_REWARD
-from rulesight.tasks.segment.teaching.candidates import Candidates, Patch, Taste, typical_diameter, window_round
+from rulesight.tasks.segment.teaching.candidates import (
+    LEAST_MERIT,
+    SAME,
+    Candidates,
+    Patch,
+    Taste,
+    typical_diameter,
+    window_round,
+)
 from rulesight.tasks.segment.teaching.feedback import Feedback, Labels, Mask, shares_in
 from rulesight.tiling import Window
 
-_SAME = 0.7  # the IoU from which two outlines count as one
 _SMALLEST_PART = 0.15  # of an object that is split
-_LEAST_MISS = 0.05  # the merit from which a candidate that was not found is asked about
 _MOST_COMPARED = 1500  # candidates, whose covariance is a square matrix
 
 
@@ -87,7 +92,7 @@ class Clicks:
         self._rests = set[int]()  # objects that lost a part to another, and that nobody has judged since
         self._shown: tuple[int, list[Patch]] = 0, []  # the object that was last added, and the outlines that it has had
 
-        ranked = np.argsort(-candidates.merits)[: np.count_nonzero(candidates.merits >= _LEAST_MISS)]
+        ranked = np.argsort(-candidates.merits)[: np.count_nonzero(candidates.merits >= LEAST_MERIT)]
         self._askable = np.append(np.arange(candidates.n_found), candidates.fill(candidates.found, ranked))
         middles = np.reshape([candidates.patch(number).middle() for number in self._askable], (-1, labels.ndim))
         self._places, self._verdicts = ((middles + 0.5) / self._scale).astype(np.int64), np.full(len(middles), np.nan)
@@ -109,7 +114,7 @@ class Clicks:
         pixel = self._pixel(place)
         old = self._patch_of(label) if (label := int(self.labels[*pixel])) else None
         tried = [*self._shown[1] * (self._shown[0] == label), old] if old else []
-        new = next((each for each in self._offers(pixel, label) if all(_iou(each, it) < _SAME for it in tried)), None)
+        new = next((each for each in self._offers(pixel, label) if all(_iou(each, it) < SAME for it in tried)), None)
         if new is None:
             return None
         window, (mask, *earlier) = _aligned(new, *tried[-1:])
@@ -118,7 +123,11 @@ class Clicks:
         # A large rest is another object, with which this one had been merged.
         if earlier and (label in self._dots or np.count_nonzero(earlier[0] & ~mask) < 0.5 * np.count_nonzero(mask)):
             labels[earlier[0]] = 0
-        labels[mask], self._rejected[window][mask] = self._highest, 0
+        labels[mask] = self._highest
+        if not earlier:
+            self._rejected[window][mask] = 0
+        elif label not in self._dots:  # Learning must not come back to the outline that was turned down.
+            self._rejected[window][earlier[0]] = len(self)
         self._forget(label)
         self._rests.add(label)
         self._dots[self._highest], self._shown = pixel, (self._highest, [*tried, new])
@@ -199,7 +208,7 @@ class Clicks:
         painted = set(np.unique(changed_objects(self._found, labels)).tolist()) - self._rests
         right = labels * np.isin(labels, [*(painted | self._right) - dots.keys()])
         erased = self._found * (shares_in(labels == 0, self._found) > 0.9)[self._found]
-        rejected = np.where(self._rejected > 0, self._rejected + self._found.max(), erased) * (labels == 0)
+        rejected = np.where(self._rejected > 0, self._rejected + self._found.max(), erased) * (right == 0)
         return Feedback(right, np.reshape([*dots.values()], (-1, labels.ndim)).astype(np.int64), rejected, False)
 
     def _question(self, row: int) -> Question:
@@ -264,7 +273,7 @@ class Clicks:
         point = ((pixel + 0.5) * self._scale).astype(np.int64)[None]
         numbers = self._candidates.holding(point).row
         rewards = self._candidates.rewards(numbers, point)
-        for number in numbers[np.argsort(-rewards)[: np.count_nonzero(rewards >= LEAST_REWARD)]]:
+        for number in numbers[np.argsort(-rewards)[: np.count_nonzero(rewards >= LEAST_MERIT)]]:
             yield self._on_image(self._candidates.patch(number))
 
     def _offers(self, pixel: Indices, own: int) -> Iterator[Patch]:

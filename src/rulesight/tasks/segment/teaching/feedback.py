@@ -80,7 +80,7 @@ class Feedback:
     Attributes:
         labels: Outlines that are right.
         dots: (n, ndim), a pixel of each further object.
-        rejected: Outlines of what is no object.
+        rejected: Outlines that are wrong. Unless one holds a dot, there is no object in its place.
         is_complete: Whether the labels and the dots mark every object.
         count: The number of all objects, if the labels and the dots do not tell it.
         zone: Only objects that lie mostly in here are scored.
@@ -101,6 +101,10 @@ class Feedback:
     def marks_objects(self) -> bool:
         return bool(len(self.dots) or self.count or self.labels.any() or self.rejected.any())
 
+    @property
+    def no_objects(self) -> Labels:
+        return self.rejected * ~np.isin(self.rejected, self.rejected[*self.dots.T])
+
     def resized(self, shape: tuple[int, ...]) -> Self:
         """Bring it to the working grid, where two dots may fall on one pixel. It has no zone there."""
         labels, rejected = (renumbered(resize_labels(each, shape)) for each in (self.labels, self.rejected))
@@ -109,7 +113,7 @@ class Feedback:
 
     def score(self, found: Labels) -> Score:
         """A dot asks for an object that holds no other dot, and a rejected outline asks to be left mostly empty."""
-        labels, dots, rejected, n_found = self.labels, self.dots, self.rejected, n_objects(found)
+        labels, dots, rejected, n_found = self.labels, self.dots, self.no_objects, n_objects(found)
         if (zone := self.zone) is not None:
             found, labels, rejected = (each * (shares_in(zone, each) > 0.5)[each] for each in (found, labels, rejected))
             dots = dots[zone[*dots.T]]

@@ -10,13 +10,14 @@ from rulesight.io.images.lazy import channel_index
 from rulesight.tasks.segment.graph import Floats, Regions
 from rulesight.tasks.segment.images.working import markers_of
 from rulesight.tasks.segment.model.decide import choose_objects
+from rulesight.tasks.segment.model.rater import Judge
 from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.rules import Contrast
 from rulesight.tasks.segment.teaching.candidates import bolder
 from rulesight.tasks.segment.teaching.feedback import Example, score_of, shares_in
 
-_FOREGROUND_SHIFTS = 0.0, -1.0, 1.0, -2.0, 2.0
-_RATING_SHIFTS = 0.0, -0.5, 0.5, -1.0, 1.0, -1.5, 1.5, -2.2, 2.2, -3.0, 3.0, -4.5, -6.0
+_FOREGROUND_SHIFTS = 0.0, 1.2, 2.4  # towards the side on which the counts lie
+_WIDEST_RATING_SHIFT, _BISECTIONS = 6.0, 5
 _COST_OF_A_SHIFT = 0.02  # of the count's error; a few counts are soon met by chance
 _FEWEST_OF_A_SIDE = 4  # objects, both wanted and unwanted, from which a marker is told
 _MOST_MISFITS = 0.25  # as a share of the smaller side
@@ -34,14 +35,23 @@ def fitted_shifts(segmenter: Segmenter, examples: Sequence[Example]) -> Shifts:
     counted = [(each.image, each.feedback.count) for each in examples if each.feedback.count is not None]
     evidence, counts = [segmenter.evidence(image) for image, _ in counted], np.array([n for _, n in counted])
     rater, policy, costs = segmenter.networks.rater, segmenter.networks.object_policy, dict[Shifts, float]()
-    for foreground in _FOREGROUND_SHIFTS[: 1 if segmenter.config.objects == "tiled" else None]:
+
+    def judged(foreground: float) -> list[Judge]:
         shifted = (bolder(each, np.exp(foreground)) for each in evidence)
-        judges = [segmenter.judge(Regions.of(image, each)) for (image, _), each in zip(counted, shifted, strict=True)]
-        for rating in _RATING_SHIFTS:
-            weights = rater | {"4.bias": rater["4.bias"] + rating}
-            found = [choose_objects(replace(judge, rater=weights), policy).count for judge in judges]
-            error = np.abs(found - counts).sum() / max(counts.sum(), 1)
-            costs[Shifts(foreground, rating)] = error + _COST_OF_A_SHIFT * (abs(foreground) + abs(rating) / 2)
+        return [segmenter.judge(Regions.of(image, each)) for (image, _), each in zip(counted, shifted, strict=True)]
+
+    def lack(judges: Sequence[Judge], shifts: Shifts) -> int:
+        weights = rater | {"4.bias": rater["4.bias"] + shifts.rating}
+        lacks = counts - [choose_objects(replace(judge, rater=weights), policy).count for judge in judges]
+        size = abs(shifts.foreground) + abs(shifts.rating) / 2
+        costs[shifts] = np.abs(lacks).sum() / max(counts.sum(), 1) + _COST_OF_A_SHIFT * size
+        return int(lacks.sum())
+
+    side = float(np.sign(lack(plain := judged(0), Shifts(0, 0))))
+    for foreground in _FOREGROUND_SHIFTS[: 1 if segmenter.config.objects == "tiled" or not side else None]:
+        judges, rating = judged(side * foreground) if foreground else plain, 0.0
+        for step in _WIDEST_RATING_SHIFT / 2.0 ** np.arange(1, _BISECTIONS + 2):
+            rating += float(step * np.sign(lack(judges, Shifts(side * foreground, rating))))
     return min(costs, key=costs.__getitem__)
 
 
@@ -60,7 +70,7 @@ def _contrasts(segmenter: Segmenter, example: Example, channels: Sequence[str]) 
     found, objects = nodes[regions.superpixels].astype(np.int32), segmenter.reward.objects(regions.graph, nodes)
     is_wanted = shares_in(feedback.labels > 0, found) > 0.5
     is_wanted[found[*feedback.dots.T]] = True
-    is_judged = is_wanted | (shares_in(feedback.rejected > 0, found) > 0.5) | feedback.is_complete
+    is_judged = is_wanted | (shares_in(feedback.no_objects > 0, found) > 0.5) | feedback.is_complete
     return np.column_stack([is_wanted[1:], *map(objects.contrast_in, channels)])[is_judged[1:]]
 
 
