@@ -14,7 +14,7 @@ validation:
 nav:
   - Home: index.md
   - Getting started: [installing.md, tutorial.md, napari.md, python.md, questions.md, troubleshooting.md, glossary.md]
-  - How to: [find.md, segment.md, measuring.md, experiments.md, tracks.md, rules.md, batches.md, exports.md]
+  - How to: [find.md, segment.md, teaching.md, measuring.md, experiments.md, tracks.md, rules.md, batches.md, exports.md]
   - Method: [method.md, learners.md, embeddings.md, architecture.md]
   - Benchmarks:
     - benchmarks.md

@@ -17,8 +17,9 @@ import tifffile
 from PIL import Image
 from playwright.sync_api import sync_playwright
 from qtpy.QtWidgets import QApplication
-from skimage import data
+from skimage import data, draw, filters
 
+import rulesight
 from rulesight.cli.main import main
 from rulesight.io.report.overlay import draw_outlines, to_display
 from rulesight.tasks.segment.learn.synthetic.layouts import draw_layout
@@ -107,6 +108,25 @@ def tutorial() -> None:
         page.locator(".browser").screenshot(path=PICTURES / "report.jpg", quality=85)
 
 
+def teaching() -> None:
+    """The user puts a dot on each of the dimmer half of the objects."""
+    said, fields = {"diameter": (16, 32), "objects": "bright"}, []
+    for seed in 2, 4:
+        rng = np.random.default_rng(seed)
+        centres = 22 + 46 * np.indices((6, 6)).reshape(2, -1).T + rng.uniform(-9, 9, (36, 2))
+        is_dim, pixels = rng.permutation(36) < 18, np.zeros((276, 276))
+        for centre, light in zip(centres, np.where(is_dim, 60, 170) * rng.uniform(0.8, 1.2, 36), strict=True):
+            pixels[draw.ellipse(*centre, *rng.uniform(9, 14, 2), pixels.shape, rng.uniform(-3, 3))] = light
+        grain = 1 + 0.8 * filters.gaussian(rng.normal(size=pixels.shape), 1.5)
+        fields.append((rng.poisson(15 + filters.gaussian(pixels * grain, 1)), centres[is_dim]))
+    (first, dots), (second, _) = fields
+    dotted, model = draw_outlines(to_display(first), 0 * first), rulesight.train(first, points=dots, **said)
+    for dot in dots:
+        dotted[draw.disk(dot, 3, shape=first.shape)] = 255, 220, 0
+    panels = dotted, rulesight.find(second, **said).overlay(), model.predict(second).overlay()
+    save("teaching", np.hstack([np.pad(each, [(0, 0), (0, 8), (0, 0)], constant_values=255) for each in panels]))
+
+
 def viewer() -> None:
     window = open_window([Path("images")])
     window.window.resize(1280, 780)
@@ -131,5 +151,5 @@ def viewer() -> None:
 if __name__ == "__main__":
     PICTURES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        for step in write_images, outlines, tutorial, viewer:
+        for step in write_images, outlines, tutorial, teaching, viewer:
             step()
