@@ -6,17 +6,20 @@ half. Results are kept in benchmarks/results and reused, so delete that folder a
 
 import json
 import os
+import shutil
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
+import tifffile
 from harness import DATA, WORK, header, print_tables, row, show, with_means
 from scipy import ndimage
 
 import rulesight
+from rulesight.io.images.image import image_from_array
 from rulesight.metrics.instances import InstanceScores
 from rulesight.tasks.segment.arrays.labels import renumbered
 from rulesight.tasks.segment.arrays.resampling import resize_labels
@@ -24,12 +27,19 @@ from rulesight.tasks.segment.images.listed import LoadedImage, list_inputs
 from rulesight.tasks.segment.model.rater import shared_pixels
 from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.settings import Reading
-from rulesight.tasks.segment.teaching.candidates import Patch, flooded_from, typical_diameter
+from rulesight.tasks.segment.settings.pretraining import SHIPPED, PretrainConfig
+from rulesight.tasks.segment.teaching.candidates import Patch, bolder, flooded_from, typical_diameter
 from rulesight.tasks.segment.teaching.clicks import Question
+from rulesight.tasks.segment.teaching.feedback import Example, Feedback
+from rulesight.tasks.segment.teaching.thresholds import fitted_shifts
 
 FOLDER = DATA / os.environ.get("RULESIGHT_KINDS", "kinds/unseen")
 N_KINDS, N_TAUGHT, N_COUNTED, N_CLICKS = 5, 2, 5, 30
 UNSTEADINESS = 0.3  # the spread of a dot round its object's centre along each axis, in radii
+
+
+def loaded(pixels: np.ndarray) -> LoadedImage:
+    return LoadedImage(image_from_array(pixels, "YXS"[: pixels.ndim]))
 
 
 def dot_on(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -85,6 +95,10 @@ class Kind:
     def later(self) -> list[tuple[np.ndarray, np.ndarray]]:
         return self.fields[max(len(self.fields) // 2, N_COUNTED) :]
 
+    @cached_property
+    def segmenter(self) -> Segmenter:
+        return Segmenter.ready(self.find(self.fields[0][0])._source.config)
+
     def find(self, pixels: np.ndarray):
         return rulesight.find(pixels, **self.said)
 
@@ -114,6 +128,19 @@ def by_labels(kind: Kind, _: dict):
     return kind.taught(N_TAUGHT, labels=[truth for _, truth in kind.fields[:N_TAUGHT]])
 
 
+def by_plain_recipe(kind: Kind, _: dict):
+    """Go on with the pretraining of the whole U-Net: 120 steps of ten crops, two of which are synthetic."""
+    folder = WORK / f"teaching-{kind.folder.name}"
+    for number, pair in enumerate(kind.fields[:N_TAUGHT]):
+        for name, values in zip(("images", "labels"), pair, strict=True):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+            tifffile.imwrite(folder / name / f"{number}.tif", values)
+    shutil.copyfile(kind.folder / "kind.json", folder / "kind.json")
+    recipe = {"network": {"steps": 120, "batch": 10, "real_share": 0.8, "rate": 1e-3}, "policy": {"steps": 0}}
+    run = rulesight.train(PretrainConfig(init=SHIPPED, kinds=[folder], out=folder / "run", overwrite=True, **recipe))
+    return lambda pixels: rulesight.find(pixels, **kind.said, model=run.path).labels
+
+
 def by_dots(kind: Kind, _: dict):
     return kind.taught(N_TAUGHT, points=[dots_on(truth) for _, truth in kind.fields[:N_TAUGHT]])
 
@@ -122,11 +149,9 @@ def by_watershed(kind: Kind, _: dict):
     """Flood the network's foreground from the dots, give a disc to each that gets hardly any, and learn as labels."""
     flooded = []
     for pixels, truth in kind.fields[:N_TAUGHT]:
-        frames, _, config, _ = kind.find(pixels)._source
-        segmenter = Segmenter.ready(config)
-        evidence = segmenter.evidence(segmenter.working(LoadedImage(frames.read(0))))
+        evidence = kind.segmenter.evidence(kind.segmenter.working(loaded(pixels)))
         dots = ((dots_on(truth) + 0.5) * evidence.depth.shape / truth.shape).astype(int)
-        labels, radius = flooded_from(dots, evidence), 0.45 * typical_diameter(segmenter)
+        labels, radius = flooded_from(dots, evidence), 0.52 * typical_diameter(kind.segmenter)
         for number in np.flatnonzero(np.bincount(labels.ravel(), minlength=len(dots) + 1)[1:] < 0.5 * radius**2):
             Patch.ball(dots[number], radius, labels.shape).paint(labels, number + 1)
         flooded.append(resize_labels(labels, truth.shape))
@@ -151,10 +176,15 @@ def by_counts(kind: Kind, _: dict):
 
 
 def by_threshold(kind: Kind, _: dict):
-    """Keep the objects from the confidence on that meets the counts best."""
-    found = [(kind.find(pixels).confidence, truth.max()) for pixels, truth in kind.fields[:N_COUNTED]]
-    least = min(np.linspace(0, 1, 101), key=lambda at: sum(abs((each >= at).sum() - count) for each, count in found))
-    return lambda pixels: renumbered((result := kind.find(pixels)).labels, result.confidence >= least)
+    """Fit the thresholds of the foreground and of the rater to the counts, and train nothing."""
+    ready, examples = kind.segmenter, []
+    for pixels, truth in kind.fields[:N_COUNTED]:
+        feedback = replace(Feedback.of_labels(0 * truth), count=int(truth.max()))
+        examples.append(Example(ready.working(loaded(pixels)), feedback))
+    (foreground, rating), old = fitted_shifts(ready, examples), ready.networks
+    rater = old.rater | {"4.bias": old.rater["4.bias"] + rating}
+    new = old._replace(read=lambda channels: bolder(old.read(channels), np.exp(foreground)), rater=rater)
+    return lambda pixels: Segmenter(ready.config, new).segment(loaded(pixels)).labels
 
 
 @cache
@@ -163,10 +193,10 @@ def weakest() -> list[Kind]:
     return sorted(kinds, key=lambda kind: kind.result(untaught)["f1"])[:N_KINDS]
 
 
-def _table(score: str, titles: Sequence[str], *ways: Callable) -> None:
+def _table(score: str, titles: Sequence[str], *ways: Callable, count: int = N_KINDS) -> None:
     header("Kind", "`find`", *titles, "CPU seconds")
     rows = []
-    for kind in weakest():
+    for kind in weakest()[:count]:
         scores = [kind.result(way)[score] for way in (untaught, *ways)]
         rows.append(show(kind.folder.name, [*scores, round(kind.result(ways[-1])["seconds"])]))
     with_means(rows)
@@ -174,6 +204,10 @@ def _table(score: str, titles: Sequence[str], *ways: Callable) -> None:
 
 def labels() -> None:
     _table("f1", ["Two labelled images"], by_labels)
+
+
+def recipes() -> None:
+    _table("f1", ["The plain recipe", "`--labels`"], by_plain_recipe, by_labels, count=2)
 
 
 def dots() -> None:
@@ -186,9 +220,9 @@ def clicks() -> None:
 
 
 def counts() -> None:
-    _table("error", ["A threshold on the confidence", "`--counts`"], by_threshold, by_counts)
-    _table("f1", ["A threshold on the confidence", "`--counts`"], by_threshold, by_counts)
+    _table("error", ["Thresholds alone", "`--counts`"], by_threshold, by_counts)
+    _table("f1", ["Thresholds alone", "`--counts`"], by_threshold, by_counts)
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, labels, dots, clicks, counts)
+    print_tables(__doc__, labels, dots, clicks, counts, recipes)

@@ -105,11 +105,12 @@ def _filled_in(marked: Answer, feedback: Feedback, candidates: Candidates, chanc
     labels, is_rejected = marked.labels.copy(), feedback.no_objects > 0
     chances = chances * (candidates.shares_in(is_rejected) < 0.4)
     ranked = np.argsort(-chances, kind="stable")
-    if feedback.count is not None:
+    most_open = np.inf if feedback.count is None else feedback.count / 2  # A count rules out the least likely.
+    if feedback.count is None:
+        candidates.fill(labels, ranked[chances[ranked] >= _LIKELY])
+    else:
         candidates.fill(labels, ranked[chances[ranked] > 0], feedback.count - n_objects(labels))
-        return Answer(labels, marked.weights)
-    candidates.fill(labels, ranked[chances[ranked] >= _LIKELY])
-    candidates.fill(possible := labels.copy(), ranked[(chances[ranked] < _LIKELY) & (chances[ranked] >= _POSSIBLE)])
+    candidates.fill(possible := labels.copy(), ranked[chances[ranked] >= _POSSIBLE], most_open)
     is_open = _near(possible != labels, 2) & (labels == 0)
     # What lies beside an outline may be an object that the model has missed, unless it is very near.
     is_said = (_near(marked.labels > 0) & (possible == marked.labels)) | (_near(is_rejected, 2) & (labels == 0))
