@@ -79,9 +79,9 @@ def _without_scratch_paths(scratch: Path) -> Iterator[None]:
 def _with_files(images: Any, settings: dict[str, Any], scratch: Path) -> SegmentConfig:
     if isinstance(init := settings.get("init"), SegmentPredictor) and init.folder:
         if "diameter" not in settings:
-            settings = {
-                name: getattr(init.config, name) for name in ("diameter", "shape", "objects", "walls")
-            } | settings
+            names = "diameter", "shape", "objects", "walls", "rules", "nuclei"
+            said = init.config.model_dump(mode="json", include=set(names), exclude_none=True)
+            settings = SegmentConfig._yielding_to(said, settings) | settings
         init = init.folder.path
     settings = {"tensorboard": settings.get("out") is not None} | settings
     settings |= {"out": settings.get("out") or scratch / "run", "init": init}

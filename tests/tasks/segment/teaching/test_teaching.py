@@ -98,13 +98,14 @@ def test_a_click_on_nothing_does_nothing_and_one_outside_is_refused(clicks):
         clicks.add((5, 220))
 
 
-def test_every_object_is_asked_about_once(clicks):
+def test_every_object_is_asked_about_once_unless_it_is_skipped(clicks):
     asked = []
+    clicks.skip(discs()[1] == 2)
     while questions := clicks.questions():
         _, place, label, _ = questions[0]
         asked += [discs()[1][place]] * bool(label)
         (clicks.confirm if label else clicks.reject)(place)
-    assert sorted(asked) == [1, 2, 3, 4, 5]
+    assert sorted(asked) == [1, 3, 4, 5]
 
 
 def test_clicks_work_in_a_stack():

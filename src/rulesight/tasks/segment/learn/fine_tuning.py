@@ -127,15 +127,13 @@ class _FineTuning(EvidenceLearner):
         return Validation(float(np.nan_to_num(super().validate().score, nan=-1e9, neginf=-1e9)))
 
 
-def _fit_network(planned: PlannedStage, model: Model, lessons: Callable[[], list[Lesson]], engine: Engine) -> None:
+def _fit_network(planned: PlannedStage, model: Model, lessons: Sequence[Lesson], engine: Engine) -> None:
     stage = Stage(planned.name, planned.steps, _ONLY_AT_THE_ENDS)
-    if (result := engine.finished(stage)) is None:
-        with engine.status("Making lessons from your images"):
-            crops, size = Crops(lessons()), stack_share(model.config, model.config.network.batch // 2)
-        # The deepest levels hold most of the weights, which a few images could only spoil.
-        model.evidence.unet.down[_LEVELS_THAT_LEARN:].requires_grad_(False)
-        learner = _FineTuning(model.evidence, planned.rate, [crops.batch(size, np.random.default_rng(0))])
-        result = engine.fit(stage, learner, partial(crops.batch, size))
+    crops, size = Crops(lessons), stack_share(model.config, model.config.network.batch // 2)
+    # The deepest levels hold most of the weights, which a few images could only spoil.
+    model.evidence.unet.down[_LEVELS_THAT_LEARN:].requires_grad_(False)
+    learner = _FineTuning(model.evidence, planned.rate, [crops.batch(size, np.random.default_rng(0))])
+    result = engine.fit(stage, learner, partial(crops.batch, size))
     model.evidence.load_state_dict(result.weights)
 
 
@@ -185,16 +183,15 @@ def _warn_of_sparse_marks(model: Model, examples: Sequence[Example], engine: Eng
 def teach(stages: Sequence[PlannedStage], model: Model, exams: Exams, engine: Engine) -> None:
     """Learn from feedback. Each round finds the best rewarded outlines anew, with the network as it is by then."""
     _warn_of_sparse_marks(model, exams.learned, engine)
-
-    def lessons() -> list[Lesson]:
-        answers = best_answers(model.segmenter(), exams.learned)
-        return [Lesson.of(each.image, answer) for each, answer in zip(exams.learned, answers, strict=True)]
-
+    lessons: list[Lesson] = []
     for stage in stages:
         if stage.name == "label-rating":
-            _fit_rater(stage, model, lessons(), exams, engine)
-        else:
-            _fit_network(stage, model, lessons, engine)
+            _fit_rater(stage, model, lessons, exams, engine)
+            continue
+        with engine.status("Making lessons from your feedback"):
+            answers = best_answers(model.segmenter(), exams.learned)
+            lessons = [Lesson.of(each.image, answer) for each, answer in zip(exams.learned, answers, strict=True)]
+        _fit_network(stage, model, lessons, engine)
 
 
 @torch.no_grad()
@@ -219,7 +216,7 @@ def adapt(stages: Sequence[PlannedStage], model: Model, dataset: Dataset, engine
             engine.note(f"adaptation: left out, as fewer than {_FEWEST_OWN_OBJECTS} objects can be held out")
             break
         start = snapshot(model.state_dict())
-        _fit_network(stage, model, lessons.copy, engine)
+        _fit_network(stage, model, lessons, engine)
         if not exams.verdict(stage.name, before, exams.scores(model), engine):
             model.load_state_dict(start)
             break

@@ -100,8 +100,6 @@ def own_lessons(model: Model, dataset: Dataset) -> tuple[list[Lesson], list[Exam
 class Crops:
     """Draws crops round the pixels that count most: turned, mirrored, zoomed and lit in another way."""
 
-    zoom, stretch, gamma, gain, hue, noise, side = 0.15, 0.08, 0.2, 0.15, 0.05, 0.03, 128
-
     def __init__(self, lessons: Sequence[Lesson]) -> None:
         self.lessons = lessons
         weights = [each.targets[3] ** 2 * np.where(each.labels > 0, 1, _GROUND_SHARE) for each in lessons]
@@ -118,22 +116,24 @@ class Crops:
         pixel = np.searchsorted(self.totals, rng.random() * self.totals[-1])
         number = np.searchsorted(self.starts, pixel, "right") - 1
         lesson, shape = self.lessons[number], np.array(self.lessons[number].labels.shape)
-        ndim, side = len(shape), self.side if len(shape) == 2 else _SIDE[3]
+        ndim, side = len(shape), _SIDE[len(shape)]
         margin = np.minimum(7 * side // 16, shape / 2)
         centre = np.unravel_index(pixel - self.starts[number], shape) + rng.uniform(-side / 3, side / 3, ndim)
         angle, turn = rng.uniform(0, 2 * np.pi), np.eye(ndim)
         turn[-2:, -2:] = [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
-        turn *= rng.choice([-1, 1], ndim) * side * np.exp(rng.normal(rng.normal(0, self.zoom), self.stretch, ndim))
+        turn *= rng.choice([-1, 1], ndim) * side * np.exp(rng.normal(rng.normal(0, 0.15), 0.08, ndim))
         # Torch counts the axes from x, and places from -1 to 1.
         placed = np.column_stack([turn[:, ::-1], 2 * centre.clip(margin, shape - margin) - shape]) / shape[:, None]
         grid = affine_grid(torch.tensor(placed[None, ::-1].copy()).float(), [1, 1, *[side] * ndim], False)
         sharpest = "bicubic" if ndim == 2 else "bilinear"
         image = grid_sample(torch.from_numpy(lesson.image.channels)[None], grid, sharpest, "reflection", False)[0]
         targets = grid_sample(torch.from_numpy(lesson.targets)[None], grid, "bilinear", "zeros", False)[0]
-        return torch.from_numpy(self._relit(image.numpy(), rng)).expand(3, *image.shape[1:]), targets
+        return torch.from_numpy(_relit(image.numpy(), rng)).expand(3, *image.shape[1:]), targets
 
-    def _relit(self, image: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
-        image = np.sign(image) * np.abs(image) ** float(np.exp(rng.normal(0, self.gamma)))
-        gains = np.exp(rng.normal(rng.normal(0, self.gain), self.hue, (len(image),) + (1,) * (image.ndim - 1)))
-        noise = rng.normal(rng.normal(0, 0.03), self.noise * rng.random() ** 2, image.shape[1:])
-        return (image * gains + noise).astype(np.float32)
+
+def _relit(image: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
+    """Vary the light only a little, as the user may tell their objects by it."""
+    image = np.sign(image) * np.abs(image) ** float(np.exp(rng.normal(0, 0.2)))
+    gains = np.exp(rng.normal(rng.normal(0, 0.15), 0.05, (len(image),) + (1,) * (image.ndim - 1)))
+    noise = rng.normal(rng.normal(0, 0.03), 0.03 * rng.random() ** 2, image.shape[1:])
+    return (image * gains + noise).astype(np.float32)

@@ -78,6 +78,7 @@ class Clicks:
 
     Attributes:
         labels: The objects as they are now. Whatever you paint or erase in this array is learned from too.
+        highest: A new object gets a higher number than this.
     """
 
     def __init__(self, segmenter: Segmenter, loaded: LoadedImage, labels: Labels, time_point: int = 0) -> None:
@@ -87,7 +88,7 @@ class Clicks:
         self.labels, self._found, self._rejected = labels.copy(), labels.copy(), np.zeros_like(labels)
         self._candidates = candidates = Candidates(segmenter, working)
         self._scale = np.divide(working.pixels.shape, labels.shape)
-        self._diameter, self._highest = typical_diameter(segmenter), int(labels.max())
+        self._diameter, self.highest = typical_diameter(segmenter), int(labels.max())
         self._right, self._dots, self._history = frozenset[int](), dict[int, Indices](), list[_Before]()
         self._rests = set[int]()  # objects that lost a part to another, and that nobody has judged since
         self._shown: tuple[int, list[Patch]] = 0, []  # the object that was last added, and the outlines that it has had
@@ -96,6 +97,7 @@ class Clicks:
         self._askable = np.append(np.arange(candidates.n_found), candidates.fill(candidates.found, ranked))
         middles = np.reshape([candidates.patch(number).middle() for number in self._askable], (-1, labels.ndim))
         self._places, self._verdicts = ((middles + 0.5) / self._scale).astype(np.int64), np.full(len(middles), np.nan)
+        self._is_skipped = np.zeros(len(middles), bool)
 
     def __len__(self) -> int:
         """Give the number of clicks so far."""
@@ -119,18 +121,18 @@ class Clicks:
             return None
         window, (mask, *earlier) = _aligned(new, *tried[-1:])
         self._begin(Patch(window, np.any([mask, *earlier], axis=0)), is_right=old is None)
-        labels, self._highest = self.labels[window], self._highest + 1
+        labels, self.highest = self.labels[window], self.highest + 1
         # A large rest is another object, with which this one had been merged.
         if earlier and (label in self._dots or np.count_nonzero(earlier[0] & ~mask) < 0.5 * np.count_nonzero(mask)):
             labels[earlier[0]] = 0
-        labels[mask] = self._highest
+        labels[mask] = self.highest
         if not earlier:
             self._rejected[window][mask] = 0
         elif label not in self._dots:  # Learning must not come back to the outline that was turned down.
             self._rejected[window][earlier[0]] = len(self)
         self._forget(label)
         self._rests.add(label)
-        self._dots[self._highest], self._shown = pixel, (self._highest, [*tried, new])
+        self._dots[self.highest], self._shown = pixel, (self.highest, [*tried, new])
         return window
 
     def reject(self, place: ArrayLike) -> Window | None:
@@ -174,9 +176,13 @@ class Clicks:
         if not 0 < np.count_nonzero(part) < np.count_nonzero(whole.mask):
             return None
         self._begin(whole, is_right=False)
-        self.labels[whole.window][part] = self._highest = self._highest + 1
-        self._mark_right(label, self._highest)
+        self.labels[whole.window][part] = self.highest = self.highest + 1
+        self._mark_right(label, self.highest)
         return whole.window
+
+    def skip(self, where: Mask) -> None:
+        """Ask no more about what lies in this mask, which has the shape of `labels`."""
+        self._is_skipped |= where[*self._places.T]
 
     def undo(self) -> Window | None:
         """Take back the last click."""
@@ -193,7 +199,7 @@ class Clicks:
         numbers = np.concatenate([each._askable + start for each, start in zip(images, taste.starts, strict=False)])
         verdicts = np.concatenate([each._verdicts for each in images])
         owners = [(each, row) for each in images for row in range(len(each._askable))]
-        is_free = np.concatenate([each._are_unchanged() for each in images]) & np.isnan(verdicts)
+        is_free = np.concatenate([each._are_open() for each in images]) & np.isnan(verdicts)
         rows, questions = np.random.default_rng(0).permutation(np.flatnonzero(is_free))[:_MOST_COMPARED], []
         while len(rows) and len(questions) < count:
             taste.learn(numbers[~np.isnan(verdicts)], verdicts[~np.isnan(verdicts)])
@@ -216,8 +222,8 @@ class Clicks:
         outline = self._patch_of(label) if label else self._on_image(self._candidates.patch(self._askable[row]))
         return Question(self, tuple(self._places[row].tolist()), label, outline)
 
-    def _are_unchanged(self) -> Mask:
-        return self.labels[*self._places.T] == self._found[*self._places.T]
+    def _are_open(self) -> Mask:
+        return (self.labels[*self._places.T] == self._found[*self._places.T]) & ~self._is_skipped
 
     def _pixel(self, place: ArrayLike) -> Indices:
         pixel = np.floor(np.asarray(place, float) + 0.5)
@@ -240,7 +246,7 @@ class Clicks:
 
     def _begin(self, concerned: Patch, *, is_right: bool) -> None:
         """Remember what a click is about to change, and note its verdict on the candidates there."""
-        window, self._highest = concerned.window, max(self._highest, int(self.labels.max()))
+        window, self.highest = concerned.window, max(self.highest, int(self.labels.max()))
         maps = self.labels[window].copy(), self._rejected[window].copy()
         self._history.append(_Before(window, *maps, self._right, dict(self._dots), self._verdicts.copy()))
         places = self._places - _start_of(window)
