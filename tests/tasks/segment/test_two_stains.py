@@ -40,6 +40,13 @@ def test_cells_come_with_their_nuclei_under_the_same_numbers():
         assert np.bincount(labels.ravel())[1:] == pytest.approx([np.pi * radius**2] * 9, rel=0.25)
 
 
+def test_nuclei_part_cells_that_show_no_border():
+    away = np.hypot(Y % 90 - 45, np.minimum(abs(X % 90 - 28), abs(X % 90 - 62)))
+    stains = np.stack([photographed(away < 9, 5000), photographed(away < 23, 150)])
+    found = rulesight.find(stains, (30, 70), shape="any", objects="bright", channel=2, nuclei=1)
+    assert sorted(found.labels[45::90][:, [28, 62, 118, 152]].ravel()) == list(range(1, 9))
+
+
 def test_the_cells_round_given_nuclei_are_outlined():
     segmenter, loaded = Segmenter.ready(CONFIG), LoadedImage(image_from_array(STAINS, "CYX"), channel="1")
     cells = segmenter.cells_round(loaded, segmenter.segment(loaded).labels, "2")

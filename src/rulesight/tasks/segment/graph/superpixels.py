@@ -19,10 +19,14 @@ _OUTLINE = 0.6  # of the surest foreground in a superpixel
 _LEAST_RISE = 1.5  # of that over the faintest
 
 
+def _height(evidence: Evidence) -> NDArray[np.float32]:
+    return native.smooth(evidence.depth - 0.5 * evidence.boundary, 0.8)
+
+
 def find_superpixels(evidence: Evidence) -> NDArray[np.int32]:
     """Flood the foreground from each peak of depth. Superpixels count from 1 without gaps; 0 is the background."""
     foreground, mask = evidence.foreground, evidence.foreground > evidence.faintest
-    height = native.smooth(evidence.depth - 0.5 * evidence.boundary, 0.8)
+    height = _height(evidence)
     raised = np.where(mask, height, np.float32(-9))
     seeds = native.components(mask & (raised >= native.dilated(raised, 3)), corners=True)
     superpixels = native.watershed(-height, seeds, mask)
@@ -72,6 +76,12 @@ class Regions:
         superpixels = find_superpixels(evidence) if own is None else adopt_superpixels(own, evidence)
         graph = build_graph(superpixels, image.pixels, evidence, image.grid).with_markers(superpixels, image.markers)
         return cls(image, evidence, superpixels, graph.with_nuclei(superpixels, image.nuclei))
+
+    def parted_by(self, nuclei: NDArray[np.int32]) -> NDArray[np.int64]:
+        """Flood from the nuclei. Give each edge (E,) 1 between two of them, -1 within the reach of one, and else 0."""
+        flooded = native.watershed(-_height(self.evidence), nuclei, (self.superpixels > 0) | (nuclei > 0))
+        sides = majority_labels(self.superpixels, flooded)[self.graph.edges.ends]
+        return sides.all(1) * np.where(sides[:, 0] == sides[:, 1], -1, 1)
 
 
 def _grown(labels: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -41,6 +41,7 @@ from rulesight.tasks.segment.settings import Description, Recipe, SegmentConfig
 # Factors for the smallest and the largest diameter.
 _NUCLEUS = 0.4, 0.65  # from a cell's to its nucleus's
 _CELLS = (1.4, 1.7), (2.3, 2.7), (3.6, 4.2)  # the other way, which varies too much for one guess
+_ODDS_BY_NUCLEI = 4.5  # of a cut between superpixels that different nuclei reach first
 
 
 @dataclass(frozen=True)
@@ -193,7 +194,11 @@ class Segmenter:
         return Regions.of(working, self.evidence(working))
 
     def cut_chances(self, regions: Regions) -> Floats:
-        return self.networks.cut(regions)
+        chances = self.networks.cut(regions)
+        if (nuclei := regions.image.nuclei) is None:
+            return chances
+        odds = _ODDS_BY_NUCLEI ** regions.parted_by(nuclei)
+        return odds * chances / (odds * chances + 1 - chances)
 
     def judge(self, regions: Regions, reward: RuleReward | None = None) -> Judge:
         rules = reward or self.reward
