@@ -199,7 +199,7 @@ def test_hot_pixels_of_any_height_are_no_spots(diameter):
     assert spots_in(light, diameter=diameter).empty
 
 
-@pytest.mark.parametrize(("size", "contrast"), [(1.3, 0.1), (1.3, 0.25), (0.8, 0.2)])
+@pytest.mark.parametrize(("size", "contrast"), [(1.3, 0.1), (1.3, 0.25), (0.8, 0.2), (2.5, 0.15)])
 def test_the_grain_of_chromatin_is_no_spots_and_hides_no_foci(size, contrast):
     nuclei = grid(50, 20, 200)[1]
     grain = ndimage.gaussian_filter(np.random.default_rng(1).normal(size=Y.shape), size)
@@ -207,6 +207,13 @@ def test_the_grain_of_chromatin_is_no_spots_and_hides_no_foci(size, contrast):
     assert len(spots_in(light, nuclei)) <= 2  # in 16 nuclei
     places = [(50 * row + 22, 50 * column + 29) for row, column in np.ndindex(4, 4)]
     assert 16 <= len(spots_in(light + 12000 * contrast * foci(3, places), nuclei)) <= 18
+
+
+@pytest.mark.parametrize(("pitch", "height"), [(8, 200), (7, 200), (7, 600)])
+def test_foci_that_fill_a_nucleus_are_not_taken_for_its_grain(pitch, height):
+    rows = pitch * (np.arange(-5, 6) + np.arange(-5, 6)[:, None] * np.exp(1j * np.pi / 3))
+    places = 100 + np.c_[rows.real[abs(rows) < 17], rows.imag[abs(rows) < 17]]
+    assert len(spots_in(50 + 100 * (AWAY < 20) + height * foci(3, places), AWAY < 20)) >= 0.9 * len(places)
 
 
 @pytest.mark.parametrize(("width", "height"), [(3, 5000), (3, 50000), (6, 5000), (9, 150)])

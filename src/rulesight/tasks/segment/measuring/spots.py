@@ -127,7 +127,8 @@ def _blur(image: NDArray[Any], sigma: Doubles) -> Floats:
 def _grain(image: Floats, zones: Labels, sigma: Doubles) -> Doubles:
     """Give the spread of the smoothed image within each of the zones 0..N, such as the chromatin of a nucleus.
 
-    Two measures are taken, and the lower counts. Many spots raise only the first, and dark nucleoli only the second.
+    The lowest of three measures counts. Many spots raise only the first, and dark nucleoli only the second. Packed
+    spots raise both, but unlike grain they reach much farther up than down, and then the darkest places tell.
     """
     count, across = int(zones.max()), (1,) * (zones.ndim - 2) + (5, 5)
     is_inner = (scipy.ndimage.minimum_filter(zones, across) == scipy.ndimage.maximum_filter(zones, across)) & (
@@ -137,13 +138,21 @@ def _grain(image: Floats, zones: Labels, sigma: Doubles) -> Doubles:
         return np.zeros(count + 1)
     inner = is_inner.astype(np.float32)
     # Each blur sees only the inside, or the zone's edge would be its loudest grain.
-    fine, coarse = (
-        _blur(image * inner, each)[is_inner] / _blur(inner, each)[is_inner] for each in (sigma, _WIDER * sigma)
+    light, fine, coarse = (
+        _blur(image * inner, each * sigma)[is_inner] / _blur(inner, each * sigma)[is_inner] for each in (0.5, 1, _WIDER)
     )
-    detail, level = (Samples.of(zones[is_inner], each, count) for each in (fine - coarse, fine))
+    detail, level, sharp = (Samples.of(zones[is_inner], each, count) for each in (fine - coarse, fine, light - coarse))
     first = (detail.quantile(0.75) - detail.quantile(0.25)) / 1.349 / _noise_passed(image.ndim)
     second = (level.quantile(0.4) - level.quantile(0.05)) / 1.392
-    return np.append(0, np.where(level.sizes > np.prod(4 * sigma), np.minimum(1.15 * first, 1.3 * second), 0))
+    # A coarse grain escapes the first. It shows as a spread both upwards and downwards.
+    first = np.maximum(first, 0.6 * np.minimum(second, (level.quantile(0.8) - level.quantile(0.5)) / 0.842))
+    lowest, low, usual, high = (sharp.quantile(each) for each in (0.05, 0.15, 0.5, 0.85))
+    third = (
+        (low - lowest)
+        / 0.609
+        * np.interp((high - usual) / np.maximum(usual - low, 1e-30), [1.4, 1.7, 2], [20, 2.5, 0.7])
+    )
+    return np.append(0, np.where(level.sizes > np.prod(4 * sigma), np.min([1.15 * first, 1.3 * second, third], 0), 0))
 
 
 def _around(values: NDArray[Any], centres: Centres, offsets: Doubles, order: int = 1) -> NDArray[Any]:
