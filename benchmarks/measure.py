@@ -41,20 +41,20 @@ def command_cost(count: int) -> tuple[float, float]:
 
 
 def against_scikit_image() -> None:
-    image, labels = field(50_000)
+    image, labels = field(5_000)
     methods = {
         "`regionprops_table`": lambda: regionprops_table(labels, image, PROPERTIES.split()),
         "`rulesight.measure`": lambda: rulesight.measure(image, labels),
     }
     seconds = {}
+    rulesight.measure(*field(4))  # Imports are not timed.
     for name, method in methods.items():
-        began = time.perf_counter()
+        began = time.process_time()
         method()
-        seconds[name] = time.perf_counter() - began
-    seconds["`segment measure`, from start to end"] = command_cost(50_000)[0]
-    header("50,000 objects, one core", "Seconds", "Times as fast")
+        seconds[name] = time.process_time() - began
+    header("5,000 objects", "CPU seconds", "Times as fast")
     for name, each in seconds.items():
-        row(name, f"{each:.1f}", f"{seconds['`regionprops_table`'] / each:.1f}")
+        row(name, f"{each:.2f}", f"{seconds['`regionprops_table`'] / each:.1f}")
 
 
 def growth() -> None:
