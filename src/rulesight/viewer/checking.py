@@ -7,9 +7,7 @@ from napari.utils.colormaps import label_colormap
 from qtpy.QtWidgets import QComboBox, QFormLayout, QLabel, QPushButton, QWidget
 
 from rulesight.viewer.controls import side_by_side
-from rulesight.viewer.layers import colours_by, measured_columns, place_of
-
-_OBJECTS_IN_VIEW = 8
+from rulesight.viewer.layers import centre_of, colours_by, look_at, measured_columns
 
 
 class Checking(QWidget):
@@ -34,6 +32,7 @@ class Checking(QWidget):
         active = self.viewer.layers.selection.active
         has_objects = isinstance(active, Labels) and {"index", "x_px"} <= set(active.features) and len(active.features)
         self.layer, self._rank = active if has_objects else None, -1
+        self._table = active.features if has_objects else None  # Corrections take rows away, and would shift the ranks.
         self.column.clear()
         self.column.addItems(["object", *(measured_columns(active) if has_objects else [])])
         self.legend.clear()
@@ -51,17 +50,13 @@ class Checking(QWidget):
             self.legend.setText(f"Dark blue is {low:.3g} or less, and yellow is {high:.3g} or more.")
 
     def _step(self, step: int) -> None:
-        assert self.layer is not None
-        ranked, camera = self.layer.features.sort_values("confidence", kind="stable"), self.viewer.scene.camera
+        assert self.layer is not None and self._table is not None
+        ranked = self._table.sort_values("confidence", kind="stable")
         left = np.flatnonzero(np.isin(ranked["index"], np.unique(self.layer.data)))  # Some may have been erased.
         ahead = left[(left - self._rank) * step > 0][::step]
         self._rank = int(ahead[0]) if len(ahead) else max(self._rank, 0)
         row = ranked.iloc[self._rank]
-        place, dims = place_of(self.layer, row), self.viewer.dims
-        dims.set_point(range(dims.ndim - len(place), dims.ndim), place)
-        camera.center = [dims.point[axis] for axis in dims.displayed]
-        width = ranked["diameter_px"].median() * self.layer.scale[self.layer.axis_labels.index("X")]
-        camera.zoom = 600 / (_OBJECTS_IN_VIEW * width)
+        look_at(self.viewer, self.layer, centre_of(self.layer, row), ranked["diameter_px"].median())
         self.layer.selected_label = int(row["index"])
         self.legend.setText(
             f"Object {row['index']}, in the middle, has a confidence of {row['confidence']:.2f}. "

@@ -14,6 +14,8 @@ from qtpy.QtWidgets import QHBoxLayout, QPlainTextEdit, QProgressBar, QPushButto
 
 import rulesight
 
+_CANCELLED = "Cancelled."
+
 
 class _Cancelled(Exception):
     pass
@@ -47,37 +49,69 @@ class Jobs(QWidget):
         self.destroyed.connect(self._is_cancelled.set)
         self._set_busy(False)
 
-    def call(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
+    def call(
+        self, work: Callable[[], Any], then: Callable[[Any], None], on_note: Callable[[str], None] | None = None
+    ) -> None:
+        """Notes go to the log, or to `on_note`, which is called in the thread."""
+        self._start(work, then, on_note or self._noted.emit, self.fail)
+
+    def aside(
+        self, title: str, work: Callable[[], Any], then: Callable[[Any], None], otherwise: Callable[[str], None]
+    ) -> None:
+        """Do work that the user did not ask for, and leave the messages as they are."""
+        self._start(work, then, lambda _: None, otherwise)
+        self._show_progress(title, 0, 1)
+
+    def fail(self, message: str) -> None:
+        """A notification fades, so the message also goes where it can be read and copied."""
+        self.log.appendPlainText(message)
+        if message != _CANCELLED:
+            show_error(message)
+
+    def _start(
+        self,
+        work: Callable[[], Any],
+        then: Callable[[Any], None],
+        on_note: Callable[[str], None],
+        otherwise: Callable[[str], None],
+    ) -> None:
         def on_progress(title: str, done: int, total: int) -> None:
             if self._is_cancelled.is_set():
                 raise _Cancelled
             self._progressed.emit(title, done, total)
 
         def watched() -> Any:
-            with rulesight.watch(self._noted.emit, on_progress):
+            with rulesight.watch(on_note, on_progress):
                 return work()
 
-        def returned(result: Any) -> None:
-            if not self._is_cancelled.is_set():
-                then(result)
+        def ended(outcome: Any) -> None:
+            self._set_busy(False)  # Before `then`, which may begin more work.
+            if self._is_cancelled.is_set():
+                otherwise(_CANCELLED)
+            elif isinstance(outcome, Exception):
+                otherwise(str(outcome))
+                if not isinstance(outcome, rulesight.RulesightError):
+                    notification_manager.receive_error(type(outcome), outcome, outcome.__traceback__)
+            else:
+                then(outcome)
 
         self._set_busy(True)
         worker = FunctionWorker(watched)
-        worker.returned.connect(returned)
-        worker.errored.connect(_notify)
-        worker.finished.connect(lambda: self._set_busy(False))
+        worker.returned.connect(ended)
+        worker.errored.connect(ended)
         worker.start()
 
     def command(self, words: list[str], then: Callable[[], Any]) -> None:
         """Run `rulesight` with these arguments. Its workers are processes, which cannot start from a window's."""
+        self.log.clear()
         self._set_busy(True)
         self._after_command = then
         self._process.start(sys.executable, ["-X", "utf8", "-m", "rulesight", *words])
 
     def _set_busy(self, is_busy: bool) -> None:
+        self.is_busy = is_busy
         if is_busy:
             self._is_cancelled.clear()
-            self.log.clear()
         self._show_progress("", 0, int(not is_busy))
         self.bar.setTextVisible(is_busy)
         self.cancel.setEnabled(is_busy)
@@ -86,11 +120,10 @@ class Jobs(QWidget):
     def _show_progress(self, title: str, done: int, total: int) -> None:
         self.bar.setRange(0, total)
         self.bar.setValue(done)
-        self.bar.setFormat(f"{title} %p%")
+        self.bar.setFormat(f"{title} %p%" if total > 1 else title)
 
     def _cancel(self) -> None:
         self._is_cancelled.set()
-        self.log.appendPlainText("Cancelled.")
         if number := self._process.processId():
             workers = psutil.Process(number).children(recursive=True)
             self._process.kill()  # Its finished images are kept.
@@ -109,15 +142,8 @@ class Jobs(QWidget):
         self._read_lines()
         self._set_busy(False)
         if self._is_cancelled.is_set():
-            return
-        if code > 1 or status == QProcess.ExitStatus.CrashExit:
+            self.fail(_CANCELLED)
+        elif code > 1 or status == QProcess.ExitStatus.CrashExit:
             show_error(self._last_line.removeprefix("Error: "))
         else:
             self._after_command()
-
-
-def _notify(error: Exception) -> None:
-    if isinstance(error, rulesight.RulesightError):
-        show_error(str(error))
-    elif not isinstance(error, _Cancelled):
-        notification_manager.receive_error(type(error), error, error.__traceback__)

@@ -1,9 +1,7 @@
-"""From napari's layers to the arguments of the public API and back, and what the plugin remembers of each image."""
+"""The geometry of napari's layers: their axes and pixel sizes, and results that lie over their image."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
-from uuid import uuid4
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import napari
 import numpy as np
@@ -11,12 +9,13 @@ import pandas as pd
 from matplotlib import colormaps
 from napari.layers import Image, Labels, Layer, Shapes
 from napari.utils.colormaps import DirectLabelColormap
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from shapely import Polygon
 
-from rulesight.tasks.segment.arrays.labels import changed_objects
+from rulesight.errors import InputError
 
 _MOST_CHANNELS = 5
+_PIXELS_PER_OBJECT = 75  # on the screen, when one is looked at
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -37,12 +36,12 @@ def usual_axes(layer: Image) -> str:
 
 
 def pixel_size_of(layer: Image, axes: str) -> list[float] | None:
-    """Give micrometres. A scale without a unit is taken for them, as is usual in napari."""
-    spatial = [axes.index(axis) for axis in "ZYX" if axis in axes[: layer.ndim]]
+    """Give micrometres. A scale without a unit is taken for them, as is usual in napari. Its sign only mirrors."""
+    spatial, scale = [axes.index(axis) for axis in "ZYX" if axis in axes[: layer.ndim]], np.abs(layer.scale)
     are_lengths = all(layer.units[axis].is_compatible_with("um") for axis in spatial)
-    if not spatial or (not are_lengths and (layer.scale[spatial] == 1).all()):
+    if not spatial or (not are_lengths and (scale[spatial] == 1).all()):
         return None
-    return [float(layer.scale[axis] * ((1 * layer.units[axis]).m_as("um") if are_lengths else 1)) for axis in spatial]
+    return [float(scale[axis] * ((1 * layer.units[axis]).m_as("um") if are_lengths else 1)) for axis in spatial]
 
 
 def drawn_diameters(shapes: Shapes) -> list[float]:
@@ -56,36 +55,87 @@ def drawn_diameters(shapes: Shapes) -> list[float]:
     return [each for each in diameters if each > 0]
 
 
-def labels_data(labels: Any, table: pd.DataFrame, axes: str, **options: Any) -> LayerData:
-    """napari finds an object's features by its number, so in a time-lapse each gets one that no other frame has."""
+class Layout(NamedTuple):
+    """The axes of a layer of labels, in any order. An axis of channels has length 1.
+
+    A place is a time point, and then a pixel of its frame. An index is in the layer's own order.
+    """
+
+    axes: str
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, layer: Labels) -> Self:
+        return cls("".join(layer.axis_labels), layer.data.shape)
+
+    @classmethod
+    def over(cls, image: Image, axes: str) -> Self:
+        """Labels lack their image's channels if those come first, and so show over all of them."""
+        shape = pixels_of(image).shape
+        if len(axes) != len(shape) or len(set(axes)) < len(axes) or not {"Y", "X"} <= set(axes) <= set("TZYXCS"):
+            raise InputError(f"{image.name} has shape {shape}. Give each axis its own letter, of T, Z, Y, X, C and S.")
+        kept = slice(int(axes[0] in "CS"), image.ndim)
+        lengths = (1 if axis in "CS" else length for axis, length in zip(axes[kept], shape[kept], strict=True))
+        return cls(axes[kept], tuple(lengths))
+
+    @property
+    def frames_shape(self) -> tuple[int, ...]:
+        return tuple(self._length(axis) for axis in self._framed)
+
+    @property
+    def _framed(self) -> str:
+        return "TZYX" if self._length("Z") > 1 else "TYX"
+
+    def _length(self, axis: str) -> int:
+        return self.shape[self.axes.index(axis)] if axis in self.axes else 1
+
+    def frames(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Give a view with a frame for each time point. Only axes of length 1 come or go, so nothing is copied."""
+        order = [self.axes.index(axis) for axis in "CSTZYX" if axis in self.axes]
+        return array.transpose(order).reshape(self.frames_shape)
+
+    def arranged(self, frames: NDArray[Any]) -> NDArray[np.int32]:
+        self.frames(array := np.zeros(self.shape, np.int32))[:] = frames.reshape(self.frames_shape)
+        return array
+
+    def places(self, indices: ArrayLike) -> NDArray[np.int64]:
+        """Leave out the rows that lie outside the image. Any further, leading columns are ignored."""
+        places = self._moved(np.floor(np.add(indices, 0.5))[:, -len(self.axes) :], self.axes, self._framed)
+        return places[((places >= 0) & (places < self.frames_shape)).all(1)].astype(np.int64)
+
+    def indices(self, places: ArrayLike) -> NDArray[np.float64]:
+        return self._moved(np.asarray(places), self._framed, self.axes)
+
+    @staticmethod
+    def _moved(rows: NDArray[Any], old: str, new: str) -> NDArray[np.float64]:
+        return rows @ np.array([[float(one == other) for other in new] for one in old])
+
+
+def to_world(layer: Layer) -> NDArray[np.float64]:
+    """Give the layer's scale, translation, rotation, shear and affine as one matrix."""
+    origin, *ends = np.array([layer.data_to_world(each) for each in np.eye(layer.ndim + 1, layer.ndim, -1)])
+    return np.vstack([np.column_stack([*(ends - origin), origin]), np.eye(layer.ndim + 1)[-1]])
+
+
+def placement(image: Image, axes: Sequence[str], channel: int = 0) -> dict[str, Any]:
+    """Give the settings that put a layer with the image's last axes on it, however that is mirrored or registered."""
+    first = image.ndim - len(axes)
+    scale, translate, plain = image.scale[first:], image.translate[first:], np.eye(len(axes) + 1)
+    plain[:-1] = np.column_stack([np.diag(scale), translate])
+    affine = (to_world(image)[first:, first:] @ np.linalg.inv(plain)).round(10)
+    shift = [max(channel - 1, 0) * (axis in ("C", "S")) for axis in axes]
+    return {"scale": scale, "translate": translate + scale * shift, "units": image.units[first:], "affine": affine}
+
+
+def labels_data(labels: NDArray[np.int32], table: pd.DataFrame, axes: str, **options: Any) -> LayerData:
+    """napari finds an object's features by its number, so in a time-lapse `labels` are numbered on, in place."""
     features = table.dropna(axis="columns", how="all") if len(table) else table
-    labels, offsets = np.array(labels, np.int32), np.zeros(1, int)
-    if "T" in axes:
-        frames = np.moveaxis(labels, axes.index("T"), 0)
-        offsets = np.cumsum([0, *(frame.max() for frame in frames)])
-        for frame, offset in zip(frames, offsets, strict=False):
-            frame[frame > 0] += offset
+    frames = Layout(axes, labels.shape).frames(labels)
+    offsets = np.cumsum([0, *(frame.max() for frame in frames)])
+    for frame, offset in zip(frames, offsets, strict=False):
+        frame[frame > 0] += offset
     features = features.assign(index=table["label"] + offsets[table["t"].to_numpy(int)]).reset_index(drop=True)
     return labels, {"features": features, "axis_labels": list(axes), "opacity": 0.5, **options}, "labels"
-
-
-def labels_over(image: Image, axes: str, channel: int, labels: NDArray[Any], table: pd.DataFrame) -> LayerData:
-    """Lay results over their image, whatever the order of its axes. They lack its channels if those come first."""
-    first = int(axes[0] in "CS")
-    kept, shape = axes[first : image.ndim], pixels_of(image).shape[first : image.ndim]
-    lengths = {axis: 1 if axis in "CS" else length for axis, length in zip(kept, shape, strict=True)}
-    order = [axis for axis in "TZYXCS" if axis in kept]
-    arranged = labels.reshape([lengths[axis] for axis in order]).transpose([order.index(axis) for axis in kept])
-    scale, shift = image.scale[first:], np.array([(channel - 1) * (axis in "CS") for axis in kept]).clip(0)
-    place = {"scale": scale, "translate": image.translate[first:] + scale * shift, "units": image.units[first:]}
-    return labels_data(arranged, table, kept, rotate=image.rotate[first:, first:], **place)
-
-
-def as_result(layer: Labels, labels: NDArray[Any]) -> NDArray[Any]:
-    """Undo the arrangement of `labels_over`, for an array of this layer's shape."""
-    axes = "".join(layer.axis_labels)
-    ordered = np.array(labels).transpose([axes.index(axis) for axis in "CSTZYX" if axis in axes])
-    return ordered.reshape([length for length in ordered.shape[:-2] if length > 1] + list(ordered.shape[-2:]))
 
 
 def measured_columns(layer: Labels) -> list[str]:
@@ -101,105 +151,14 @@ def colours_by(layer: Labels, column: str) -> tuple[DirectLabelColormap, float, 
     return DirectLabelColormap(color_dict={None: "grey", 0: "transparent", **known}), low, high
 
 
-def place_of(layer: Labels, row: pd.Series) -> NDArray[np.float64]:
-    """Give the centre of an object in the viewer's coordinates."""
+def centre_of(layer: Labels, row: pd.Series) -> list[float]:
     indices = {axis: row.get(f"{axis.lower()}_px", 0.5) - 0.5 for axis in "ZYX"} | {"T": row["t"]}
-    return np.array(layer.data_to_world([indices.get(axis, 0) for axis in layer.axis_labels]))
+    return [indices.get(axis, 0) for axis in layer.axis_labels]
 
 
-FIELD, FOUND = "rulesight field", "rulesight found"  # keys in the metadata of images and of labels
-
-
-@dataclass(frozen=True)
-class ImageFile:
-    path: Path
-    stored_axes: str
-    shown_axes: str
-    states_axes: bool  # so that the command needs no --axes
-    pixel_size: tuple[float, ...] | None  # its own
-    flags: dict[str, str | None]  # that it was read with
-
-
-@dataclass
-class Field:
-    """Kept with an image layer. The channel is None until one has been chosen, and 0 stands for all."""
-
-    axes: str
-    channel: int | None = None
-    file: ImageFile | None = None
-    description: dict[str, Any] | None = None  # of results that were opened with it, until the form has taken it
-    key: str = field(default_factory=lambda: uuid4().hex)
-
-
-@dataclass(frozen=True)
-class Found:
-    """Kept with a layer of labels: the key of its field, and the labels before any correction."""
-
-    key: str
-    labels: NDArray[Any]
-
-
-def field_of(image: Image) -> Field:
-    if FIELD not in image.metadata:
-        image.metadata[FIELD] = Field(usual_axes(image))
-    return image.metadata[FIELD]
-
-
-def key_of(layer: Layer | None) -> str | None:
-    kept = layer and layer.metadata.get(FOUND, layer.metadata.get(FIELD))
-    return kept.key if kept else None
-
-
-def reading_of(image: Image) -> dict[str, Any]:
-    """A layer without a channel axis may have been split off a file, whose channel the number then names."""
-    own = field_of(image)
-    channel = own.channel if {"C", "S"} & set(own.axes) else None
-    return {"axes": own.axes, "channel": channel or None, "pixel_size": pixel_size_of(image, own.axes)}
-
-
-def reading_flags(image: Image) -> dict[str, Any]:
-    """Give what the command must be told to read the image's file as its layer is read."""
-    own, size = field_of(image), reading_of(image)["pixel_size"]
-    if (file := own.file) is None:
-        return {"channel": own.channel, "pixel-size": size, "axes": own.axes * (image.ndim > 2)}
-    renamed = dict(zip(file.shown_axes, own.axes, strict=False))
-    axes = "".join(renamed.get(axis, axis) for axis in file.stored_axes)
-    is_stated = file.pixel_size and size and np.allclose(file.pixel_size[-len(size) :], size[-len(file.pixel_size) :])
-    return file.flags | {
-        "channel": own.channel,
-        "pixel-size": None if is_stated else size,
-        "axes": None if file.states_axes and axes == file.stored_axes else axes,
-    }
-
-
-def labels_of(viewer: napari.Viewer, image: Image) -> list[Labels]:
-    """Give the layers from the lowest, which is the oldest, upwards."""
-    return [each for each in viewer.layers if FOUND in each.metadata and key_of(each) == field_of(image).key]
-
-
-def show_only(viewer: napari.Viewer, image: Image) -> None:
-    """Hide other fields' labels, and the images that would cover this one or show beside it."""
-    own, place = field_of(image).key, viewer.layers.index(image)
-    for number, layer in enumerate(viewer.layers):
-        if key_of(layer) == own:
-            layer.visible |= isinstance(layer, Image)
-        elif isinstance(layer, Image):
-            is_in_the_way = field_of(layer).file is not None or (number > place and layer.blending != "additive")
-            layer.visible &= not is_in_the_way
-        elif FOUND in layer.metadata:
-            layer.visible = False
-    if (labels := labels_of(viewer, image)) and not any(each.visible for each in labels):
-        labels[-1].visible = True
-
-
-def is_untouched(layer: Labels) -> bool:
-    return np.array_equal(layer.data, layer.metadata[FOUND].labels)
-
-
-def corrections_in(layers: list[Labels]) -> NDArray[Any]:
-    """Join the objects that were added or changed in one image's layers. Where two overlap, the newer counts."""
-    joined = np.zeros_like(as_result(layers[0], layers[0].data))
-    for layer in layers:
-        new = as_result(layer, changed_objects(layer.metadata[FOUND].labels, np.asarray(layer.data)))
-        joined = np.where(new > 0, new + joined.max(), joined * ~np.isin(joined, joined[new > 0]))
-    return joined
+def look_at(viewer: napari.Viewer, layer: Labels, index: ArrayLike, diameter: float) -> None:
+    """Put an index of the layer in the middle of the view, with room for some objects of that many pixels."""
+    place, dims, camera = layer.data_to_world(index), viewer.dims, viewer.scene.camera
+    dims.set_point(range(dims.ndim - len(place), dims.ndim), place)
+    camera.center = [dims.point[axis] for axis in dims.displayed]
+    camera.zoom = _PIXELS_PER_OBJECT / (diameter * np.linalg.norm(to_world(layer)[:, layer.axis_labels.index("X")]))

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import dask.array
 import numpy as np
@@ -18,9 +18,12 @@ from rulesight.io.images.image import errors_naming, read_stored
 from rulesight.io.images.lazy import Failure, LazyImage, channel_index
 from rulesight.io.listing.catalogue import catalogue
 from rulesight.tasks.segment.batch.folder import IMAGES, OBJECTS, SETTINGS, holds_results
-from rulesight.viewer.layers import FIELD, FOUND, Field, Found, ImageFile, LayerData, labels_data
+from rulesight.tasks.segment.tracks.handoff import napari_tracks
+from rulesight.tasks.segment.tracks.time_lapse import TRACKS
+from rulesight.viewer.fields import ATTACHED, FIELD, Attached, Field, ImageFile, with_nuclei
+from rulesight.viewer.layers import LayerData, labels_data
 
-MOST_IMAGES = 12  # each is a layer or two
+MOST_IMAGES = 12  # each is up to four layers
 _GUESSES = "ZYX", "TZYX", "TZCYX"
 _ROWS_AT_ONCE = 100_000
 
@@ -105,7 +108,7 @@ def _image_data(source: LazyImage, pixel_size: Sequence[float] | None = None, **
     pixels, axes = _pixels(source)
     shown, own = axes.removesuffix("S"), catalogue(source.paths).entries
     states_axes = any(isinstance(each, LazyImage) and each.axes == source.axes for each in own)
-    file = ImageFile(source.paths[0], source.axes, axes, states_axes, source.pixel_size, flags)
+    file = ImageFile(source.paths[0], source.axes, axes, states_axes, source.pixel_size, source.channel_names, flags)
     options = {"name": source.id, "rgb": axes != shown, "axis_labels": list(shown)}
     options |= {"metadata": {FIELD: Field(axes, file=file)}}
     return pixels, options | _geometry(shown, pixel_size or source.pixel_size), "image"
@@ -124,42 +127,68 @@ def _results(folder: Path) -> list[list[LayerData]]:
 
 
 def _result(folder: Path, settings: dict[str, Any], rows: pd.DataFrame, objects: pd.DataFrame) -> list[LayerData]:
+    """Give the image, any nuclei and tracks, and on top the objects."""
+    name, steps = rows.iloc[0]["image"], rows.iloc[0][["pixel_z_um", "pixel_y_um", "pixel_x_um"]].dropna().tolist()
+    labels, axes = _read_labels(_label_file(folder / "labels", name))
+    nuclei = _label_file(folder / "nuclei", name)
+    in_nucleus = _read_labels(nuclei)[0] > 0 if nuclei.exists() else None
+    images = _images(rows, steps, settings)
+    own = images[-1][1]["metadata"][FIELD] if images else Field(axes)
+    found = labels_data(labels.astype(np.int32), objects, axes, name=f"{name} objects", **_geometry(axes, steps))
+    *beneath, top = with_nuclei(found, name, in_nucleus, key=own.key, stains=own.stains)
+    if "T" in axes and (folder / TRACKS).exists() and (tracks := napari_tracks(folder / TRACKS, name)):
+        tracks |= {"name": f"{name} tracks", "axis_labels": list(axes), "metadata": {ATTACHED: Attached(own.key)}}
+        beneath.append((tracks.pop("data"), tracks | _geometry(axes, steps), "tracks"))
+    layers = [*images, *beneath, top]
+    # No choice of an image would ever show these again, so they are left for the user to show and hide.
+    return layers if images else [(data, options | {"metadata": {}}, kind) for data, options, kind in layers]
+
+
+def _images(rows: pd.DataFrame, steps: list[float], settings: dict[str, Any]) -> list[LayerData]:
+    """There are several if each channel has a file. The one that was segmented comes last, where the form takes it."""
     row = rows.iloc[0]
-    name, steps = row["image"], row[["pixel_z_um", "pixel_y_um", "pixel_x_um"]].dropna().tolist()
-    labels, axes = _read_labels(folder, name)
-    layer = labels_data(labels, objects, axes, name=f"{name} objects", **_geometry(axes, steps))
     paths = [Path(row["path"])] if Path(row["path"]).exists() else list(map(Path, row["path"].split(";")))
     if rows["path"].nunique() > 1 or not all(map(Path.exists, paths)):
-        show_warning(f"{name} is shown without its image, which was moved, or has a file for each time point.")
-        return [layer]
+        show_warning(f"{row['image']} is shown without its image, which was moved, or has a file for each time point.")
+        return []
     flags = {name: settings.get(name) for name in ("project", "pattern")}
     sources = _readable(paths, row["axes"], flags["project"])
-    own = sources if len(sources) == len(paths) else [each for each in sources if f"/{name}".endswith(f"/{each.id}")]
-    channel, images = 0, [_image_data(source, steps, **flags) for source in own]
-    if images and settings.get("channel"):
-        names = tuple(str(row["channel_names"]).split(";")) if pd.notna(row["channel_names"]) else ()
+    if len(sources) != len(paths):
+        sources = [each for each in sources if f"/{row['image']}".endswith(f"/{each.id}")]
+    names = tuple(str(row["channel_names"]).split(";")) if pd.notna(row["channel_names"]) else ()
+
+    def number_of(stain: str) -> int:
         with suppress(InputError):
-            channel = 1 + channel_index(names, sum(each.n_channels for each in own), settings["channel"])
-    key = Field("").key
-    for _, options, _ in images:  # There are several if each channel has a file.
-        told = replace(options["metadata"][FIELD], key=key, channel=channel, description=settings.get("description"))
-        options |= {"metadata": {FIELD: told}, "blending": "additive"}
-    layer[1]["metadata"] = {FOUND: Found(key, layer[0].copy())}
-    # The form takes the topmost image of a field.
-    return [*(images[index] for index in sorted(range(len(images)), key=lambda index: index == channel - 1)), layer]
+            return 1 + channel_index(names, sum(each.n_channels for each in sources), settings.get(stain) or "0")
+        return 0
+
+    channel, nuclei, key = number_of("channel"), number_of("nuclei"), uuid4()
+    images = [_image_data(source, steps, **flags) for source in sources]
+    fields: list[Field] = [options["metadata"][FIELD] for _, options, _ in images]
+    for number, (own, (_, options, _)) in enumerate(zip(fields, images, strict=True), 1):
+        own.key, own.description, options["blending"] = key, settings.get("description"), "additive"
+        if len(images) == 1:
+            own.channel, own.nuclei = channel, nuclei
+        else:
+            own.channel = number * bool(channel)
+            own.nuclei = fields[nuclei - 1].name if number == channel and 0 < nuclei <= len(fields) else 0
+    return [images[index] for index in sorted(range(len(images)), key=lambda index: index == channel - 1)]
 
 
 def _settings_of(folder: Path) -> dict[str, Any]:
-    """Results of earlier releases have none, and users may delete them."""
+    """The manual lets users delete the folder that holds them."""
     with suppress(OSError, ValueError):
         return json.loads((folder / SETTINGS).read_bytes())
     return {}
 
 
-def _read_labels(folder: Path, name: str) -> tuple[NDArray[Any], str]:
-    path = folder / "labels" / f"{name}.tif"
-    # The tables put an apostrophe before a name that a spreadsheet would take for a formula.
-    path = path if path.exists() or not name.startswith("'") else folder / "labels" / f"{name[1:]}.tif"
+def _label_file(folder: Path, name: str) -> Path:
+    """The tables put an apostrophe before a name that a spreadsheet would take for a formula."""
+    path = folder / f"{name}.tif"
+    return path if path.exists() or not name.startswith("'") else folder / f"{name[1:]}.tif"
+
+
+def _read_labels(path: Path) -> tuple[NDArray[Any], str]:
     with errors_naming(path):
         stored = read_stored(path)
     pairs = zip(stored.axes, stored.shape, strict=True)

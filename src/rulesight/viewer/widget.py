@@ -1,171 +1,301 @@
-"""The dock widget, which follows the analyst's way: describe, find, check, correct and learn, and run on a folder."""
+"""The dock widget, which follows the analyst's way: find and check, teach, and run on a folder."""
 
 import os
+import re
 import shlex
 import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import napari
 from napari.layers import Image, Layer
-from napari.utils.notifications import show_error, show_info
+from napari.utils.notifications import show_info
 from qtpy.QtWidgets import (
     QCheckBox,
     QFileDialog,
-    QLabel,
     QLineEdit,
     QPlainTextEdit,
     QPushButton,
+    QTabWidget,
     QVBoxLayout,
     QWidget,
 )
 
 import rulesight
+from rulesight.errors import InputError
+from rulesight.extras import require
+from rulesight.tasks.batch import counted
 from rulesight.tasks.segment.model.trust import LOWEST_TRUST
+from rulesight.tasks.segment.predictor import SegmentPredictor
+from rulesight.tasks.segment.teaching.feedback import n_objects
 from rulesight.viewer.checking import Checking
 from rulesight.viewer.controls import UprightScroller, side_by_side
+from rulesight.viewer.corrections import Corrections, Lesson, differing, feedback_in, learned_from
+from rulesight.viewer.fields import (
+    Finder,
+    Search,
+    attached_to,
+    field_of,
+    holds_nuclei_of,
+    holds_objects,
+    images_in,
+    labels_of,
+    move_with,
+    reading_flags,
+    search_of,
+    show_only,
+    with_nuclei,
+)
 from rulesight.viewer.form import Form
 from rulesight.viewer.jobs import Jobs
-from rulesight.viewer.layers import (
-    FOUND,
-    Found,
-    as_result,
-    corrections_in,
-    field_of,
-    is_untouched,
-    labels_of,
-    labels_over,
-    pixels_of,
-    reading_of,
-    show_only,
-)
+from rulesight.viewer.layers import labels_data, placement
+from rulesight.viewer.teaching import Teaching
+
+_MODEL_FILES = "rulesight models (*.model);;All files (*)"
+_NO_GAIN = "Learning did not help, so nothing has changed. Correct more objects, and try again."
+_VERDICT = re.compile(r"(?:teaching|marker): (kept|refused)[^.]*\. (.*)")
 
 
 class FindObjects(QWidget):
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__()
-        self.viewer, self.model, self._suggested = napari_viewer, None, ""
+        self.viewer, self._suggested = napari_viewer, ""
+        self.model: Any = None
+        self._loaded: Any = None  # the model from a file, from which Learn goes on
         self.form, self.checking, self.jobs = Form(napari_viewer), Checking(napari_viewer), Jobs()
+        self.use_model, self.tabs = QCheckBox("Use the model"), QTabWidget()
+        self.teaching = Teaching(napari_viewer, self.form, self.jobs, self._finder)
         self.find_button, self.learn_button = QPushButton("Find"), QPushButton("Learn")
+        self.load_button, self.save_button = QPushButton("Load…"), QPushButton("Save…")
         self.run_button, self.browse = QPushButton("Run on folder"), QPushButton("Choose…")
-        self.all_right = QCheckBox("Every object of this layer is right now")
-        self.use_model = QCheckBox("Use what was learned")
         self.folder, self.command = QLineEdit(), QPlainTextEdit()
-        self.all_right.setToolTip("Without this, only the objects that you added or changed are learned from.")
-        self.use_model.setEnabled(False)
-        self.folder.setPlaceholderText("A folder of images")
-        self.command.setReadOnly(True)
-        self.command.setFixedHeight(56)
         self._lay_out()
-        self.find_button.clicked.connect(self._find)
-        self.learn_button.clicked.connect(self._learn)
-        self.run_button.clicked.connect(self._run_on_folder)
-        self.browse.clicked.connect(self._choose_folder)
-        self.form.described.connect(lambda: self.use_model.setChecked(False))
-        self.form.changed.connect(self._suggest_folder)
-        napari_viewer.layers.selection.events.active.connect(self._forget_tick)
-        for signal in self.form.changed, self.folder.textChanged, self.use_model.toggled:
-            signal.connect(self._show_command)
-        for button in self.find_button, self.learn_button, self.run_button:
-            self.jobs.busy.connect(button.setDisabled)
+        self._connect()
+        self._take_model(None)
+        for layer in napari_viewer.layers:
+            self._watch(layer)
         self._suggest_folder()
         self._show_command()
 
     def _lay_out(self) -> None:
+        self.use_model.setToolTip("Find and Run on folder then use the model that was learned or loaded.")
+        self.folder.setPlaceholderText("A folder of images")
+        self.command.setReadOnly(True)
         steps = {
-            "1. Describe the objects": [self.form, self.find_button],
-            "2. Check them": [self.checking],
-            "3. Correct some with the brush": [self.all_right, side_by_side(self.learn_button, self.use_model)],
-            "4. Do all images": [side_by_side(self.folder, self.browse), self.command, self.run_button],
+            "1. Find": [self.form, self.find_button, self.checking],
+            "2. Teach": [self.teaching, self.learn_button],
+            "3. All images": [side_by_side(self.folder, self.browse), self.command, self.run_button],
         }
-        column, scroller = QVBoxLayout(page := QWidget()), UprightScroller()
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(4)
         for title, widgets in steps.items():
-            for widget in QLabel(f"<b>{title}</b>"), *widgets:
+            column, scroller = QVBoxLayout(page := QWidget()), UprightScroller()
+            column.setContentsMargins(4, 6, 4, 4)
+            for widget in widgets:
                 column.addWidget(widget)
-        column.addStretch()
-        scroller.setWidgetResizable(True)
-        scroller.setWidget(page)
+            column.addStretch()
+            scroller.setWidgetResizable(True)
+            scroller.setWidget(page)
+            self.tabs.addTab(scroller, title)
         layout = QVBoxLayout(self)
-        layout.addWidget(scroller, 20)
-        layout.addWidget(self.jobs, 1)
+        layout.addWidget(self.tabs, 3)
+        layout.addWidget(side_by_side(self.use_model, self.load_button, self.save_button))
+        layout.addWidget(self.jobs, 2)
+
+    def _connect(self) -> None:
+        actions = {
+            self.find_button: self._find,
+            self.learn_button: self._learn,
+            self.load_button: self._load,
+            self.save_button: self._save,
+            self.run_button: self._run_on_folder,
+        }
+        for button, action in actions.items():
+            button.clicked.connect(partial(self._try, action))
+        self.jobs.busy.connect(self._enable_buttons)
+        self.browse.clicked.connect(self._choose_folder)
+        self.form.described.connect(lambda: self.use_model.setChecked(False))
+        self.form.changed.connect(self._suggest_folder)
+        for signal in self.form.changed, self.folder.textChanged, self.use_model.toggled:
+            signal.connect(self._show_command)
+        self.viewer.layers.events.inserted.connect(self._watch_inserted)
+
+    def _try(self, action: Callable[[], None], *_: Any) -> None:
+        try:
+            action()
+        except rulesight.RulesightError as error:
+            self.jobs.fail(str(error))
+
+    def _enable_buttons(self) -> None:
+        for button in self.find_button, self.learn_button, self.run_button, self.load_button:
+            button.setEnabled(not self.jobs.is_busy)
+        for button in self.use_model, self.save_button:
+            button.setEnabled(self.model is not None)
+
+    def _watch_inserted(self, event: Any) -> None:
+        self._watch(event.value)
+
+    def _watch(self, layer: Layer) -> None:
+        if isinstance(layer, Image):
+            for name in "scale", "translate", "rotate", "shear", "affine", "units":
+                layer.events[name].connect(self._follow_image)
+        elif holds_objects(layer):
+            Corrections.of(layer)  # It must hear of the first stroke.
+            layer.events.features.connect(self._follow_cells)
+            for nuclei in self._nuclei_of(layer):
+                nuclei.editable = False
+
+    def _follow_image(self, event: Any) -> None:
+        move_with(self.viewer, event.source)
+        self._show_command()
+
+    def _follow_cells(self, event: Any) -> None:
+        for nuclei in self._nuclei_of(event.source):
+            nuclei.refresh(extent=False)
+
+    def _nuclei_of(self, cells: Layer) -> list[Layer]:
+        return [each for each in self.viewer.layers if holds_nuclei_of(each, cells)]
+
+    def _finder(self) -> Finder:
+        return Finder(self.form.description(), self.model if self.use_model.isChecked() else None)
+
+    def _image(self) -> Image:
+        if self.form.image is None:
+            raise InputError("Open an image first.")
+        return self.form.image
 
     def _find(self) -> None:
-        if (image := self.form.image) is None:
-            show_error("Open an image first.")
-            return
-        reading, description = reading_of(image), self.form.description()
-        model = self.model if self.use_model.isChecked() else None
+        self.jobs.log.clear()
+        self._find_in([search_of(self.viewer, self._image())], self._finder(), "objects")
+
+    def _find_in(self, searches: Sequence[Search], finder: Finder, title: str) -> None:
+        """Do one image after the other, and show each when it is done."""
+        search, *others = searches
 
         def work() -> Any:
-            pixels = pixels_of(image)
-            result = model.predict(pixels, **reading) if model else rulesight.find(pixels, **description, **reading)
-            return _measured(result)
+            result = finder(search.pixels(), search.reading)
+            _ = result.table  # It is computed on first use, which should not be in the window's thread.
+            return result
 
-        self.jobs.call(work, lambda result: self._show(image, reading, result, "objects"))
+        def then(result: Any) -> None:
+            if search.image in self.viewer.layers:
+                self._show(search, finder, result, title)
+            if others:
+                self._find_in(others, finder, title)
 
-    def _show(self, image: Image, reading: dict[str, Any], result: Any, title: str) -> None:
-        """Earlier results of the image are replaced, or hidden if they hold corrections or are the `before`."""
-        if image not in self.viewer.layers:
-            return
-        before = labels_of(self.viewer, image)
-        data, options, kind = labels_over(image, reading["axes"], reading["channel"] or 1, result.labels, result.table)
-        options["metadata"] = {FOUND: Found(field_of(image).key, data.copy())}
-        added = self.viewer.add_layer(Layer.create(data, options, kind))
-        for layer in before:
-            if title == "objects" and is_untouched(layer):
+        self.jobs.call(work, then)
+
+    def _show(self, search: Search, finder: Finder, result: Any, title: str) -> None:
+        """The user's corrections are laid over the new objects, and their own layers are hidden, never removed."""
+        image, layout, (_, _, channel, _) = search.image, search.layout, search.stains
+        labels, table, is_corrected = layout.arranged(result.labels), result.table, False
+        frames, found = layout.frames(labels), result.labels.reshape(layout.frames_shape)
+        for own in map(Corrections.of, labels_of(self.viewer, image, search.stains)):
+            for t in own.times():
+                own.lay_over(frames[t], t)
+                table, is_corrected = (
+                    table[(table["t"] != t) | ~table["label"].isin(differing(found[t], frames[t]))],
+                    True,
+                )
+        objects = labels_data(labels, table, layout.axes, **placement(image, layout.axes, channel))
+        in_nucleus = None if result.nuclei is None else layout.arranged(result.nuclei) > 0
+        known = {"key": field_of(image).key, "channel": channel, "stains": search.stains, "finder": finder}
+        with self._staying_with_the_chosen_image(image):
+            self._put_away(image)
+            for data, options, kind in with_nuclei(objects, image.name, in_nucleus, **known):
+                self.viewer.add_layer(Layer.create(data, {"name": f"{image.name} {title}"} | options, kind))
+        doubt = ", so look at them with care" * (result.trust < LOWEST_TRUST)
+        trust = "The image looks blank." if result.blank else f"The trust is {result.trust:.2f} of 1{doubt}."
+        corrected = " Your corrections are laid over them." * is_corrected
+        self.jobs.log.appendPlainText(f"{image.name}: {counted(result.count, 'object')} found. {trust}{corrected}")
+
+    def _put_away(self, image: Image) -> None:
+        for layer in filter(holds_objects, attached_to(self.viewer, image)):
+            for nuclei in self._nuclei_of(layer):
+                self.viewer.layers.remove(nuclei)
+            if not Corrections.of(layer).times():
                 self.viewer.layers.remove(layer)
             else:
                 layer.visible = False
-        added.name = f"{image.name} {title}"
-        show_only(self.viewer, image)
-        doubt = ", so look at them with care" * (result.trust < LOWEST_TRUST)
-        trust = "The image looks blank." if result.blank else f"The trust is {result.trust:.2f} of 1{doubt}."
-        self.jobs.log.appendPlainText(f"Objects found: {result.count:,}. {trust}")
+                if layer.name in (f"{image.name} objects", f"{image.name} after learning"):
+                    layer.name = f"{image.name} corrections"
 
-    def _forget_tick(self) -> None:
-        self.all_right.setChecked(False)
-
-    def _examples(self, image: Image) -> list[tuple[Image, Any]]:
-        """Give images and their labels. Corrections add up over rounds, and over the images that are read alike."""
-        if self.all_right.isChecked():
-            own, active = labels_of(self.viewer, image), self.viewer.layers.selection.active
-            layer = active if active in own else own[-1]
-            return [(image, as_result(layer, layer.data))]
-        topmost = {field_of(each).key: each for each in self.viewer.layers if isinstance(each, Image)}
-        alike = [each for each in topmost.values() if reading_of(each) == reading_of(image)]
-        return [(each, corrections_in(own)) for each in alike if (own := labels_of(self.viewer, each))]
+    @contextmanager
+    def _staying_with_the_chosen_image(self, changed: Image) -> Iterator[None]:
+        """napari selects each layer that is added, and the form would follow it."""
+        layers, chosen = self.viewer.layers, self._image()
+        active = layers.selection.active
+        with self.form.holding():
+            yield
+            if chosen is not changed:
+                layers.selection.active = active if active in layers else chosen
+        show_only(self.viewer, chosen)
 
     def _learn(self) -> None:
-        if (image := self.form.image) is None or not labels_of(self.viewer, image):
-            show_error("Press Find first, and then correct some of its objects with the brush.")
+        self._image()
+        searches, finder = self.form.searches_alike(), self._finder()
+        lessons = [Lesson(each, *said) for each in searches for said in feedback_in(self.viewer, each).items()]
+        if not lessons:
+            raise InputError("There is nothing to learn from yet. Click on some objects, or choose a layer of dots.")
+        # Each round starts afresh from all that was said, so that no mistake that has been mended lives on.
+        start, notes = finder._replace(model=finder.model and self._loaded), list[str]()
+
+        def work() -> Any:
+            require("Learn", "train", "torch", "lightning_fabric")
+            return learned_from(lessons, start)
+
+        def learned(model: Any) -> None:
+            verdicts = [found for found in map(_VERDICT.match, notes) if found]
+            kept = [each[2] for each in verdicts if each[1] == "kept"]
+            lines = ["Learning helped.", *kept] if kept else [_NO_GAIN, *(each[2] for each in verdicts)]
+            self.jobs.log.appendPlainText(" ".join(lines))
+            for note in notes:
+                if note.startswith("Warning"):
+                    self.jobs.log.appendPlainText(note.replace("add --partial", 'untick "on every object"'))
+            if kept:
+                self._loaded = start.model
+                self._take_model(model, is_used=self.form.description() == finder.description)
+                for search in searches:
+                    field_of(search.image).description = None  # That of opened results would now untick the model.
+                self._find_in(searches, finder._replace(model=model), "after learning")
+
+        self.jobs.log.setPlainText(_tally(lessons))
+        taught = [each.image for each in searches]
+        for image in (each for each in images_in(self.viewer) if each not in taught):
+            if any(Corrections.of(each).times() for each in labels_of(self.viewer, image)):
+                self.jobs.log.appendPlainText(f"{image.name} is left out, as its axes, stains or pixel size differ.")
+        self.jobs.call(work, learned, notes.append)
+
+    def _take_model(self, model: Any, *, is_used: bool = False) -> None:
+        self.model = model
+        self.use_model.setChecked(is_used)
+        self._enable_buttons()
+
+    def _load(self) -> None:
+        if not (path := QFileDialog.getOpenFileName(self, "Load a model", "", _MODEL_FILES)[0]):
             return
-        is_complete, description, reading = self.all_right.isChecked(), self.form.description(), reading_of(image)
-        if not (examples := [(pixels_of(each), labels) for each, labels in self._examples(image) if labels.any()]):
-            advice = " If you only erased some, tick that every object is right now." * (not is_complete)
-            show_error(f"No object was added or changed.{advice}")
-            return
-        images, labels = map(list, zip(*examples, strict=True))
 
-        def work() -> tuple[Any, Any]:
-            model = rulesight.train(images, labels=labels, partial=not is_complete, **description, **reading)
-            return model, _measured(model.predict(pixels_of(image), **reading))
+        def loaded(model: Any) -> None:
+            if not isinstance(model, SegmentPredictor):
+                self.jobs.fail(f"{path} is a model for another task. The panel takes those of `segment`.")
+                return
+            config, self._loaded = model.config, model
+            for image in images_in(self.viewer):
+                field_of(image).description = None
+            self.form.describe({"diameter": config.diameter_px, "shape": config.shape, "objects": config.objects})
+            self._take_model(model, is_used=True)
+            stains = f" It reads the channel {config.channel}." if config.channel else ""
+            stains += f" Its nuclear stain is {config.nuclei}." if config.nuclei else ""
+            self.jobs.log.setPlainText(f"{Path(path).name} is loaded.{stains} Press Find to use it.")
 
-        def learned(outcome: tuple[Any, Any]) -> None:
-            self.model, after = outcome
-            has_helped = ": kept." in self.jobs.log.toPlainText()
-            self.use_model.setEnabled(True)
-            self.use_model.setChecked(self.form.description() == description)
-            self._show(image, reading, after, "after learning")
-            self.jobs.log.appendPlainText(
-                "Learning helped, so the model has changed."
-                if has_helped
-                else "Learning did not help, so the model keeps its weights. Correct more objects, and try again."
-            )
+        self.jobs.call(partial(rulesight.load, path), loaded)
 
-        self.jobs.call(work, learned)
+    def _save(self) -> None:
+        if path := QFileDialog.getSaveFileName(self, "Save the model", "objects.model", _MODEL_FILES)[0]:
+            self.model.save(path)
+            self.jobs.log.appendPlainText(f"The model is saved as {path}.")
 
     def _choose_folder(self) -> None:
         self.folder.setText(QFileDialog.getExistingDirectory(self, "A folder of images") or self.folder.text())
@@ -191,8 +321,13 @@ class FindObjects(QWidget):
 
     def _run_on_folder(self) -> None:
         if not self.folder.text():
-            show_error("Choose a folder of images first.")
-            return
+            raise InputError("Choose a folder of images first.")
+        if (image := self.form.image) is not None and field_of(image).nuclei:
+            flags = reading_flags(self.viewer, image)
+            if not (flags["channel"] and flags["nuclei"]):
+                raise InputError(
+                    "Choose each stain's layer as the image, and give the number of its channel in the files."
+                )
         self._show_command()
         words, out, model = self._batch()
         if self.model is not None and self.use_model.isChecked():
@@ -200,6 +335,12 @@ class FindObjects(QWidget):
         self.jobs.command(words, lambda: show_info(f"The results are in {out}. Open its report.html in a browser."))
 
 
-def _measured(result: Any) -> Any:
-    _ = result.table  # It is computed on first use, which should not be in the window's thread.
-    return result
+def _tally(lessons: Sequence[Lesson]) -> str:
+    said = [each.said for each in lessons]
+    counts = {
+        "outline": sum(n_objects(each.labels) for each in said),
+        "marked place": sum(len(each.dots) for each in said),
+        "rejection": sum(n_objects(each.rejected) for each in said),
+    }
+    marks = ", ".join(counted(number, noun) for noun, number in counts.items() if number)
+    return f"Learning from {counted(len(lessons), 'image')}: {marks}."

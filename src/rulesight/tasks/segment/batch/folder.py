@@ -291,7 +291,8 @@ def write_settings(scratch: Path, place: Path, options: PredictOptions, config: 
     repeating = options.model_copy(update={"workers": None, "scheduler": None})
     (scratch / CONFIG).write_text(f"{_CONFIG_TITLE}\n{repeating.to_toml()}", "utf-8", "backslashreplace")
     read: dict[str, Any] = {
-        name: getattr(options, name) or getattr(config, name, None) for name in ("channel", "project", "pattern")
+        name: getattr(options, name) or getattr(config, name, None)
+        for name in ("channel", "nuclei", "project", "pattern")
     }
     said = config and {"diameter": config.diameter_px, "shape": config.shape, "objects": config.objects}
     with atomic_path(place / SETTINGS, durable=False) as temporary:
