@@ -2,6 +2,7 @@
 
 import napari
 import numpy as np
+import pandas as pd
 from napari.layers import Labels
 from napari.utils.colormaps import label_colormap
 from qtpy.QtWidgets import QComboBox, QFormLayout, QLabel, QPushButton, QWidget
@@ -32,7 +33,8 @@ class Checking(QWidget):
         active = self.viewer.layers.selection.active
         has_objects = isinstance(active, Labels) and {"index", "x_px"} <= set(active.features) and len(active.features)
         self.layer, self._rank = active if has_objects else None, -1
-        self._table = active.features if has_objects else None  # Corrections take rows away, and would shift the ranks.
+        # Corrections take rows away, which would shift the ranks.
+        self._table = active.features if has_objects else pd.DataFrame()
         self.column.clear()
         self.column.addItems(["object", *(measured_columns(active) if has_objects else [])])
         self.legend.clear()
@@ -50,7 +52,7 @@ class Checking(QWidget):
             self.legend.setText(f"Dark blue is {low:.3g} or less, and yellow is {high:.3g} or more.")
 
     def _step(self, step: int) -> None:
-        assert self.layer is not None and self._table is not None
+        assert self.layer is not None
         ranked = self._table.sort_values("confidence", kind="stable")
         left = np.flatnonzero(np.isin(ranked["index"], np.unique(self.layer.data)))  # Some may have been erased.
         ahead = left[(left - self._rank) * step > 0][::step]

@@ -175,10 +175,9 @@ class Form(QWidget):
             return
         self._list_images()  # A new layer is selected before we hear of it.
         active = self.viewer.layers.selection.active
-        owners = [each for each in self._images if key_of(active) and key_of(each) == key_of(active)]
-        if active in self._images:
-            self.layer.setCurrentIndex(self._images.index(active))
-        elif owners and self.image not in owners:
+        of_field = [each for each in self._images if key_of(active) and key_of(each) == key_of(active)]
+        searched = [each for each in of_field if active in labels_of(self.viewer, each)]
+        if owners := [active] if active in self._images else searched or of_field * (self.image not in of_field):
             self.layer.setCurrentIndex(self._images.index(owners[0]))
 
     def _take_image(self) -> None:
