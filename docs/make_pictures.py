@@ -137,13 +137,10 @@ def viewer() -> None:
         while time.monotonic() < until or not widget.find_button.isEnabled():
             QApplication.processEvents()
 
-    widget.folder.setText("/data/images")
-    widget.find_button.click()
-    settle()
-    widget.checking.column.setCurrentText("area_px")
-    widget.checking.column.textActivated.emit("area_px")
-    window.reset_view()
-    settle()
+    for button in widget.find_button, widget.teaching.ask:
+        button.click()
+        settle()
+        widget.tabs.setCurrentIndex(1)
     save("napari", window.screenshot(canvas_only=False, flash=False))
     window.close()
 

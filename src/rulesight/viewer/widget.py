@@ -29,7 +29,6 @@ import rulesight
 from rulesight.errors import InputError
 from rulesight.extras import require
 from rulesight.tasks.batch import counted
-from rulesight.tasks.segment.model.trust import LOWEST_TRUST
 from rulesight.tasks.segment.predictor import SegmentPredictor
 from rulesight.tasks.segment.teaching.feedback import n_objects
 from rulesight.viewer.checking import Checking
@@ -206,7 +205,7 @@ class FindObjects(QWidget):
             self._put_away(image)
             for data, options, kind in with_nuclei(objects, image.name, in_nucleus, **known):
                 self.viewer.add_layer(Layer.create(data, {"name": f"{image.name} {title}"} | options, kind))
-        doubt = ", so look at them with care" * (result.trust < LOWEST_TRUST)
+        doubt = f", which is low. The likely cause is that {result.doubt}" if result.doubt else ""
         trust = "The image looks blank." if result.blank else f"The trust is {result.trust:.2f} of 1{doubt}."
         corrected = " Your corrections are laid over them." * is_corrected
         self.jobs.log.appendPlainText(f"{image.name}: {counted(result.count, 'object')} found. {trust}{corrected}")
