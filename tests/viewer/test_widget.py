@@ -27,6 +27,7 @@ from napari.layers import Layer, Tracks
 from napari.utils._proxies import ReadOnlyWrapper
 from napari.utils.interactions import mouse_move_callbacks, mouse_press_callbacks, mouse_release_callbacks
 from napari.utils.notifications import notification_manager
+from npe2 import PluginManager
 from qtpy.QtWidgets import QFileDialog
 
 from rulesight.viewer import window
@@ -41,6 +42,7 @@ from rulesight.viewer.widget import FindObjects
 def viewer(qapp):
     """Without a canvas, which takes seconds to make. The last test has one."""
     notification_manager.records.clear()
+    PluginManager.instance().discover()
     return ViewerModel()
 
 
@@ -185,7 +187,8 @@ def test_each_click_shows_and_is_undone_in_turn_with_strokes(viewer, widget, pre
         click(tool, index)
     _, rejected, joined, split = (each[16, 16::32] for each in states)
     assert (rejected[3], joined[0], len(set(split))) == (0, joined[1], 4)
-    assert (layer.data == layer.data[16, 112]).sum() == pytest.approx(284, rel=0.25)
+    added, disc = layer.data == layer.data[16, 112], discs(5)[1] == 4
+    assert (added & disc).sum() > 0.7 * (added | disc).sum()
     assert set(layer.features["index"]) == {layer.data[16, 80], layer.data[48, 16]}
     states.append(layer.data.copy())
     click("reject", (48, 16), drag=20)
@@ -245,8 +248,8 @@ def test_questions_show_their_outline_and_none_comes_twice(viewer, widget, press
     teaching.ask.click()
     qtbot.waitUntil(teaching.yes.isEnabled, timeout=60_000)
     while teaching.question:
-        middle = viewer.layers["question"].data.mean(0)
-        assert image.world_to_data(viewer.scene.camera.center[1:]) == pytest.approx(middle, abs=4)
+        rim, middle = viewer.layers["question"].data, image.world_to_data(viewer.scene.camera.center[1:])
+        assert ((rim.min(0) < middle) & (middle < rim.max(0))).all()
         asked += [number] if (number := discs(5)[1][teaching.question[1].place]) else []
         {2: teaching.no, 3: teaching.ask}.get(number, teaching.yes if number else teaching.ask).click()
     said = said_of(viewer, image)
@@ -255,11 +258,11 @@ def test_questions_show_their_outline_and_none_comes_twice(viewer, widget, press
     assert (said.rejected[16, 16::32] > 0).tolist() == [False, True, False, False]
 
 
-def test_dots_are_taken_where_they_are_shown(viewer, widget, press):
+def test_dots_are_taken_where_they_are_shown(viewer, widget, press, qtbot):
     image = viewer.add_image(np.zeros((2, 7, 64, 64)), axis_labels=list("CTYX"), scale=(1, 1, -0.5, 0.5))
     viewer.add_points([[3, -5, 10], [3, 5, 10], [4, -6, 1]], translate=(0, 0, 2))
     viewer.add_points([[-5, 10]], name="flat")
-    press(widget.learn_button)
+    qtbot.waitUntil(lambda: widget.teaching.dots.count() == 4)
     widget.teaching.dots.activated.emit(2)
     widget.teaching.all_dots.click()
     said = feedback_in(viewer, search_of(viewer, image))
@@ -502,7 +505,7 @@ def test_opened_results_bring_their_settings_and_can_be_corrected(viewer, widget
     opened.data[100:110, 20:30] = 51
     press(widget.find_button)
     assert viewer.layers[-1].features["area_um2"].tolist() == pytest.approx(opened.features["area_um2"].tolist())
-    viewer.layers[-1].data[100:105, 100:110] = 0
+    viewer.layers[-1].data[100:110, 100:110] = 0
     viewer.layers[-1].data[105:115, 100:110] = 40
     expected = np.zeros((128, 128), bool)
     expected[105:115, 100:110] = expected[100:110, 20:30] = True

@@ -154,9 +154,9 @@ def differing(old: Frame, new: Frame) -> NDArray[np.int32]:
     return np.union1d(old[differs], new[differs])
 
 
-def _outside(mask: Mask, labels: Frame) -> Frame:
-    """Drop the objects that lie mostly in the mask."""
-    return labels * (shares_in(mask, labels) <= 0.5)[labels]
+def _outside(mask: Mask, labels: Frame, share: float = 0.5) -> Frame:
+    """Drop the objects of which more than a share lies in the mask."""
+    return labels * (shares_in(mask, labels) <= share)[labels]
 
 
 def _without_dotted(labels: Frame, dots: NDArray[np.int64]) -> Frame:
@@ -167,11 +167,12 @@ def _merged(old: Feedback, new: Feedback) -> Feedback:
     """Where two rounds disagree, the newer counts."""
     settled = (new.labels > 0) | (new.rejected > 0)
 
-    def joined(older: Frame, newer: Frame) -> Frame:
-        return np.where(newer > 0, newer + older.max(), _without_dotted(_outside(settled, older), new.dots))
+    def joined(older: Frame, newer: Frame, share: float) -> Frame:
+        return np.where(newer > 0, newer + older.max(), _without_dotted(_outside(settled, older, share), new.dots))
 
     dots = np.vstack([old.dots[~settled[*old.dots.T]], new.dots])
-    labels, rejected = joined(old.labels, new.labels), joined(old.rejected, new.rejected)
+    # An old outline was laid over the new round, so whatever touches it there has changed it.
+    labels, rejected = joined(old.labels, new.labels, 0), joined(old.rejected, new.rejected, 0.5)
     return Feedback(labels, dots, rejected, old.is_complete or new.is_complete)
 
 
