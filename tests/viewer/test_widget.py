@@ -419,7 +419,7 @@ def test_tracks_open_as_a_layer_with_their_lineage(viewer, cli, tmp_path):
     _, tracks, objects = viewer.open(tmp_path / "out", plugin="rulesight")
     assert (type(tracks), tracks.graph) == (Tracks, {2: [1], 3: [1]})
     assert tracks.data_to_world(tracks.data[0, 1:]) == pytest.approx((0, 15, 24))
-    assert len({objects.get_value(tracks.data_to_world(each[1:]), world=True) for each in tracks.data} - {0}) == 11
+    assert sorted(objects.data[*tracks.data[:, 1:].round().astype(int).T]) == list(range(1, 12))
 
 
 def test_the_command_that_is_shown_does_what_run_on_folder_does(viewer, widget, press, discs, cli, tmp_path):
