@@ -24,6 +24,7 @@ IN_MICROMETRES = {"imagej": True, "resolution": (2, 2)}
 def browser():
     if (program := shutil.which("chromium")) is None:
         pytest.skip("chromium is not installed")
+    expect.set_options(timeout=30_000)  # as long as actions wait, for a busy machine
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 
@@ -332,7 +333,8 @@ def test_conditions_are_printed_plotted_in_full_and_lead_to_their_objects(plate,
     assert gallery(page, "#well-gallery") == [367, 369, 371]
     words = "".join(ElementTree.parse(plate.parent / "plots/conditions_median_c1_mean_t1.svg").getroot().itertext())
     assert all(f"{DRUG},0nM,{sample}".replace(" ", "") in words.replace(" ", "") for sample in "12")
-    dots = page.locator("[aria-label*='by dose'] circle").evaluate_all("all => all.map(dot => dot.cx.baseVal.value)")
+    (plot := page.locator("[aria-label*='median_c1_mean by dose']")).wait_for()
+    dots = plot.locator("circle").evaluate_all("all => all.map(dot => dot.cx.baseVal.value)")
     zero, one, _, ten, _, hundred = dots[1:18:3]
     assert zero < one
     assert ten - one == pytest.approx(hundred - ten, abs=0.2)
@@ -343,7 +345,7 @@ def test_the_fitted_curve_runs_through_its_wells_and_its_numbers_are_those_of_th
     page.select_option("#plate-column", "median_c1_mean")
     (fit,) = (row for row in cells(page, "#curve-table") if row[1])
     assert float(fit[1].removesuffix(" nM")) == pytest.approx(20, abs=0.3)
-    plot = page.locator("[aria-label*='median_c1_mean by dose']")
+    (plot := page.locator("[aria-label*='median_c1_mean by dose']")).wait_for()
     lines = plot.locator("polyline").evaluate_all("all => all.map(line => [...line.points].map(at => [at.x, at.y]))")
     dots = plot.locator("circle").evaluate_all("all => all.map(dot => [dot.cx.baseVal.value, dot.cy.baseVal.value])")
     x, y = np.transpose(dots[4:24:3])  # the middle well of each dose above 0
