@@ -33,15 +33,18 @@ def find_superpixels(evidence: Evidence) -> NDArray[np.int32]:
     # If a doubtful object is there at all, it ends where its foreground has fallen to about a half.
     owners, chances, surest = superpixels[mask], foreground[mask], np.zeros(seeds.max() + 1, np.float32)
     np.maximum.at(surest, owners, chances)
-    inside = chances > np.minimum(_OUTLINE * surest, 0.5)[owners]
-    kept = np.bincount(owners[inside], minlength=len(surest)) >= _SMALLEST
-    kept &= surest > min(_LEAST_RISE * evidence.faintest, 0.5)
-    if kept[1:].all() and inside.all():
+    least = np.where(surest > min(_LEAST_RISE * evidence.faintest, 0.5), np.minimum(_OUTLINE * surest, 0.5), 1)
+    if not (inside := chances > least[owners]).all():
+        superpixels[mask] = owners * inside
+        superpixels = native.components(superpixels)
+    kept = np.bincount(superpixels[mask], minlength=1)[1:] >= _SMALLEST
+    if kept.all():
         return superpixels
-    mask[mask] = inside & (kept[owners] | (chances > 0.5))
-    seeds *= mask
-    kept &= np.bincount(seeds[mask], minlength=len(kept)) > 0
-    return native.watershed(-height, renumbered(seeds, kept[1:]), mask)
+    # Crumbs of sure foreground go to their neighbours.
+    superpixels = renumbered(superpixels, kept)
+    crumbs = (foreground > 0.5) & (superpixels == 0)
+    rim = superpixels * native.dilated(crumbs, 3)
+    return np.maximum(superpixels, native.watershed(-height, rim, crumbs | (rim > 0)))
 
 
 def adopt_superpixels(given: NDArray[np.int32], evidence: Evidence) -> NDArray[np.int32]:
