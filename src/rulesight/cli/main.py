@@ -1,5 +1,6 @@
 """The entry point, which turns every outcome into a message and an exit code."""
 
+import gc
 import io
 import sys
 import traceback
@@ -22,6 +23,7 @@ class ExitCode(IntEnum):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Results go to standard output, and everything else to standard error."""
     can_resume, argv = False, sys.argv[1:] if argv is None else argv
+    gc.set_threshold(50_000)  # Imports make many objects and no garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A file name may not fit the terminal's encoding.
     try:
