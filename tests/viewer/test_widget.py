@@ -312,9 +312,11 @@ def test_a_lesson_spreads_to_all_images_a_saved_model_and_the_folder(
         monkeypatch.setattr(QFileDialog, dialog, lambda *_: (str(tmp_path / "my.model"), ""))
     press(widget.save_button)
     widget.form.largest.setValue(90)
+    widget.form.channel.setValue(2)
     assert "segment find" in widget.command.toPlainText()
     press(widget.load_button)
-    assert (widget.form.largest.value(), "segment predict" in widget.command.toPlainText()) == (26, True)
+    assert (widget.form.largest.value(), widget.form.channel.value()) == (26, 1)
+    assert "segment predict" in widget.command.toPlainText()
     assert "The results are in" in press(widget.run_button)
     assert np.array_equal(tifffile.imread(tmp_path / "in-results/labels/b.tif"), learned)
 

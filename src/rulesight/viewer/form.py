@@ -11,6 +11,7 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QDoubleSpinBox, QFormLayout, QLineEdit, QPushButton, QSpinBox, QWidget
 
 from rulesight.errors import InputError
+from rulesight.io.images.lazy import channel_index
 from rulesight.viewer.controls import side_by_side
 from rulesight.viewer.fields import (
     Search,
@@ -32,6 +33,11 @@ _LOOKS = {
     "of any brightness": "any",
 }
 _LEAST_SPREAD = 1.4  # of a drawn range, each way from its middle
+
+
+def _n_channels(image: Image) -> int:
+    lengths = dict(zip(field_of(image).axes, pixels_of(image).shape, strict=False))
+    return lengths.get("C", lengths.get("S", 0))
 
 
 class Form(QWidget):
@@ -99,6 +105,16 @@ class Form(QWidget):
         self.shape.setCurrentText(said["shape"])
         self.look.setCurrentIndex(list(_LOOKS.values()).index(said["objects"]))
 
+    def choose_stains(self, channel: str | None, nuclei: str | None) -> None:
+        """Take a model's channels, by name or number, for each image that has them."""
+        for own, image in zip(map(field_of, self._images), self._images, strict=True):
+            names, count = own.file.channel_names if own.file else (), _n_channels(image)
+            with suppress(InputError):
+                if count:
+                    numbers = [1 + channel_index(names, count, each) if each else 0 for each in (channel, nuclei)]
+                    own.channel, own.nuclei = numbers
+        self._take_image()
+
     def searches_alike(self) -> list[Search]:
         """Give the chosen image first, and then the others that one model can serve."""
         searches = [search_of(self.viewer, chosen := self.image)]
@@ -151,9 +167,8 @@ class Form(QWidget):
         stains: dict[Any, str] = {0: "none"}
         if (image := self.image) is not None:
             own = field_of(image)
-            lengths = dict(zip(own.axes, pixels_of(image).shape, strict=False))
             names = dict(enumerate(own.file.channel_names if own.file else (), 1))
-            for number in range(1, min(lengths.get("C", lengths.get("S", 0)), self.channel.maximum()) + 1):
+            for number in range(1, min(_n_channels(image), self.channel.maximum()) + 1):
                 stains[number] = f"channel {number} {names.get(number, '')}".strip()
             for each in () if own.has_channels else self._images:
                 if each is not image and len(pixels_of(each).shape) == image.ndim:

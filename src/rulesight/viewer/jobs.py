@@ -15,6 +15,11 @@ from qtpy.QtWidgets import QHBoxLayout, QPlainTextEdit, QProgressBar, QPushButto
 import rulesight
 
 _CANCELLED = "Cancelled."
+_IN_THE_PANEL = {
+    "give --objects": "choose a look",
+    "give --walls": "add --walls to the command under All images",
+    "add --partial": 'untick "on every object"',
+}
 
 
 class _Cancelled(Exception):
@@ -43,7 +48,7 @@ class Jobs(QWidget):
         self._process.readyRead.connect(self._read_lines)
         self._process.finished.connect(self._command_ended)
         self._last_line, self._after_command = "", lambda: None
-        self._noted.connect(self.log.appendPlainText)
+        self._noted.connect(self.note)
         self._progressed.connect(self._show_progress)
         self.cancel.clicked.connect(self._cancel)
         self.destroyed.connect(self._is_cancelled.set)
@@ -61,6 +66,12 @@ class Jobs(QWidget):
         """Do work that the user did not ask for, and leave the messages as they are."""
         self._start(work, then, lambda _: None, otherwise)
         self._show_progress(title, 0, 1)
+
+    def note(self, text: str) -> None:
+        """Name the panel's own controls, where a message names a flag."""
+        for flag, control in _IN_THE_PANEL.items():
+            text = text.replace(flag, control)
+        self.log.appendPlainText(text)
 
     def fail(self, message: str) -> None:
         """A notification fades, so the message also goes where it can be read and copied."""

@@ -56,7 +56,7 @@ from rulesight.viewer.teaching import Teaching
 
 _MODEL_FILES = "rulesight models (*.model);;All files (*)"
 _NO_GAIN = "Learning did not help, so nothing has changed. Correct more objects, and try again."
-_VERDICT = re.compile(r"(?:teaching|marker): (kept|refused)[^.]*\. (.*)")
+_GAIN = re.compile(r"(?:teaching|marker): kept\. (.*)")
 
 
 class FindObjects(QWidget):
@@ -208,7 +208,7 @@ class FindObjects(QWidget):
         doubt = f", which is low. The likely cause is that {result.doubt}" if result.doubt else ""
         trust = "The image looks blank." if result.blank else f"The trust is {result.trust:.2f} of 1{doubt}."
         corrected = " Your corrections are laid over them." * is_corrected
-        self.jobs.log.appendPlainText(f"{image.name}: {counted(result.count, 'object')} found. {trust}{corrected}")
+        self.jobs.note(f"{image.name}: {counted(result.count, 'object')} found. {trust}{corrected}")
 
     def _put_away(self, image: Image) -> None:
         for layer in filter(holds_objects, attached_to(self.viewer, image)):
@@ -246,13 +246,11 @@ class FindObjects(QWidget):
             return learned_from(lessons, start)
 
         def learned(model: Any) -> None:
-            verdicts = [found for found in map(_VERDICT.match, notes) if found]
-            kept = [each[2] for each in verdicts if each[1] == "kept"]
-            lines = ["Learning helped.", *kept] if kept else [_NO_GAIN, *(each[2] for each in verdicts)]
-            self.jobs.log.appendPlainText(" ".join(lines))
+            kept = [found[1] for found in map(_GAIN.match, notes) if found]
+            self.jobs.note(" ".join(["Learning helped.", *kept]) if kept else _NO_GAIN)
             for note in notes:
                 if note.startswith("Warning"):
-                    self.jobs.log.appendPlainText(note.replace("add --partial", 'untick "on every object"'))
+                    self.jobs.note(note)
             if kept:
                 self._loaded = start.model
                 self._take_model(model, is_used=self.form.description() == finder.description)
@@ -264,7 +262,7 @@ class FindObjects(QWidget):
         taught = [each.image for each in searches]
         for image in (each for each in images_in(self.viewer) if each not in taught):
             if any(Corrections.of(each).times() for each in labels_of(self.viewer, image)):
-                self.jobs.log.appendPlainText(f"{image.name} is left out, as its axes, stains or pixel size differ.")
+                self.jobs.note(f"{image.name} is left out, as its axes, stains or pixel size differ.")
         self.jobs.call(work, learned, notes.append)
 
     def _take_model(self, model: Any, *, is_used: bool = False) -> None:
@@ -284,6 +282,7 @@ class FindObjects(QWidget):
             for image in images_in(self.viewer):
                 field_of(image).description = None
             self.form.describe({"diameter": config.diameter_px, "shape": config.shape, "objects": config.objects})
+            self.form.choose_stains(config.channel, config.nuclei)
             self._take_model(model, is_used=True)
             stains = f" It reads the channel {config.channel}." if config.channel else ""
             stains += f" Its nuclear stain is {config.nuclei}." if config.nuclei else ""
@@ -294,7 +293,7 @@ class FindObjects(QWidget):
     def _save(self) -> None:
         if path := QFileDialog.getSaveFileName(self, "Save the model", "objects.model", _MODEL_FILES)[0]:
             self.model.save(path)
-            self.jobs.log.appendPlainText(f"The model is saved as {path}.")
+            self.jobs.note(f"The model is saved as {path}.")
 
     def _choose_folder(self) -> None:
         self.folder.setText(QFileDialog.getExistingDirectory(self, "A folder of images") or self.folder.text())
