@@ -141,6 +141,10 @@ def viewer() -> None:
         button.click()
         settle()
         widget.tabs.setCurrentIndex(1)
+    while not widget.teaching.question[1].label:  # The picture is to show a question about an object that was found.
+        widget.teaching.ask.click()
+    window.reset_view()
+    settle()
     save("napari", window.screenshot(canvas_only=False, flash=False))
     window.close()
 

@@ -16,8 +16,7 @@ import rulesight
 
 _CANCELLED = "Cancelled."
 _IN_THE_PANEL = {
-    "give --objects": "choose a look",
-    "give --walls": "add --walls to the command under All images",
+    "give --objects.": "choose a look.",
     "add --partial": 'untick "on every object"',
 }
 
