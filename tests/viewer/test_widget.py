@@ -150,12 +150,14 @@ def test_a_time_lapse_is_coloured_and_stepped_through_in_any_order_of_axes(viewe
     assert greens == sorted(set(greens))
 
 
-def test_a_stack_gets_labels_in_three_dimensions(viewer, widget, press):
+def test_a_stack_gets_labels_in_three_dimensions(viewer, widget, press, click):
     z, y, x = np.indices((16, 48, 48))
     ball = 100 + 900 * (np.sqrt((2 * z - 16) ** 2 + (y - 24) ** 2 + (x - 24) ** 2) < 9)
     viewer.add_image(np.random.default_rng(0).poisson(ball), scale=(2, 1, 1))
     press(widget.find_button)
     assert viewer.layers[-1].features["diameter_um"].tolist() == pytest.approx([18], abs=2.5)
+    click("reject", (8, 24, 24))
+    assert not viewer.layers[-1].data.any()
 
 
 def test_a_mistake_is_a_notification(viewer, widget, press, discs, tmp_path):
