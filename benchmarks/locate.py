@@ -13,18 +13,20 @@ from torch.nn.utils.rnn import pad_sequence
 import rulesight
 from rulesight.metrics.boxes import BoxScores, all_ious
 from rulesight.tasks.locate import train
-from rulesight.tasks.locate.agent import N_GUESSES, N_VOTE_CUES, WHOLE, QNetwork, moves
+from rulesight.tasks.locate.agent import GROUPS, N_GUESSES, N_VOTE_CUES, NAMES, WHOLE, QNetwork, moves
 from rulesight.tasks.locate.annotations import list_entries
 from rulesight.tasks.locate.config import Sources
-from rulesight.tasks.locate.search import Policy, search
-from rulesight.tasks.locate.votes import Guesses, merged, refined, scored
+from rulesight.tasks.locate.search import search
+from rulesight.tasks.locate.votes import Guesses, merged, pooled, scored, small_ones
 from rulesight.training import Engine
 
 VOC, RUN, RECORD = DATA / "voc2007_mini", WORK / "locate", WORK / "locate-record.pt"
 NONE = {"steps": 0}
 LEARNERS = {"Imitation": {"q": NONE}, "Q-learning": {"imitation": NONE, "q": {"steps": 600, "rate": 2e-3}}}
 POINTS = (0.5, 31), (0.5, 7), (0.7, 31)
+COLUMNS = [f"IoU {iou}, {count} boxes" for iou, count in POINTS]
 UNTRAINED_SEEDS = range(5)
+ZOOMS = moves(WHOLE)[GROUPS[0]]
 
 
 @cache
@@ -87,42 +89,57 @@ def suppressed(votes: Guesses, threshold: float) -> torch.Tensor:
     return torch.cat(boxes, 1)
 
 
-def ranked(trees: torch.Tensor, votes: Guesses, refine: bool) -> torch.Tensor:
-    results = []
-    for image, windows in enumerate(trees):
-        own = votes.of(slice(image, image + 1))
-        boxes = refined(windows, own) if refine else windows
-        results.append(boxes[scored(boxes, own).argsort(descending=True, stable=True)])
-    return torch.stack(results)
+def ranked(trees: torch.Tensor, votes: Guesses) -> torch.Tensor:
+    scores = [scored(windows, votes.of(slice(image, image + 1))) for image, windows in enumerate(trees)]
+    return trees.take_along_dim(torch.stack(scores).argsort(descending=True, stable=True)[..., None], 1)
 
 
 def recall() -> None:
-    def agent_rows(name: str, *policies: Policy) -> None:
-        trees = [search(policy, guesses, 5, 3).windows for policy in policies]
-        for refine in False, True:
-            recall_row(name + ", refined" * refine, *(ranked(each, votes, refine) for each in trees))
+    @cache
+    def looked_closer(image: int, zoom: int) -> torch.Tensor:
+        closer = model.votes(marked("val")[image][0].photo(), ZOOMS[zoom])
+        return merged(pooled(votes.of(slice(image, image + 1)), closer, ZOOMS[zoom]), 31).boxes
 
+    def zoom_row(name: str, zooms: list[int]) -> None:
+        recall_row(name, torch.cat([looked_closer(image, zoom) for image, zoom in enumerate(zooms)]))
+
+    votes, model = record()["votes"], rulesight.load(RUN, device="cpu").model
+    small = small_ones(merged(votes, N_GUESSES))
+    lie_inside = (small.boxes[:, None, :, :2] >= ZOOMS[:, None, :2]) & (
+        small.boxes[:, None, :, 2:] <= ZOOMS[:, None, 2:]
+    )
+    header("Method", *COLUMNS)
+    recall_row("Fixed boxes", fixed_boxes().expand(len(votes.boxes), -1, -1))
+    recall_row("Votes, non-maximum suppression at IoU 0.6", suppressed(votes, 0.6))
+    recall_row("Votes, merged", merged(votes, 31).boxes)
+    zoom_row("A second look where the agent zooms", search(model.agent, small, 5, 3).actions[:, 0].tolist())
+    zoom_row(
+        "A second look at the most small guesses",
+        (lie_inside.all(-1) * small.trust[:, None]).sum(-1).argmax(1).tolist(),
+    )
+    zoom_row("A second look at the centre", [NAMES.index("centre")] * len(votes.boxes))
+    print("\nTraining: {:.1f} min of CPU time, {:.2f} GB.".format(*record()["cost"]))
+
+
+def trees() -> None:
     def untrained(seed: int) -> QNetwork:
         torch.manual_seed(seed)
         return QNetwork(3)
 
     votes, agent = record()["votes"], rulesight.load(RUN, device="cpu").model.agent
-    guesses, agents = (
-        merged(votes, N_GUESSES),
-        {name: retrained(name.lower(), **each) for name, each in LEARNERS.items()},
-    )
-    header("Method", "IoU 0.5, 31 boxes", "IoU 0.5, 7 boxes", "IoU 0.7, 31 boxes")
-    recall_row("Fixed boxes", fixed_boxes().expand(len(votes.boxes), -1, -1))
-    recall_row("Votes, non-maximum suppression at IoU 0.6", suppressed(votes, 0.6))
-    recall_row("Votes, merged", merged(votes, 31).boxes)
-    agent_rows("Untrained agent", *map(untrained, UNTRAINED_SEEDS))
-    agent_rows("Greedy rule", lambda states: states.cues[..., :N_VOTE_CUES].sum(-1))
-    for name, each in (agents | {"Imitation, then Q-learning": agent}).items():
-        agent_rows(name, each)
+    guesses = merged(votes, N_GUESSES)
+    policies = {
+        "Untrained agent": [untrained(seed) for seed in UNTRAINED_SEEDS],
+        "Greedy rule": [lambda states: states.cues[..., :N_VOTE_CUES].sum(-1)],
+        **{name: [retrained(name.lower(), **settings)] for name, settings in LEARNERS.items()},
+        "Imitation, then Q-learning": [agent],
+    }
+    header("The tree's own windows", *COLUMNS)
+    for name, trials in policies.items():
+        recall_row(name, *(ranked(search(policy, guesses, 5, 3).windows, votes) for policy in trials))
     objects = pad_sequence([boxes for _, boxes in marked("val")], batch_first=True)
     truth = Guesses(objects, 0.8 * (objects[..., 2] > 0))
-    recall_row("The agent's tree, given the true boxes", ranked(search(agent, truth, 5, 3).windows, truth, False))
-    print("\nTraining: {:.1f} min of CPU time, {:.2f} GB.".format(*record()["cost"]))
+    recall_row("The agent's tree, given the true boxes", ranked(search(agent, truth, 5, 3).windows, truth))
 
 
 def speed() -> None:
@@ -130,13 +147,16 @@ def speed() -> None:
     model, seconds = rulesight.load(RUN).model, []
     for entry, _ in marked("val")[:10]:
         photo, began = entry.photo(), time.process_time()
-        votes, between = model.votes(photo), time.process_time()
-        with patch.object(model, "votes", return_value=votes):
-            model.propose(photo)
+        merged(model.votes(photo), 31)
+        between = time.process_time()
+        model.propose(photo)
         seconds.append((between - began, time.process_time() - between))
-    first, rest = 1e3 * np.median(seconds, 0)
-    print(f"\nBackbone and votes: {first:.0f} ms. Search, refinement and ranking: {rest:.0f} ms.")
+    print(
+        "\nThe votes alone: {:.0f} ms. With the search and the second look: {:.0f} ms.".format(
+            *1e3 * np.median(seconds, 0)
+        )
+    )
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, recall, speed)
+    print_tables(__doc__, recall, trees, speed)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from rulesight.metrics.boxes import box_iou
 from rulesight.tasks.locate.features import CHANNELS, GRID, cropped
-from rulesight.tasks.locate.votes import Guesses, Voter, likeness, merged, poll, refined, scored
+from rulesight.tasks.locate.votes import Guesses, Voter, likeness, merged, poll, pooled, scored, small_ones
 
 LEFT, RIGHT = torch.tensor([0.1, 0.1, 0.4, 0.5]), torch.tensor([0.6, 0.2, 0.9, 0.6])
 VOTES = Guesses(torch.stack([LEFT - 0.005, LEFT + 0.005, RIGHT])[None], torch.tensor([[0.9, 0.9, 0.5]]))
@@ -43,10 +43,18 @@ def test_votes_for_one_object_merge_into_one_guess():
     assert guesses.trust[0].tolist() == pytest.approx([0.9, 0.5, 0])
 
 
-def test_windows_share_out_the_objects_and_one_without_votes_stays():
-    windows = torch.tensor([[0, 0, 0.7, 0.6], [0, 0, 0.65, 0.6], [0, 0.8, 1, 1]])
-    boxes = refined(windows, VOTES)
-    assert (box_iou(boxes, torch.stack([RIGHT, LEFT, windows[2]])) > 0.97).all()
+def test_votes_from_a_window_return_to_the_image_unless_the_window_cuts_them():
+    inside, at_the_border, cut = [0.2, 0.2, 0.6, 0.4], [0.8, 0, 1, 0.2], [0, 0.2, 0.3, 0.4]
+    closer = Guesses(torch.tensor([[inside, at_the_border, cut]]), torch.ones(1, 3))
+    boxes, trust = pooled(VOTES, closer, torch.tensor([0.5, 0, 1, 0.5]))
+    assert boxes[0, -3].tolist() == pytest.approx([0.6, 0.1, 0.8, 0.2])
+    assert (trust[0, -3:] > 0).tolist() == [True, True, False]
+    assert torch.equal(trust[:, :-3], VOTES.trust)
+
+
+def test_the_agent_is_sent_after_small_objects_however_doubtful():
+    guesses = Guesses(torch.tensor([[[0, 0, 0.9, 0.9], [0.1, 0.1, 0.2, 0.2]]]), torch.tensor([[0.9, 0.1]]))
+    assert small_ones(guesses).trust[0].tolist() == pytest.approx([0, 0.8])
 
 
 def test_a_repeat_ranks_below_a_less_trusted_object():

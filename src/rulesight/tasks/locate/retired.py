@@ -14,7 +14,7 @@ from rulesight.tasks.locate.config import LocateConfig
 from rulesight.tasks.locate.features import centres, square
 from rulesight.tasks.locate.model import Proposer
 from rulesight.tasks.locate.search import Tree
-from rulesight.tasks.locate.votes import N_MAPS, Guesses, Voter, refined, scored, voted_boxes
+from rulesight.tasks.locate.votes import N_MAPS, Guesses, Voter, voted_boxes
 
 TELLING_WEIGHT = "own.agent.grid.0.weight"
 GRID = 16
@@ -130,10 +130,8 @@ class GridModel(Proposer):
         self.voter, self.agent = KinshipVoter(), GridAgent(config.history)
         self.eval()
 
-    def explore(self, photo: Photo, levels: int) -> tuple[Tree, Tensor, Tensor]:
+    def explore(self, photo: Photo, levels: int) -> tuple[Tree, Guesses]:
         maps = self.reduction(self.backbone(square(photo, self.backbone, GRID)).last_hidden_state)
         tree = search(self.agent, agent_view(maps, raw := self.voter(maps)), levels)
         voted, logits = voted_boxes(raw.cpu())
-        votes = Guesses(voted.clamp(0, 1), logits.sigmoid())
-        boxes = refined(tree.windows, votes) if self.refine else tree.windows
-        return tree, boxes, scored(boxes, votes)
+        return tree, Guesses(voted.clamp(0, 1), logits.sigmoid())

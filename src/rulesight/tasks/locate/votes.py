@@ -1,4 +1,4 @@
-"""Each patch votes for the box of its object. The votes merge into guesses, and refine and rank the agent's windows."""
+"""Each patch votes for the box of its object. The votes merge into a ranked list of guesses."""
 
 from typing import NamedTuple, Self
 
@@ -108,20 +108,27 @@ def poll(voter: Voter, maps: Tensor) -> Guesses:
     return Guesses(boxes.clamp(0, 1), logits.sigmoid())
 
 
-_NEARNESS = 0.25  # With so low a power of the IoU, a vote's trust counts for more than its distance.
+_SMALL_AREA, _USUAL_TRUST = 0.1, 0.8
 
 
-def refined(windows: Tensor, votes: Guesses) -> Tensor:
-    """Move each window (N, 4) to votes that it overlaps. One that finds none left stays as it is."""
-    boxes, free, nearness = windows.clone(), votes.trust[0], all_ious(windows, votes.boxes[0]) ** _NEARNESS
-    # The windows take turns, and each claims the votes that it follows, so that they do not all end on one object.
-    for _ in windows:
-        claims, leaders = (nearness * free).max(1)
-        if claims[index := claims.argmax()] <= 0:
-            break
-        box, left = gathered(votes, leaders[index, None])
-        boxes[index], nearness[index], free = box[0], 0, free * left[0]
-    return boxes
+def small_ones(guesses: Guesses) -> Guesses:
+    """Trust only the guesses at small objects. The votes miss mostly such objects, and they seldom lie alone."""
+    trust = guesses.trust * ((guesses.boxes[..., 2:] - guesses.boxes[..., :2]).prod(-1) < _SMALL_AREA)
+    return Guesses(guesses.boxes, _USUAL_TRUST * trust / trust.amax(1, keepdim=True).clamp(min=1e-6))
+
+
+_MARGIN = 0.02
+_CLOSE_TRUST = 0.85  # From close up, a part of a large object can pass for a whole one.
+
+
+def pooled(votes: Guesses, closer: Guesses, window: Tensor) -> Guesses:
+    """Add the votes from within a window (4,) to those of the whole image, less any whose box the window cuts."""
+    at_edge = torch.cat([closer.boxes[..., :2] < _MARGIN, closer.boxes[..., 2:] > 1 - _MARGIN], -1)
+    is_cut = (at_edge & torch.cat([window[:2] > 0, window[2:] < 1])).any(-1)
+    boxes = window[:2].repeat(2) + closer.boxes * (window[2:] - window[:2]).repeat(2)
+    return Guesses(
+        torch.cat([votes.boxes, boxes], 1), torch.cat([votes.trust, _CLOSE_TRUST * closer.trust * ~is_cut], 1)
+    )
 
 
 def scored(boxes: Tensor, votes: Guesses) -> Tensor:
