@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# The reference for the tests of --profile. It asks for an older Pillow than rulesight does, but runs with ours.
+CP_MEASURE := cp_measure centrosome mahotas deprecation
 
 .PHONY: install demo test lint manual benchmark
 
@@ -11,6 +13,7 @@ $(BIN)/python:
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt --no-deps $(CP_MEASURE)
 	touch $@
 
 $(BIN)/rulesight: | $(BIN)/python
@@ -32,4 +35,4 @@ manual: install
 	$(BIN)/mkdocs build
 
 benchmark: install
-	for name in find disturbances segment knowledge trust speed measure fewshot enhance locate forecast; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in find disturbances segment teaching knowledge trust speed report measure assays doses tracks fewshot enhance locate forecast; do $(BIN)/python benchmarks/$$name.py || exit; done

@@ -45,7 +45,7 @@ class Parser(ArgumentParser):
         pinned, left = [], list(words)
         while left:
             word = left.pop(0)
-            values = []
+            values: list[str] = []
             while isinstance(self._option_string_actions.get(word), OneOrTwo) and left and len(values) < 2:
                 if left[0].startswith("-") or (values and spare_paths and _is_a_path(left[0])):
                     break
