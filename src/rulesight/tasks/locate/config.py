@@ -49,9 +49,7 @@ class LocateConfig(TrainConfig, Sources):
     backbone: str = Field(default="facebook/dinov2-small", description="A pretrained DINOv2, by name or folder.")
     levels: int = Field(default=5, ge=2, le=10, description="Levels of the tree, which has 2^levels - 1 boxes.")
     history: int = Field(default=3, ge=0, le=50, description="Past actions that the agent sees.")
-    refine: bool = Field(
-        default=True, description="List the boxes that the votes agree on, not the tree's windows."
-    )
+    refine: bool = Field(default=True, description="List the boxes that the votes agree on, not the tree's windows.")
     votes: Lesson = Field(
         default=Lesson(steps=1000, rate=4e-3),
         description="The patches' votes, which give the boxes and guide the agent.",
