@@ -3,9 +3,9 @@
 import shlex
 import sys
 from datetime import datetime
+from importlib.metadata import version
 from pathlib import Path
 
-from rulesight import __version__
 from rulesight.io.report.html import without_folders
 from rulesight.runs.folder import RunFolder
 
@@ -19,4 +19,4 @@ def provenance(folder: RunFolder | None) -> dict[str, object]:
     if folder is not None:
         versions = ", ".join(f"{package} {number}" for package, number in folder.info.versions.items())
         facts |= {"Run": folder.path.resolve().name, "Seed": folder.info.seed, "Trained with": versions}
-    return facts | {"Written": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z} by rulesight {__version__}"}
+    return facts | {"Written": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z} by rulesight {version('rulesight')}"}

@@ -38,7 +38,8 @@ def _in_order(source: LazyImage, usual: Sequence[str]) -> LazyImage:
     order = tuple(placed[place] if place in placed else next(others) for place in range(len(names)))
     if order == tuple(range(len(names))):
         return source
-    return _Reordered(**vars(source) | {"channel_names": tuple(source.channel_names[at] for at in order)}, order=order)
+    renamed = replace(source, channel_names=tuple(source.channel_names[at] for at in order))
+    return _Reordered(**vars(renamed), order=order)
 
 
 def with_channels_in(usual: Sequence[str], listed: ImageList) -> ImageList:

@@ -81,7 +81,7 @@ def fit_robustly(design: Floats, values: Floats, stiffness: Floats | float = 1e-
         coefficients = np.linalg.solve(weighted @ design + np.eye(design.shape[1]) * stiffness, weighted @ values)
         misses = np.abs(values - design @ coefficients)
         weights = 1 / (1 + (misses / (2 * np.median(misses) + 1e-30)) ** 2)
-    return coefficients
+    return coefficients.astype(float)
 
 
 def _patch_means(channel: NDArray[Any], is_used: NDArray[np.bool_], sides: NDArray[np.integer]) -> Floats:

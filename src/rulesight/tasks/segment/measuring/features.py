@@ -22,8 +22,10 @@ _TEXTURE_SCALE, _GREY_LEVELS, _RINGS, _LIT_SHARE = 3, 256, 4, 0.15
 _SPECTRUM, _SUBSAMPLING, _GROUND_RADIUS = 16, 4, 10
 _DIRECTIONS: dict[int, list[tuple[int, ...]]] = {
     2: [(0, 1), (1, 1), (1, 0), (1, -1)],
-    3: [(*flat, 0) for flat in ((1, 0), (1, 1), (0, 1), (1, -1))]
-    + [(0, 0, 1), (1, 0, 1), (0, 1, 1), (1, 1, 1), (1, -1, 1), (1, 0, -1), (0, 1, -1), (1, 1, -1), (1, -1, -1)],
+    3: [
+        *((1, 0, 0), (1, 1, 0), (0, 1, 0), (1, -1, 0), (0, 0, 1), (1, 0, 1), (0, 1, 1), (1, 1, 1), (1, -1, 1)),
+        *((1, 0, -1), (0, 1, -1), (1, 1, -1), (1, -1, -1)),
+    ],
 }
 _FEWEST_GREY_LEVELS = 4
 FEW_GREY_LEVELS = (
@@ -108,9 +110,11 @@ def _haralick(owner: NDArray[Any], one: NDArray[Any], other: NDArray[Any], highe
     def histogram(*values: NDArray[Any]) -> tuple[Floats, Floats]:
         """Give its entropy and the sum of its squares."""
         starts = np.append(0, np.cumsum(2 * highest.astype(int) + 1))
-        shares = sum(np.bincount(starts[owner] + each, share, starts[-1]) for each in values) / len(values)
-        shares, own = shares[filled := np.flatnonzero(shares)], np.searchsorted(starts, filled, "right") - 1
-        return np.bincount(own, -shares * np.log2(shares), count), np.bincount(own, shares**2, count)
+        shares = np.mean([np.bincount(starts[owner] + each, share, starts[-1]) for each in values], axis=0)
+        filled = np.flatnonzero(shares)
+        shares, own = shares[filled], np.searchsorted(starts, filled, "right") - 1
+        entropy, squares = np.bincount(own, -shares * np.log2(shares), count), np.bincount(own, shares**2, count)
+        return entropy.astype(float), squares.astype(float)
 
     total, contrast = mean(low + high), mean(gap**2)
     sum_variance = mean((low + high - total[owner]) ** 2)

@@ -54,12 +54,12 @@ def calipers(owner: Indices, corners: Indices, spacing: Floats) -> Floats:
 
 def hull_sides(owner: Indices, y: Indices, left: Indices, right: Indices) -> list[Indices]:
     """Take stretches along x. Give the left and the right side of each owner's hull, as rows of owner, y and x."""
-    n_lines, sides = y.max() + 1, []
+    n_lines, sides = y.max() + 1, list[Indices]()
     lines, line_of_stretch = np.unique(owner * n_lines + y, return_inverse=True)
     for sign, ends in (1, left), (-1, -right):  # mirrored, the right side is a left side too
         x = np.full(len(lines), ends.max())
         np.minimum.at(x, line_of_stretch, ends)
-        sides.append(_sticking_out(np.stack([*np.divmod(lines, n_lines), x])) * [[1], [1], [sign]])
+        sides.append(_sticking_out(np.stack([*np.divmod(lines, n_lines), x])) * np.array([[1], [1], [sign]], np.intp))
     return sides
 
 

@@ -35,7 +35,7 @@ class Spots(NamedTuple):
     total: Doubles  # its light above the surroundings
 
     def only(self, kept: NDArray[Any]) -> "Spots":
-        return Spots(*(each[kept] for each in self))
+        return Spots._make(each[kept] for each in self)
 
 
 class _Peaks(NamedTuple):
@@ -47,7 +47,7 @@ class _Peaks(NamedTuple):
     sigma: Doubles  # of the blur under which each was found, along x
 
     def only(self, kept: NDArray[np.bool_]) -> "_Peaks":
-        return _Peaks(*(each[kept] for each in self))
+        return _Peaks._make(each[kept] for each in self)
 
 
 def _spread(values: NDArray[Any]) -> float:
@@ -275,7 +275,7 @@ def _measured(
     is_near = vicinity.distance <= np.append(-1, 1.4 * diameter)[vicinity.nearest]
     owner = vicinity.nearest[is_near] - 1
     is_lit = light[is_near] > (peaks.ground - 0.5 * peaks.rise)[owner]
-    total = np.bincount(owner, (image[is_near] - peaks.ground[owner]) * is_lit, count)
+    total = np.bincount(owner, (image[is_near] - peaks.ground[owner]) * is_lit, count).astype(float)
     height = (top - peaks.ground) * np.minimum(blurred / diameter, 1.15) ** ndim
     return Spots(peaks.places, height, peaks.snr, diameter, size, total)
 
@@ -292,7 +292,8 @@ def find_spots(channel: NDArray[Any], diameters: tuple[float, float], spacing: D
     sigmas = [np.maximum(each / _FWHM / spacing, 0.6) for each in np.geomspace(*diameters, n_blurs)]
     peaks = _Peaks(*map(np.concatenate, zip(*_peaks(image, zones, sigmas), strict=True)))
     if not len(peaks.snr):
-        return Spots(peaks.places, *[peaks.snr] * 3, np.zeros(0, np.int64), peaks.snr)
+        none = np.zeros(0)
+        return Spots(peaks.places, none, none, none, np.zeros(0, np.int64), none)
     light = _blur(image, np.append(sigmas[0][:-2], sigmas[0][-2:] / 2))
     # A hot pixel stands far higher under a light blur than under the finest full one.
     full, highest = _blur(image, sigmas[0]), scipy.ndimage.maximum_filter(light, 3, axes=(-2, -1))[*peaks.centres.T]

@@ -39,13 +39,14 @@ class ImageIndex:
             self._add(name, list(group))
 
     def _add(self, name: str, rows: Sequence[dict[str, str]]) -> None:
-        fields, frames = [self._fields.get((name, int(row["t"]))) for row in rows], []
+        fields = [self._fields.get((name, int(row["t"]))) for row in rows]
+        frames: list[tuple[int, int | None, float | None, str]] = []  # the time point, its count, trust and flags
         for row, field in zip(rows, fields, strict=True):
             if row["status"] == "failed":
-                frames.append([int(row["t"]), None, None, "failed"])
+                frames.append((int(row["t"]), None, None, "failed"))
                 continue
             flags = ";".join(filter(None, [row["flags"], "blank" * (row["status"] == "blank")]))
-            frames.append([int(row["t"]), int(row["n_objects"]), float(row["trust"]) if row["trust"] else None, flags])
+            frames.append((int(row["t"]), int(row["n_objects"]), float(row["trust"]) if row["trust"] else None, flags))
             counts = int(row["n_objects"]), int(row.get("n_spots") or 0)
             self._measured.append((len(self.images), int(row["t"]), field, *counts))
         source = next((field.entry.source for field in fields if field), None)
@@ -77,9 +78,9 @@ class ImageIndex:
         """Write the pictures with these kinds of label file, and pass the objects' numbers on."""
         results, measured = self._batch.results, self._measured
         objects = Rows.split(results.objects, (each[3] for each in measured))
-        spots = Rows.split(results.spots, (each[4] for each in measured)) if self._batch.options.spots else None
+        spots = Rows.split(results.spots, (each[4] for each in measured)) if self._batch.options.spots else iter(())
         sittings = (
-            Sitting(number, t, field and self._subject(field, kinds), next(objects), spots and next(spots))
+            Sitting(number, t, self._subject(field, kinds) if field else None, next(objects), next(spots, None))
             for number, t, field, *_ in measured
         )
         levels = defaultdict(list)
@@ -110,8 +111,8 @@ class ImageIndex:
         for number, t, field, *_ in sorted(self._measured, key=lambda each: _trust(each[2])):
             if field:
                 flags = field.summary.row["flags"]
-                texts = [*field.summary.warnings, *["stated diameters"] * ("prior" in flags)]
-                for text in texts + [doubt] * bool(doubt and "doubtful" in flags):
+                texts = [*field.summary.warnings, *(["stated diameters"] if "prior" in flags else [])]
+                for text in texts + ([doubt] if doubt and "doubtful" in flags else []):
                     by_text[text].append((number, t))
                 by_name[field.name] = number, t
                 by_name.setdefault(field.entry.source.id, (number, t))

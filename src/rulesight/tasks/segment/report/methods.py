@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from rulesight import __version__
 from rulesight.config import Settings, with_paths_as
 from rulesight.tasks.batch import counted
 from rulesight.tasks.segment.batch.finished import Finished
@@ -77,7 +77,7 @@ def _model_name(batch: Finished) -> str:
 
 
 def _outlining(batch: Finished, diameters: str) -> Iterator[str]:
-    options, config, tool = batch.options, batch.config, f"rulesight {__version__}"
+    options, config, tool = batch.options, batch.config, f"rulesight {version('rulesight')}"
     if options.project or (config and config.project):
         yield "Stacks were flattened by maximum projection."
     if config is None:

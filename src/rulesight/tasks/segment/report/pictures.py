@@ -46,7 +46,7 @@ class Subject:
     """What there is to see of an image."""
 
     entry: ListedImage
-    stamp: str  # of its files, when they were measured
+    stamp: str | None  # of its files, when they were measured
     label_files: Mapping[str, Path]
     ring: float | None
     spot_channels: Sequence[int]
@@ -170,7 +170,7 @@ def _runs(labels: NDArray[np.integer]) -> tuple[str, NDArray[np.integer]]:
 
 def _reduced(pixels: NDArray[Any], step: int) -> NDArray[Any]:
     planes = [PIL.Image.fromarray(each.astype(np.float32)).reduce(step) for each in np.moveaxis(pixels, -1, 0)]
-    return np.stack(planes, -1).astype(pixels.dtype)
+    return np.stack([np.asarray(each) for each in planes], -1).astype(pixels.dtype)
 
 
 class _Sheets:

@@ -28,7 +28,8 @@ _FITTED = ["ec50", "ec50_low", "ec50_high", "hill", "bottom", "top", "r_squared"
 
 def usual_time(table: pd.DataFrame) -> int:
     """Give the last of the time points at which the most wells have an image."""
-    return int((table["n_images"] > 0).groupby("t").sum()[::-1].idxmax())
+    imaged = (table["n_images"] > 0).groupby("t").sum()[::-1]
+    return int(imaged.index.to_numpy()[imaged.argmax()])
 
 
 def _plates(wells: Sequence[Well]) -> list[dict[str, Any]]:
@@ -106,7 +107,7 @@ class _Groups:
         self.name, self.t, self._wells, self._design = name, t, wells, design
         self._values: dict[int, dict[int, float]] = defaultdict(dict)
         for well, value in column[np.isfinite(column)].items():
-            self._values[design.of_well[well]][int(well)] = float(value)  # type: ignore[call-overload]
+            self._values[design.of_well[well]][int(well)] = float(value)
 
     def has(self, condition: int) -> bool:
         return condition in self._values

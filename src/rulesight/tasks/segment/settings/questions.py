@@ -61,7 +61,7 @@ class Measuring(Settings):
     glass: tuple[Level, Level, Level] | None = Field(
         default=None,
         description="The colour of clear glass, for slides that show none.",
-        json_schema_extra={"metavar": ("R", "G", "B")},
+        json_schema_extra={"metavar": ["R", "G", "B"]},
     )
 
     @field_validator("spots", "spot_diameter", mode="before")
