@@ -78,7 +78,8 @@ def read_points(path: Path, target: Target) -> NDArray[np.float64]:
         rows = [
             (*(-1 if index is None else index for index in (shape.t, shape.z)), y, x)
             for shape in _placed(shapes, target)
-            for x, y in np.reshape(shape.points, (-1, 2)).tolist()
+            if shape.points is not None
+            for x, y in shape.points.reshape(-1, 2).tolist()
         ]
     return np.array(rows, float).reshape(-1, 4)
 

@@ -36,7 +36,7 @@ def _series(image: dict[str, Any]) -> Series | InputError:
     else:
         pixels = np.frombuffer(data["Data"], _TYPES[kind]).reshape(shape)
     scales = (data.get("Calibrations") or {}).get("Dimension") or ()
-    x, y, z, *_ = [(each.get("Scale", 0), each.get("Units") or "") for each in (*scales, {}, {}, {})]
+    x, y, z, *_ = [(each.get("Scale", 0), each.get("Units") or "") for each in scales] + [(0, "")] * 3
     outer = "Q" * (len(shape) - 2)
     if len(shape) == 3:
         is_sequence = ((image.get("ImageTags") or {}).get("Meta Data") or {}).get("IsSequence")

@@ -92,7 +92,8 @@ def group_sites(files: Sequence[ImageFile], regex: re.Pattern[str]) -> list[Site
                 "Rename one, or give --pattern a site group that tells them apart."
             )
     by_id: dict[str, dict[str | None, ImageFile]] = defaultdict(dict)
-    faults, z_steps = {}, {}
+    faults: dict[str, str | None] = {}
+    z_steps = {}
     for (site_id, channel), slices in stacks.items():
         member = first = slices[min(slices)]
         if len(slices) > 1:
@@ -101,7 +102,7 @@ def group_sites(files: Sequence[ImageFile], regex: re.Pattern[str]) -> list[Site
             )
             found[member], timeless[member] = found[first], timeless[first]
             z_steps[site_id] = sorted(slices)[1] - min(slices)
-            faults |= {site_id: fault} if (fault := _missing_slice(slices)) else {}
+            faults[site_id] = faults.get(site_id) or _missing_slice(slices)
         by_id[site_id][channel] = member
     # A channel is expected where half of a plate's sites have it, so that one stray file fails no other site.
     counts: dict[str | None, Counter[str]] = defaultdict(Counter)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from rulesight.tasks.segment.plates.design import Design
@@ -31,12 +31,11 @@ def percentages(table: pd.DataFrame, design: Design, wells: Sequence[Well]) -> d
         return means.reindex(pd.MultiIndex.from_arrays([rows["plate"], rows["t"], list(conditions)])).to_numpy()
 
     negative = level([design.references.get(each, -1) for each in rows["condition"]])
-    found = {PERCENTAGES[0]: 100 * values / np.where(negative > 0, negative, np.nan)}
+    found = {PERCENTAGES[0]: 100 * values.div(np.where(negative > 0, negative, np.nan))}
     if design.controls:
         window = level(design.controls[1:] * len(rows)) - negative
-        found[PERCENTAGES[1]] = (
-            100 * (values - negative) / np.where(abs(window) > 1e-12 * abs(negative), window, np.nan)
-        )
+        window[abs(window) <= 1e-12 * abs(negative)] = np.nan
+        found[PERCENTAGES[1]] = 100 * values.sub(negative).div(window)
     return found
 
 
@@ -95,7 +94,7 @@ def _effect_size(cohens_d: Floats, weight: Floats, degrees: Floats) -> dict[str,
     }
 
 
-def holm(p: Any) -> Floats:
+def holm(p: ArrayLike) -> Floats:
     """Correct p-values for being many (Holm, 1979). NaN is no test.
 
     Examples:

@@ -132,11 +132,11 @@ def fit_curve(doses: ArrayLike, values: ArrayLike) -> Fit:
     if high > log_doses[-2] and (high - low > np.log(2) or n_on_slope < 2):
         return Fit(r_squared=r_squared, note=_NO_PLATEAU)
     start = fitted[0] - rise * shares[0]
-    bottom, top = np.sort([start, start + rise]) * scale
+    bottom, top = (np.sort([start, start + rise]) * scale).tolist()
     is_step = not n_on_slope or bool(slope > _LOG_SLOPES[1] - 0.01)
     note = "The response is too steep for these doses to show its slope." * is_step
-    numbers = *np.exp([midpoint, low, high]), np.exp(slope) * np.sign(rise), bottom, top, r_squared
-    return Fit(*map(float, numbers))._replace(note=note)
+    ec50, ec50_low, ec50_high = np.exp([midpoint, low, high]).tolist()
+    return Fit(ec50, ec50_low, ec50_high, float(np.exp(slope) * np.sign(rise)), bottom, top, float(r_squared), note)
 
 
 def curve_table(table: pd.DataFrame, design: Design, all_series: Sequence[Series]) -> pd.DataFrame | None:

@@ -201,7 +201,7 @@ def _fit_curves(table: "DataFrame", design: Design, axis: str, columns: list[str
 def _charts(all_series: Sequence[Series], axis: str) -> tuple[list[dict[str, Any]], dict[int, tuple[int, int]]]:
     """Give a chart for each unit that has several doses, and the chart and the curve of each series in one."""
     charts: list[dict[str, Any]] = []
-    places = {}
+    places: dict[int, tuple[int, int]] = {}
     for unit in dict.fromkeys(each.unit for each in all_series):
         own = {number: each for number, each in enumerate(all_series) if each.unit == unit}
         if len({dose for each in own.values() for dose, _ in each.points if dose}) > 1:

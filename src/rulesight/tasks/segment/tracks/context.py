@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from rulesight.tasks.segment.tracks.detections import Detections, Finder, Floats, Rows, norms
+from rulesight.tasks.segment.tracks.detections import Detections, Finder, Floats, Marks, Rows, norms
 from rulesight.tasks.segment.tracks.fitting import log_commonness
 
 _NEIGHBOURS = 6
@@ -37,7 +37,8 @@ class Context:
     @classmethod
     def without_links(cls, objects: Detections, finder: Finder, step: float) -> Self:
         count, diameter = len(objects), float(np.median(objects.diameters))
-        neighbours, distances = (each[:, 1:] for each in finder.nearest(objects.turns, objects.places, _NEIGHBOURS + 1))
+        neighbours, distances = finder.nearest(objects.turns, objects.places, _NEIGHBOURS + 1)
+        neighbours, distances = neighbours[:, 1:], distances[:, 1:]  # The nearest is the object itself.
         # Where objects are few, a newcomer may still turn up anywhere within some diameters.
         radii = np.clip(distances[:, -1], diameter, 10 * (diameter + step))
         crowding = np.log(_NEIGHBOURS / np.pi / (1, 4 / 3)[objects.ndim - 2]) - objects.ndim * np.log(radii)
@@ -58,18 +59,28 @@ class Context:
         touching = (objects.widths(np.arange(count), apart) + objects.widths(neighbours[:, 0], apart)) / 2
         contact = np.clip(4 * (1.1 - distances[:, 0] / touching), 0, 1)
         still, zeros, ones = np.zeros_like(objects.places), np.zeros(count), np.ones(count)
-        fixed = (
-            diameter,
-            usual,
-            neighbours,
-            distances,
-            crowding,
-            common,
-            contact,
-            np.maximum(at_edge, objects.is_cut),
-            at_rim,
+        return cls(
+            diameter=diameter,
+            usual_log_size=usual,
+            neighbours=neighbours,
+            distances=distances,
+            log_crowding=crowding,
+            log_commonness=common,
+            contact=contact,
+            at_edge=np.maximum(at_edge, objects.is_cut),
+            at_rim=at_rim,
+            flow=still,
+            own_last=still,
+            own_next=still,
+            unrest=zeros,
+            haste=zeros,
+            last_change=zeros,
+            next_change=zeros,
+            lacks_past=ones,
+            lacks_future=ones,
+            swelling=zeros,
+            youth=zeros,
         )
-        return cls(*fixed, still, still, still, zeros, zeros, zeros, zeros, ones, ones, zeros, zeros)
 
     def with_links(self, objects: Detections, earlier: Rows, later: Rows, chances: Floats, previous: Rows) -> Self:
         """Take all possible links with their probabilities, and each object's likeliest predecessor or -1."""
@@ -115,7 +126,7 @@ class Context:
         )
 
 
-def _histories(objects: Detections, previous: Rows, is_born: np.ndarray) -> tuple[Floats, Floats]:
+def _histories(objects: Detections, previous: Rows, is_born: Marks) -> tuple[Floats, Floats]:
     """Give how much larger each object is than of late, and its age, which is infinite if its birth is unknown."""
     lately, ages = objects.log_sizes.copy(), np.where(is_born, 0, np.inf)
     for frame in objects.by_frame:

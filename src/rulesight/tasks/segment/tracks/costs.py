@@ -66,7 +66,7 @@ class Costs:
             "swollen": Term(np.clip(self.context.swelling, 0, 1), 0.0, 2.0),
             "young": Term(self.context.youth, -3.0, 0.2),
             "bright": Term(np.clip(self._brightness, -1, 1), 0.0, 2.0),
-            "cut": Term(self.objects.is_cut * 1.0, -1.0, 1.0),
+            "cut": Term(self.objects.is_cut.astype(float), -1.0, 1.0),
         }
 
     def passing_terms(self) -> Terms:
@@ -164,7 +164,7 @@ class Costs:
         frames = objects.frames[later] - source.frames
         spread = {
             "time": Term(np.log(frames), 0.4, 0.1),
-            "cut": Term(1.0 * (source.is_cut | objects.is_cut[later]), 1.0, 0.5),
+            "cut": Term((source.is_cut | objects.is_cut[later]).astype(float), 1.0, 0.5),
             "small": Term(np.maximum(-size, 0), 0.3, 0.5),
             "contact": Term(np.maximum(context.contact[earlier], context.contact[later]), 0.0, 0.5),
             "unsteady": Term(context.last_change[earlier] + context.next_change[later], 0.1, 0.2),
@@ -282,16 +282,16 @@ class Costs:
                 "turns": cue((one - other).imag, 0.3),
             }
         if self.habits.channel is not None:
-            before, one, other = (self._brightness[rows] for rows in (mothers, first, second))
-            change = (one + other) / 2 - before
+            before, daughters = self._brightness[mothers], self._brightness[np.array([first, second])]
+            change = daughters.mean(0) - before
             looks["brightness"] = cue(change, 0.25, base=Term(1.0, 0.0, 0.2), level=Term(before, -0.2, 0.3))
-            looks["brightnesses"] = cue(one - other, 0.15, 0.03)
+            looks["brightnesses"] = cue(daughters[0] - daughters[1], 0.15, 0.03)
         return places, looks
 
     def _aligned(self, mothers: Rows, apart: Floats, alignment: Floats | float) -> Floats:
         """Give the log-density of the direction of each division, over that of a random direction."""
         along = (self.objects.stretch[mothers] * axis_of(apart).conj()).real
-        firmness = abs(alignment) * self.objects.elongation[mothers]
+        firmness = np.abs(alignment) * self.objects.elongation[mothers]
         return np.logaddexp(alignment * along - np.log(i0e(firmness)) - firmness + np.log(0.95), np.log(0.05))
 
     def division_gains(self, mothers: Rows, first: Rows, second: Rows) -> Floats:

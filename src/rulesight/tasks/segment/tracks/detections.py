@@ -45,7 +45,7 @@ class Detections:
             -np.log(np.maximum(1 - eccentricity**2, 1e-9)) / 2, 2 * np.log(np.maximum(diameters, 1))
         )
         means = table.filter(regex=r"c\d+_mean").dropna(axis=1)
-        brightness = np.log(means.loc[:, (means > 0).all()])
+        brightness = pd.DataFrame(np.log(means.loc[:, (means > 0).all()]))
         brightness -= brightness.groupby(table["t"]).transform("median")  # which undoes bleaching and flicker
         stretch = elongation * np.exp(2j * np.radians(angle))
         frames = table["t"].to_numpy()
@@ -146,6 +146,10 @@ class Finder:
         points = np.column_stack([turns * self._APART, places])
         distances, found = self._tree.query(points, range(1, count + 1), distance_upper_bound=reach)
         return self._rows[found], distances
+
+    def closest(self, turns: Rows, places: Floats, reach: float = _APART / 2) -> tuple[Rows, Floats]:
+        rows, distances = self.nearest(turns, places, 1, reach)
+        return rows[:, 0], distances[:, 0]
 
 
 def as_complex(vectors: Floats) -> NDArray[np.complex128]:

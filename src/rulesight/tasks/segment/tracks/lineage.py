@@ -18,14 +18,12 @@ from rulesight.tasks.segment.tracks.linking import LONGEST_STEP, Links, link, nu
 
 DOUBTFUL = 0.8  # a link or a division with less confidence
 _LEAST_GROWTH = np.log2(1.1)
-_READ = re.compile(r"image|flags|t|label|[xyz]_px|diameter_px|eccentricity|orientation_deg|c\d+_mean")
+_NUMBERS = re.compile(r"t|label|[xyz]_px|diameter_px|eccentricity|orientation_deg|c\d+_mean")
 
 
 def read_table(objects: Path) -> pd.DataFrame:
     """Read what the linker needs of objects.csv."""
-    numbers = [
-        name for name in pd.read_csv(objects, nrows=0) if _READ.fullmatch(name) and name not in ("image", "flags")
-    ]
+    numbers = list(filter(_NUMBERS.fullmatch, pd.read_csv(objects, nrows=0).columns))
     kinds = dict.fromkeys(numbers, float) | {"image": str, "flags": str, "t": np.intp, "label": np.int64}
     empty = {name: [""] for name in numbers}
     return pd.read_csv(objects, usecols=list(kinds), dtype=kinds, keep_default_na=False, na_values=empty)

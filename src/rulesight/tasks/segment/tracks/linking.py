@@ -160,8 +160,8 @@ class _Window:
     def _plain_steps(self) -> Floats:
         """Give the steps between objects that are each other's nearest, which most true pairs are."""
         objects, rows = self.objects, self.rows[:: 1 + len(self.rows) // 5000]
-        later, steps = (each[:, 0] for each in self.finder.nearest(objects.turns[rows] + 1, objects.places[rows], 1))
-        back = self.finder.nearest(objects.turns[rows], objects.places[later], 1)[0][:, 0]
+        later, steps = self.finder.closest(objects.turns[rows] + 1, objects.places[rows])
+        back = self.finder.closest(objects.turns[rows], objects.places[later])[0]
         steps = steps[(later >= 0) & (back == rows) & (objects.frames[later] == objects.frames[rows] + 1)]
         return steps if len(steps) else np.zeros(1)
 
@@ -205,8 +205,8 @@ class _Window:
         costs = Costs(objects, self.context, habits)
         for scatter, cues in zip((habits.moving, habits.changing), costs.link_cues(earlier, later), strict=True):
             scatter.fit(cues, weights)
-        families, counts = sample(DIVISION)
-        costs.fit_divisions(*families, counts)
+        (mothers, first, second), counts = sample(DIVISION)
+        costs.fit_divisions(mothers, first, second, counts)
         specks, divides = shares(SPECK, 0), shares(DIVISION, 0)
         goes_on = np.minimum(shares(LINK, 0) + divides + shares(MERGER, 0, 1), 1)
         is_known = np.minimum(shares(LINK, 1) + shares(DIVISION, 1, 2) + shares(MERGER, 2), 1)
@@ -287,12 +287,9 @@ class _Window:
         is_near = (those >= 0) & (norms(apart) < 1.2 * touching + 2 * self.habits.step)
         these, those = np.unique(np.sort([these[is_near], those[is_near]], axis=0), axis=1)
         both = objects.joined(these, those)
-        later = self.finder.nearest(objects.turns[these] + 1, both.places + costs.forecast[0][these], 1, self.reach)[0][
-            :, 0
-        ]
-        rows = np.array([these, those, later])[
-            :, (later >= 0) & (abs(objects.log_sizes[later] - both.log_sizes) < 0.35)
-        ]
+        later = self.finder.closest(objects.turns[these] + 1, both.places + costs.forecast[0][these], self.reach)[0]
+        has_their_size = (later >= 0) & (abs(objects.log_sizes[later] - both.log_sizes) < 0.35)
+        rows = np.array([these, those, later])[:, has_their_size]
         return Events.of(MERGER, costs.merger_gains(*rows), *rows)
 
 

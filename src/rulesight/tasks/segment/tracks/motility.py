@@ -59,14 +59,14 @@ def msd_table(lineages: Sequence[Lineage], places: Sequence[dict[str, str | None
     curves = pd.concat([each.msd.assign(**place) for each, place in zip(lineages, places, strict=True)])
     curves = curves.reset_index(drop=True).astype(dict.fromkeys([*_SQUARES, "lag_s"], float))
     sums = curves.assign(**{name: curves[name] * curves["n_pairs"] for name in _SQUARES})
-    totals = dict.fromkeys([*_SQUARES, "n_pairs"], lambda values: values.sum(skipna=False))
-    wells = _grouped(sums, _LEVELS["well"], totals, _LAGS)
-    wells = wells.assign(**{name: wells[name] / wells["n_pairs"] for name in _SQUARES})
+    sums["n_pairs_um"] = curves["n_pairs"] * curves["msd_um2"].notna()
+    wells = _grouped(sums, _LEVELS["well"], dict.fromkeys([*_SQUARES, "n_pairs", "n_pairs_um"], "sum"), _LAGS)
+    wells = wells.assign(msd_px2=wells["msd_px2"] / wells["n_pairs"], msd_um2=wells["msd_um2"] / wells["n_pairs_um"])
     conditions = _grouped(wells, ["condition"], dict.fromkeys(_SQUARES, "mean") | {"n_pairs": "sum"}, _LAGS)
     return _stacked({"image": curves, "well": wells, "condition": conditions}, [*_LAGS, *_SQUARES, "n_pairs"])
 
 
-def _grouped(table: pd.DataFrame, keys: list[str], how: dict, within: Sequence[str] = ()) -> pd.DataFrame:  # type: ignore[type-arg]
+def _grouped(table: pd.DataFrame, keys: list[str], how: dict[str, str], within: Sequence[str] = ()) -> pd.DataFrame:
     """Rows without the image, the well or the condition that makes a group belong to none."""
     known = table.dropna(subset=next(name for name in keys if name != "plate"))
     return known.groupby([*keys, *within], dropna=False, sort=False).agg(how).reset_index()

@@ -86,7 +86,7 @@ class TimeLapse:
 
         places = places_of(found, self._asked.plate_map)
         for name, pooled in (MOTILITY, motility_table(found, places)), (MSD, msd_table(found, places)):
-            with write_table(folder / name, list(pooled)) as table:
+            with write_table(folder / name, list(pooled.columns)) as table:
                 table.add(_columns(pooled), len(pooled))
 
     def _hand_off(self, results: Results, numbered: Sequence[tuple["Lineage", int]]) -> None:
