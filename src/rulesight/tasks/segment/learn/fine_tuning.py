@@ -60,11 +60,12 @@ class Exams:
 
     def verdict(self, name: str, before: tuple[Score, Score], after: tuple[Score, Score], engine: Engine) -> bool:
         """Tell whether the model has gained, and tell the user how much and on what."""
-        is_kept = after[0].beats(before[0]) and after[1].value >= before[1].value
-        lines = [f"{name}: {'kept' if is_kept else 'refused, so the model stays as it was'}."]
+        is_kept = after[0].beats(before[0]) and after[1].is_no_worse_than(before[1])
+        lines = []
         if self.are_own:
+            is_kept = after[0].closeness > before[0].closeness
             agreement = f"agreement with the steadiest reading of {before[0].n_judged:,} held-out objects"
-            lines.append(f"The {agreement} went from {before[0].value:.3f} to {after[0].value:.3f}.")
+            lines.append(f"The {agreement} went from {before[0].closeness:.3f} to {after[0].closeness:.3f}.")
         else:
             lines += _in_words(before[0], after[0], "your")
             if self.held_out:
@@ -72,7 +73,7 @@ class Exams:
                 lines += _in_words(before[1], after[1], "their" if len(self.held_out) > 1 else "its")
             elif is_kept:
                 lines.append("It has learned from these, so expect a smaller gain on other images.")
-        engine.note(" ".join(lines))
+        engine.note(" ".join([f"{name}: {'kept' if is_kept else 'refused, so the model stays as it was'}.", *lines]))
         return is_kept
 
 
@@ -81,8 +82,8 @@ def _in_words(before: Score, after: Score, whose: str) -> list[str]:
     if before.n_judged:
         lines.append(
             f"The F1 on {before.n_judged:,} of {whose} objects went from {old.f1:.2f} to {new.f1:.2f}: "
-            f"{new.true_positives:,} come out right ({old.true_positives:,} before), "
-            f"and {new.false_positives:,} outlines are wrong ({old.false_positives:,} before)."
+            f"it got {new.true_positives:,} right ({old.true_positives:,} before), "
+            f"and drew {counted(new.false_positives, 'wrong outline')} ({old.false_positives:,} before)."
         )
         if round(old.f1, 2) == round(new.f1, 2) and before.closeness != after.closeness:
             lines.append(f"At stricter overlaps, it went from {before.closeness:.2f} to {after.closeness:.2f}.")

@@ -67,10 +67,14 @@ class Score:
 
     @property
     def value(self) -> float:
-        return self.closeness - self.miscounted / max(self.counted, 1)
+        """Closeness only breaks ties, since an outline that the user confirmed is closest to the untaught model."""
+        return self.f1 - self.miscounted / max(self.counted, 1) + 1e-4 * self.closeness
+
+    def is_no_worse_than(self, other: "Score") -> bool:
+        return self.f1 >= other.f1 and self.miscounted <= other.miscounted
 
     def beats(self, other: "Score") -> bool:
-        return self.value > other.value and self.f1 >= other.f1 and self.miscounted <= other.miscounted
+        return self.value > other.value and self.is_no_worse_than(other)
 
 
 @dataclass(frozen=True)
