@@ -202,9 +202,7 @@ def test_an_own_boundary_map_cuts_where_the_image_shows_nothing(run):
     predictor, boundaries = rulesight.load(run.path), np.zeros(truth.shape)
     row = round(ndimage.center_of_mass(truth == 5)[0])
     boundaries[row - 1 : row + 2, 50:100] = 1
-    regions = predictor.model.regions(
-        to_working(LoadedImage(image_from_array(image, "YX"), boundaries), predictor.config)
-    )
+    regions = predictor.regions(to_working(LoadedImage(image_from_array(image, "YX"), boundaries), predictor.config))
     above, below = (
         set(regions.superpixels[rows][truth[rows] == 5]) - {0} for rows in (slice(row - 1), slice(row + 2, None))
     )
@@ -256,14 +254,14 @@ def test_only_the_critic_trains_embeddings_further(use, changes, data, tmp_path,
     assert any(not weights.equal(final[f"embedder.{name}"]) for name, weights in warmed_up.items()) == changes
 
 
-def test_a_round_of_adaptation_that_harms_is_refused(run, data, tmp_path):
+def test_a_round_of_adaptation_that_harms_is_refused(run, data, tmp_path, capsys):
     ruinous = {
         "network": SMALL["network"] | {"steps": 1, "rate": 1e-9},
         "adaptation": {"steps": 3, "rate": 1.0, "rounds": 2},
     }
     gentle = {"policy": SMALL["policy"] | {"steps": 1, "rate": 1e-9}, "learner": {"steps": 1}}
     rulesight.train(rulesight.SegmentConfig(images=data, out=tmp_path, init=run.path, **SMALL | ruinous | gentle))
-    assert Checkpoint.read(tmp_path / "checkpoints/adaptation-1/checkpoint.pt").best_step == 0
+    assert "adaptation-1: refused" in capsys.readouterr().err
     assert "adaptation-2" not in RunFolder(tmp_path).info.stages
     assert rulesight.load(tmp_path).predict(field(9)[0]).count == 9
 

@@ -68,7 +68,7 @@ def test_half_of_the_objects_of_one_image_correct_the_outlines_and_the_others_ar
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("there is no cuda device")
     write_outlines(tmp_path / "labels/0.geojson", field(0)[2][::2])
-    said = train("--labels", tmp_path / "labels", "--partial", "--device", device)
+    said = train("--labels", tmp_path / "labels", "--partial", "--steps", 50, "--device", device)
     assert re.search(r"teaching: kept. The F1 on 8 of your objects went from 0.\d+ to 1.00", said)
     assert f1_on_cores(rulesight.find(field(9)[0], (14, 30), objects="bright").labels) < 0.1
     assert f1_on_cores(rulesight.load(tmp_path / "run").predict(field(9)[0]).labels) > 0.9
@@ -187,7 +187,7 @@ def test_counts_make_the_model_stricter():
         return np.where(distances.min(0) < 6, image + 80, image).astype(np.uint8)
 
     said = {"diameter": (12, 30), "objects": "bright"}
-    model = rulesight.train([with_crumbs(0), with_crumbs(1)], counts=[16, 16], **said)
+    model = rulesight.train([with_crumbs(0), with_crumbs(1)], counts=[16, 16], steps=30, **said)
     assert rulesight.find(with_crumbs(9), **said).count > 19
     assert model.predict(with_crumbs(9)).count == 16
 

@@ -79,6 +79,7 @@ def image_count(config: SegmentConfig, count: int, steps: int) -> int:
 
 def fit_evidence(planned: PlannedStage, model: Model, dataset: Dataset, engine: Engine) -> None:
     config, settings, steps, rate = model.config, model.config.network, planned.steps, planned.rate
+    assert isinstance(model.evidence, nn.Module)
     stage = Stage("evidence", steps, validate_every=500)
     if (result := engine.finished(stage)) is None:
         recipe, rng = Recipe.of(config), np.random.default_rng(engine.seed_for("evidence scenes"))

@@ -1,7 +1,7 @@
 """The stages that fit a model to the user's images and feedback, and the exams that decide what is kept."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -16,7 +16,7 @@ from rulesight.tasks.segment.graph import WorkingImage
 from rulesight.tasks.segment.images.dataset import Dataset, first_pixels
 from rulesight.tasks.segment.learn.evidence import Batch, EvidenceLearner
 from rulesight.tasks.segment.learn.lessons import Crops, Lesson, found_labels, own_lessons
-from rulesight.tasks.segment.learn.networks.evidence import ReadyEvidence
+from rulesight.tasks.segment.learn.networks.evidence import EvidenceNetwork, ReadyEvidence
 from rulesight.tasks.segment.learn.networks.run_model import Model
 from rulesight.tasks.segment.learn.plan import PlannedStage, stack_share
 from rulesight.tasks.segment.learn.rating import RatingLearner, draw_candidates, pooled, rated_candidates
@@ -129,6 +129,7 @@ class _FineTuning(EvidenceLearner):
 
 
 def _fit_network(planned: PlannedStage, model: Model, lessons: Sequence[Lesson], engine: Engine) -> None:
+    assert isinstance(model.evidence, EvidenceNetwork)
     stage = Stage(planned.name, planned.steps, _ONLY_AT_THE_ENDS)
     crops, size = Crops(lessons), stack_share(model.config, model.config.network.batch // 2)
     # The deepest levels hold most of the weights, which a few images could only spoil.
@@ -199,26 +200,28 @@ def teach(stages: Sequence[PlannedStage], model: Model, exams: Exams, engine: En
 def fit_thresholds(model: Model, exams: Exams, engine: Engine) -> None:
     """Make the model as strict or as lenient as the user's counts ask."""
     assert model.rater is not None
+    assert isinstance(model.evidence, EvidenceNetwork)
     with engine.status("Fitting thresholds to your counts"):
         shifts = fitted_shifts(model.segmenter(), exams.learned)
     model.evidence.shift_foreground(shifts.foreground)
-    model.rater[-1].bias += shifts.rating
+    model.rater.get_parameter("4.bias").add_(shifts.rating)
 
 
 def adapt(stages: Sequence[PlannedStage], model: Model, dataset: Dataset, engine: Engine) -> Exams:
     """Learn from the model's own reading in rounds, until one is refused. Give the last exams."""
-    for stage in stages or [None]:
+    exams = Exams(are_own=True)
+    for number in range(max(len(stages), 1)):  # Later stages need the exams, even without any round.
         with engine.status("Making lessons from your images"):
             lessons, held_out = own_lessons(model, dataset)
-        exams = Exams(held_out=held_out, are_own=True)
-        if stage is None:
+        exams = replace(exams, held_out=held_out)
+        if not stages:
             break
         if (before := exams.scores(model))[0].n_judged < _FEWEST_OWN_OBJECTS:
             engine.note(f"adaptation: left out, as fewer than {_FEWEST_OWN_OBJECTS} objects can be held out")
             break
         start = snapshot(model.state_dict())
-        _fit_network(stage, model, lessons, engine)
-        if not exams.verdict(stage.name, before, exams.scores(model), engine):
+        _fit_network(stages[number], model, lessons, engine)
+        if not exams.verdict(stages[number].name, before, exams.scores(model), engine):
             model.load_state_dict(start)
             break
     return exams

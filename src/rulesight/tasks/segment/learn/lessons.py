@@ -133,7 +133,7 @@ class Crops:
 
 def _relit(image: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
     """Vary the light only a little, as the user may tell their objects by it."""
-    image = np.sign(image) * np.abs(image) ** float(np.exp(rng.normal(0, 0.2)))
+    bent = np.sign(image) * np.abs(image) ** float(np.exp(rng.normal(0, 0.2)))
     gains = np.exp(rng.normal(rng.normal(0, 0.15), 0.05, (len(image),) + (1,) * (image.ndim - 1)))
     noise = rng.normal(rng.normal(0, 0.03), 0.03 * rng.random() ** 2, image.shape[1:])
-    return (image * gains + noise).astype(np.float32)
+    return (bent * gains + noise).astype(np.float32)

@@ -112,6 +112,8 @@ def _filled_in(marked: Answer, feedback: Feedback, candidates: Candidates, chanc
         candidates.fill(labels, ranked[chances[ranked] > 0], feedback.count - n_objects(labels))
     candidates.fill(possible := labels.copy(), ranked[chances[ranked] >= _POSSIBLE], most_open)
     is_open = _near(possible != labels, 2) & (labels == 0)
+    if feedback.count is not None:  # What was found beyond the count must be unlearned.
+        is_open &= ~_near(candidates.found > 0, 2)
     # What lies beside an outline may be an object that the model has missed, unless it is very near.
     is_said = (_near(marked.labels > 0) & (possible == marked.labels)) | (_near(is_rejected, 2) & (labels == 0))
     return Answer(labels, np.where(is_said, marked.weights, np.float32(_GUESS) * ~is_open))

@@ -24,7 +24,6 @@ LEAST_MERIT = 0.05  # of a candidate that is offered to the user
 SAME = 0.7  # the IoU from which two outlines count as one
 _BOLDER = 12.0  # the factor on the odds of the foreground
 _ZOOMS = 0.7, 1.4
-_MAPS = "foreground", "boundary", "depth"
 _MOST_REREAD = 2**20  # pixels; a larger image is read only once
 _SUREST = 0.04  # no rating is surer than this on a kind of image that the rater has not met
 _SHIFT, _TREND, _DETAIL = 1.0, 4.0, 2.0  # the prior variances of the logits that a taste adds
@@ -87,7 +86,9 @@ def _other_evidence(segmenter: Segmenter, image: WorkingImage) -> Iterator[Evide
     for zoom in _ZOOMS:
         sides = tuple(max(round(zoom * side), 1) for side in shape)
         zoomed = read(np.stack([resize(plane, sides) for plane in image.channels]))
-        yield replace(zoomed, **{name: resize(getattr(zoomed, name), shape) for name in _MAPS})
+        maps = zoomed.foreground, zoomed.boundary, zoomed.depth
+        foreground, boundary, depth = (resize(each, shape) for each in maps)
+        yield replace(zoomed, foreground=foreground, boundary=boundary, depth=depth)
 
 
 def flooded_from(dots: Indices, evidence: Evidence) -> Labels:

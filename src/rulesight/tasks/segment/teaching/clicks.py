@@ -67,7 +67,7 @@ def _aligned(*patches: Patch) -> tuple[Window, list[Mask]]:
 
 def _iou(one: Patch, other: Patch) -> float:
     first, second = _aligned(one, other)[1]
-    return np.count_nonzero(first & second) / max(np.count_nonzero(first | second), 1)
+    return int((first & second).sum()) / max(int((first | second).sum()), 1)
 
 
 class Clicks:
@@ -95,9 +95,12 @@ class Clicks:
 
         ranked = np.argsort(-candidates.merits)[: np.count_nonzero(candidates.merits >= LEAST_MERIT)]
         self._askable = np.append(np.arange(candidates.n_found), candidates.fill(candidates.found, ranked))
-        middles = np.reshape([candidates.patch(number).middle() for number in self._askable], (-1, labels.ndim))
+        middles = np.reshape(
+            [candidates.patch(number).middle() for number in self._askable.tolist()], (-1, labels.ndim)
+        )
         self._places, self._verdicts = ((middles + 0.5) / self._scale).astype(np.int64), np.full(len(middles), np.nan)
-        self._is_skipped = np.zeros(len(middles), bool)
+        # Nobody can judge a sliver at the image's edge.
+        self._is_skipped = (np.minimum(middles, np.subtract(working.pixels.shape, 1) - middles)[:, -2:] < 3).any(1)
 
     def __len__(self) -> int:
         """Give the number of clicks so far."""
@@ -200,7 +203,10 @@ class Clicks:
         verdicts = np.concatenate([each._verdicts for each in images])
         owners = [(each, row) for each in images for row in range(len(each._askable))]
         is_free = np.concatenate([each._are_open() for each in images]) & np.isnan(verdicts)
-        rows, questions = np.random.default_rng(0).permutation(np.flatnonzero(is_free))[:_MOST_COMPARED], []
+        rows, questions = (
+            np.random.default_rng(0).permutation(np.flatnonzero(is_free))[:_MOST_COMPARED],
+            list[Question](),
+        )
         while len(rows) and len(questions) < count:
             taste.learn(numbers[~np.isnan(verdicts)], verdicts[~np.isnan(verdicts)])
             best = rows[taste.worth_asking(numbers[rows]).argmax()]
@@ -228,7 +234,7 @@ class Clicks:
     def _pixel(self, place: ArrayLike) -> Indices:
         pixel = np.floor(np.asarray(place, float) + 0.5)
         if pixel.shape != (self.labels.ndim,) or not ((pixel >= 0) & (pixel < self.labels.shape)).all():
-            raise InputError(f"{place} is no place in an image of shape {self.labels.shape}.")
+            raise InputError(f"{np.asarray(place).tolist()} is no place in an image of shape {self.labels.shape}.")
         return pixel.astype(np.int64)
 
     def _label_at(self, place: ArrayLike) -> int:
@@ -270,8 +276,8 @@ class Clicks:
 
     def _on_image(self, patch: Patch) -> Patch:
         start = _start_of(patch.window)
-        ends = np.floor(start / self._scale), np.ceil((start + patch.mask.shape) / self._scale)
-        window = window_round(*np.array(ends, np.int64), 0, self.labels.shape)
+        first, last = np.floor(start / self._scale), np.ceil((start + patch.mask.shape) / self._scale)
+        window = window_round(first.astype(np.int64), last.astype(np.int64), 0, self.labels.shape)
         return Patch(window, self._sampled(np.pad(patch.mask, 1).view(np.uint8), start - 1, window) >= 0.5)
 
     def _rivals_at(self, pixel: Indices) -> Iterator[Patch]:
@@ -312,7 +318,7 @@ class Clicks:
         markers = np.zeros(mask.shape, np.int32)
         markers[*np.transpose(seeds)] = 1, 2
         # Without the last term, a flood would run along an even ridge and take all but the other seed.
-        away = native.distance_to_zero(markers == 0) / max(np.linalg.norm(seeds[0] - seeds[1]), 1)
+        away = native.distance_to_zero(markers == 0) / max(float(np.linalg.norm(seeds[0] - seeds[1])), 1)
         return native.watershed(boundary - 0.5 * depth / depth.max() + away, markers, mask) == 2
 
 

@@ -17,7 +17,7 @@ from rulesight.tasks.segment.teaching.candidates import bolder
 from rulesight.tasks.segment.teaching.feedback import Example, score_of, shares_in
 
 _FOREGROUND_SHIFTS = 0.0, 1.2, 2.4  # towards the side on which the counts lie
-_WIDEST_RATING_SHIFT, _BISECTIONS = 6.0, 5
+_WIDEST_RATING_SHIFT, _BISECTIONS = 10.0, 6
 _COST_OF_A_SHIFT = 0.02  # of the count's error; a few counts are soon met by chance
 _FEWEST_OF_A_SIDE = 4  # objects, both wanted and unwanted, from which a marker is told
 _MOST_MISFITS = 0.25  # as a share of the smaller side
