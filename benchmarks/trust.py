@@ -1,6 +1,6 @@
 """How well an image's `trust` foretells its F1, with the right diameters and with wrong ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from harness import header, print_tables, row
@@ -12,9 +12,10 @@ from rulesight.tasks.segment.model.decide import Choice
 from rulesight.tasks.segment.model.trust import LOWEST_TRUST
 
 WRONG_FACTORS = 0.4, 2.5
+_FREE_TO_LEARN_FROM = "nuclei_u2os", "nuclei_dsb", "worms_bbbc010", "pebbles"  # by their licences
 
 
-def _trials(kinds: dict, factor: float, split: str, count: int) -> Iterator[tuple[Choice, float]]:
+def _trials(kinds: Iterable[str], factor: float, split: str, count: int) -> Iterator[tuple[Choice, float]]:
     """Segment the last images of each kind with its diameters times a factor, and give the F1 too."""
     for kind in kinds:
         model = finder(kind, split, diameter=tuple(max(factor * each, 3) for each in DESCRIPTIONS[kind]["diameter"]))
@@ -27,7 +28,9 @@ def _trials(kinds: dict, factor: float, split: str, count: int) -> Iterator[tupl
 def weights() -> None:
     """Fit the weights of the signs, with four images at the right diameters for each at a wrong one."""
     plan = (1, 4), *((factor, 1) for factor in WRONG_FACTORS)
-    trials = (each for factor, count in plan for each in _trials(KINDS | LEARNED, factor, "train", count))
+    trials = (
+        each for factor, count in plan for each in _trials([*LEARNED, *_FREE_TO_LEARN_FROM], factor, "train", count)
+    )
     found = np.array([[f1, 1, *np.negative(choice.signs)] for choice, f1 in trials if choice.signs])
     f1, signs = found[:, 0], found[:, 1:]
     best = minimize(lambda w: np.sum(np.logaddexp(0, signs @ w) - f1 * (signs @ w)) + 0.01 * w @ w, 0 * signs[0])

@@ -132,8 +132,9 @@ class RegionGraph:
         if nuclei is None or not nuclei.any():
             return self
         ids = nuclei[nuclei > 0]
-        shares = np.bincount(superpixels[nuclei > 0], 1 / np.bincount(ids)[ids], self.n_nodes)
-        return replace(self, nodes=replace(self.nodes, nuclei=shares * ~self.nodes.is_background))
+        shares = np.bincount(superpixels[nuclei > 0], 1 / np.bincount(ids)[ids], self.n_nodes).astype(float)
+        shares[0] = 0
+        return replace(self, nodes=replace(self.nodes, nuclei=shares))
 
     @property
     def n_nodes(self) -> int:

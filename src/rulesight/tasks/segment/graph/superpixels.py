@@ -84,7 +84,7 @@ class Regions:
         """Flood from the nuclei. Give each edge (E,) 1 between two of them, -1 within the reach of one, and else 0."""
         flooded = native.watershed(-_height(self.evidence), nuclei, (self.superpixels > 0) | (nuclei > 0))
         sides = majority_labels(self.superpixels, flooded)[self.graph.edges.ends]
-        return sides.all(1) * np.where(sides[:, 0] == sides[:, 1], -1, 1)
+        return np.where(sides.all(1), np.where(sides[:, 0] == sides[:, 1], -1, 1), 0)
 
 
 def _grown(labels: NDArray[np.int32]) -> NDArray[np.int32]:

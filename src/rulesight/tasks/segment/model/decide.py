@@ -26,6 +26,7 @@ from rulesight.tasks.segment.rules.reward import RuleReward
 KEEP_FEATURES = N_FEATURES + 2
 JOIN_FEATURES = 3 * KEEP_FEATURES + 13
 _MOST_ROUNDS = 8
+_IN_LINE, _LONG, _GAIN_IN_LINE = 0.95, 4.0, 0.7  # a cosine, an aspect and a merit
 _SHARPNESS = 8.0  # logits for each unit of merit
 
 
@@ -58,13 +59,23 @@ class _Seen(NamedTuple):
     weights: Floats
     centres: Floats
     directions: Floats
+    aspects: Floats
 
 
 def _look_at(judge: Judge, objects: Objects) -> _Seen:
     features, ratings, merits = judge.verdicts(objects)
     margins = judge.with_own_rules(objects, merits) - judge.price
     features = np.column_stack([features, 4 * ratings - 2, 3 * margins]).astype(np.float32)
-    return _Seen(features, ratings, margins, judge.weights(objects), objects.centre, objects.direction)
+    return _Seen(features, ratings, margins, judge.weights(objects), objects.centre, objects.direction, objects.aspect)
+
+
+def _are_in_line(joins: Joins, sides: _Seen) -> NDArray[np.bool_]:
+    """Tell which long objects point at each other across a third. Two rods hardly ever end so by chance."""
+    outwards = joins.places - sides.centres
+    outwards /= np.linalg.norm(outwards, axis=2, keepdims=True) + 1e-6
+    between = sides.centres[:, ::-1] - sides.centres
+    points_at_other = np.vecdot(outwards, between) > _IN_LINE * np.linalg.norm(between, axis=2)
+    return joins.is_crossing & (points_at_other & (sides.aspects > _LONG)).all(1)
 
 
 def _join_features(joins: Joins, sides: _Seen, unions: _Seen, gains: Floats, diameter: float) -> NDArray[np.float32]:
@@ -108,6 +119,7 @@ def play(judge: Judge, node_objects: Indices, policy: Arrays, rng: np.random.Gen
         by_size = joins.is_crossing[:, None] | bool(judge.own_rules)
         shares = np.where(by_size, sides.weights / unions.weights[:, None], 1)
         gains = unions.margins - (apart * shares).sum(1)
+        gains += _GAIN_IN_LINE * _are_in_line(joins, sides)
         features = _join_features(joins, sides, unions, gains, diameter)
         logits = _SHARPNESS * gains + perceptron(policy, features, "join.")
         logits += rng.logistic(size=len(logits)) if rng else 0

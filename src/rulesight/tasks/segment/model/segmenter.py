@@ -301,6 +301,3 @@ def _load_on_worker(reload: Callable[[], Segmenter], stamp: str, pixel_um: float
         _on_worker.clear()
         _on_worker[stamp, pixel_um] = segmenter
     return segmenter
-
-
-Outliner = Segmenter

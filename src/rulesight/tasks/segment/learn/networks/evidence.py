@@ -13,6 +13,7 @@ from rulesight.tasks.segment.graph import Evidence
 from rulesight.tasks.segment.images.tiles import STRIDE
 from rulesight.tasks.segment.learn.networks.ready import N_INPUTS, ReadyNetwork, network_inputs
 from rulesight.tasks.segment.model.evidence import Maps, OnnxNetwork, read_evidence
+from rulesight.tasks.segment.settings import LENGTH
 
 
 class EvidenceNetwork(nn.Module):
@@ -67,7 +68,7 @@ class ReadyEvidence(EvidenceNetwork):
 
     def __init__(self, widths: Sequence[int], objects: str, *, inverted: bool, views: int = 1) -> None:
         super().__init__(UNet(2, N_INPUTS, 3, widths), objects)
-        self.inverted, self.views = inverted, views
+        self.widths, self.inverted, self.views = widths, inverted, views
         self.in_bytes: OnnxNetwork | None = None
 
     def compute_as_find_does(self, ranges: Maps) -> None:
@@ -79,9 +80,9 @@ class ReadyEvidence(EvidenceNetwork):
         """Give the least and the most (R, 2) of each hidden layer's output on some working images (C, *sides)."""
         device, ends = self.unet.head.weight.device, []
         with torch.random.fork_rng(devices=[]):
-            untuned = ReadyNetwork([block[0].out_channels for block in self.unet.down]).eval().to(device)
+            untuned = ReadyNetwork(self.widths).eval().to(device)
         untuned.unet.load_state_dict(self.unet.state_dict())
-        said = torch.zeros(1, untuned.reader[0].in_features, device=device)
+        said = torch.zeros(1, LENGTH + 1, device=device)
         for channels in images:
             plane = channels if channels.ndim == 3 else channels[:, channels.shape[1] // 2]
             plane = np.pad(plane, [(0, 0), *((0, -side % STRIDE) for side in plane.shape[1:])], mode="symmetric")
