@@ -122,6 +122,8 @@ def find(
     model: str | Path | None = None,
     threads: int | None = None,
     views: int | None = None,
+    keep: str | Sequence[str] = (),
+    drop: Sequence[str] = (),
 ) -> "Segmentation":
     """Outline the objects of one image, stack or time-lapse with the ready model. It says what it infers.
 
@@ -143,6 +145,8 @@ def find(
         model: A run of `segment pretrain`, in place of the model that is shipped.
         threads: The cores to compute on. Left out, all of them, but at most 8.
         views: The turned and mirrored views to read the image in, from 1 to 8. More are slower and better.
+        keep: Tests of the table's columns that objects must pass, such as "c1_mean>60".
+        drop: Flags whose objects are removed, such as "border".
 
     Returns:
         The objects: `labels` of the image's spatial shape, their `count`, `confidence` and `table`, the image's
@@ -169,6 +173,8 @@ def find(
         "walls": walls,
         "rules": rules,
         "views": views,
+        "keep": keep,
+        "drop": drop,
     }
     read: dict[str, Any] = {"axes": axes, "channel": channel, "nuclei": nuclei, "pixel_size": sizes, "model": model}
     with using_threads(threads):

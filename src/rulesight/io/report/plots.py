@@ -9,7 +9,11 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 ACCENT, MUTED, INK, FAINT = "#1673a8", "#5b6773", "#1c2630", "#dde3e9"
 COLOURS = (ACCENT, "#d55e00", "#008c64", "#be649b", "#c89100", "#56aae1", "#6e46a0", "#464646")
@@ -201,3 +205,16 @@ class Plot(Drawing):
 
     def at(self, x: float, y: float) -> tuple[float, float]:
         return self.x(x), self.y(y)
+
+
+def new_chart(width: float, height: float, n_panels: int = 1) -> tuple["Figure", list["Axes"]]:
+    """Make a matplotlib figure, with its size in inches, and a row of panels. Without pyplot, it needs no display."""
+    from matplotlib.figure import Figure  # It is slow to import, and the reports of `segment` need none.
+
+    figure = Figure(figsize=(width, height), layout="constrained")
+    panels = list(figure.subplots(1, n_panels, squeeze=False)[0])
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.spines[["left", "bottom"]].set_color(MUTED)
+        panel.tick_params(colors=MUTED, labelsize=9)
+    return figure, panels

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from rulesight.atomic import write_atomically
 from rulesight.errors import InputError
-from rulesight.io.report.charts import ACCENT, new_chart
+from rulesight.io.report.plots import ACCENT, new_chart
 from rulesight.metrics.trajectories import Floats, MeanScores, sample_scores
 from rulesight.runs.folder import REPORT, VALIDATION
 from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table

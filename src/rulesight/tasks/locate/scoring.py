@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rulesight.errors import InputError
 from rulesight.io.photos import Photo
-from rulesight.io.report.charts import ACCENT, MUTED, new_chart
+from rulesight.io.report.plots import ACCENT, MUTED, new_chart
 from rulesight.metrics.boxes import BoxScores, all_ious
 from rulesight.tasks.batch import Outcome, Progress, Row, counted, spread, text_table
 from rulesight.tasks.locate.agent import NAMES

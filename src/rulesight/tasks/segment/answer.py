@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from rulesight.io.exchange.tables import FORMULA_STARTS
+
 OBJECTS, IMAGES, SPOTS = "objects.csv", "images.csv", "spots.csv"
+
+
+def as_written(image: str) -> str:
+    """Spell an image's ID as the tables do."""
+    text = image.encode(errors="backslashreplace").decode()
+    return f"'{text}" if text.startswith(FORMULA_STARTS) else text
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,13 @@ def find_in_image(image: Any, settings: FindSettings, note: Note, boundaries: An
     # The shipped model stays ready for a loop over images. Another model's file may change between calls.
     segmenter = Segmenter.ready(config, settings.model) if settings.model else _shipped(config)
     return segment_frames(
-        segmenter, frames, arranged, Reading(channel=settings.channel, nuclei=settings.nuclei), boundaries, superpixels
+        segmenter,
+        frames,
+        arranged,
+        Reading(channel=settings.channel, nuclei=settings.nuclei),
+        boundaries,
+        superpixels,
+        settings,
     )
 
 

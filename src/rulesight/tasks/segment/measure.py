@@ -15,9 +15,8 @@ from rulesight.tasks.batch import Progress
 from rulesight.tasks.segment.arrays.native import components
 from rulesight.tasks.segment.batch.lighting import check_suits, checked_flat_field
 from rulesight.tasks.segment.batch.request import is_feature, request_for, spot_columns
-from rulesight.tasks.segment.batch.rows import Measured
+from rulesight.tasks.segment.batch.rows import Measured, check_selection, select, table_columns
 from rulesight.tasks.segment.batch.run import BatchResult, list_images, run_batch
-from rulesight.tasks.segment.batch.selected import check_selection, select, table_columns
 from rulesight.tasks.segment.batch.sources import given_piece
 from rulesight.tasks.segment.batch.stored import Inferences
 from rulesight.tasks.segment.images.listed import LoadedImage

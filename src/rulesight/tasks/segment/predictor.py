@@ -16,7 +16,7 @@ from rulesight.tasks.segment.frames import frames_of, is_path
 from rulesight.tasks.segment.model.segmenter import Networks, Segmenter, needs_torch, ready_networks
 from rulesight.tasks.segment.model.weights import read_ready
 from rulesight.tasks.segment.result import Segmentation, segment_frames
-from rulesight.tasks.segment.settings import Reading, SegmentConfig
+from rulesight.tasks.segment.settings import Reading, SegmentConfig, Selection
 
 _WITHOUT_TORCH = "auto", "cpu"  # torch takes longer to import than most batches take on the CPU
 
@@ -66,6 +66,8 @@ class SegmentPredictor(Segmenter):
         pixel_size: float | Sequence[float] | None = None,
         boundaries: NDArray[Any] | None = None,
         superpixels: NDArray[np.integer] | None = None,
+        keep: str | Sequence[str] = (),
+        drop: Sequence[str] = (),
     ) -> Segmentation:
         """Segment one image, stack or time-lapse, of any number type.
 
@@ -78,6 +80,8 @@ class SegmentPredictor(Segmenter):
             pixel_size: Micrometres along both y and x, or (y, x) or (z, y, x). The default is the file's or the run's.
             boundaries: Your own boundary map, of the image's spatial shape.
             superpixels: Your own superpixels, of the image's spatial shape.
+            keep: Tests of the table's columns that objects must pass, such as "c1_mean>60".
+            drop: Flags whose objects are removed, such as "border".
 
         Returns:
             The objects, as from `rulesight.find`.
@@ -85,13 +89,15 @@ class SegmentPredictor(Segmenter):
         config, sizes = self.config, None if pixel_size is None else np.ravel(pixel_size).tolist()
         named: dict[str, Any] = {"channel": channel, "nuclei": config.nuclei if nuclei is None else nuclei}
         reading = Reading(axes=axes, pixel_size=sizes, **named)
+        tests: dict[str, Any] = {"keep": keep, "drop": drop}
+        asked = Selection(**tests)
         if reading.nuclei and not config.nuclei:
             raise ConfigError("The run was trained without `nuclei`. Leave that out, or train with it.")
         run = config if is_path(image) else Reading(pixel_size=self._usual_pixel_size, channel=config.channel)
         frames = frames_of(image, reading, run, config.ndim or 2)
         first = frames.read(0)
         picked = config.channel if channel is None and first.pixels.shape[-1] > 1 else reading.channel
-        return segment_frames(self, frames, first, reading.replace(channel=picked), boundaries, superpixels)
+        return segment_frames(self, frames, first, reading.replace(channel=picked), boundaries, superpixels, asked)
 
     def save(self, path: str | Path) -> None:
         """Write the model to one file, which serves wherever a run folder does. It replaces only another model."""

@@ -1,6 +1,7 @@
 """What `find` and `predict` return: the objects of an image or a time-lapse, with their table and picture."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,15 +18,15 @@ from rulesight.tasks.batch import counted
 from rulesight.tasks.segment.arrays.labels import changed_objects, renumbered
 from rulesight.tasks.segment.batch.pieces import Piece
 from rulesight.tasks.segment.batch.request import object_columns
-from rulesight.tasks.segment.batch.rows import Measured
+from rulesight.tasks.segment.batch.rows import Measured, check_selection, select
 from rulesight.tasks.segment.frames import Frames
 from rulesight.tasks.segment.images.listed import LoadedImage, check_stains
 from rulesight.tasks.segment.images.working import spacing_of
 from rulesight.tasks.segment.measuring.measure import Request
-from rulesight.tasks.segment.measuring.shapes import centres_of, nearest_columns
+from rulesight.tasks.segment.measuring.shapes import Columns, centres_of, nearest_columns
 from rulesight.tasks.segment.model.segmenter import Outlines, Segmenter
 from rulesight.tasks.segment.model.trust import LOWEST_TRUST
-from rulesight.tasks.segment.settings import Measuring, Reading, SegmentConfig
+from rulesight.tasks.segment.settings import Measuring, PredictOptions, Reading, SegmentConfig, Selection
 from rulesight.threads import using_threads
 from rulesight.tiling import Tile
 from rulesight.training.progress import Display
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from rulesight.tasks.segment.teaching.clicks import Clicks
 
 _SCORES = "rule_fit", "shape_fit", "confidence"
+_OF_NEIGHBOURS = "n_neighbours", "nearest_px", "nearest_um"
 _SHOWN_SIDE = 1200
 
 
@@ -44,6 +46,7 @@ class _Origin(NamedTuple):
     channel: str | None
     config: SegmentConfig
     counts: list[int]  # of each time point
+    neighbourhood: Columns | None = None  # as it was before any object was removed
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,10 @@ class Segmentation(Outlines):
         trust: From 0 to 1: the F1 that the model expects for the whole image. It is NaN for a blank one.
         doubt: The likely cause of a low trust, or an empty text.
         nuclei: With a nuclear stain, the nuclei under the numbers of their cells, in the shape of `labels`.
+        removed: The number of objects that each flag of `drop` and each test of `keep` removed.
     """
 
+    removed: dict[str, int] = field(default_factory=dict)
     _origin: _Origin | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -102,7 +107,7 @@ class Segmentation(Outlines):
         """Begin to correct the objects of time point `t` by clicks. Give the `model` that found them, if one did."""
         from rulesight.tasks.segment.teaching.clicks import Clicks
 
-        frames, channel, config, _ = self._source
+        frames, channel, config, *_ = self._source
         if t not in range(len(frames)):
             raise InputError(f"There is no time point {t}. They count from 0 to {len(frames) - 1}.")
         segmenter = model if model is not None and model.networks.rater else Segmenter.ready(config)
@@ -134,7 +139,12 @@ class Segmentation(Outlines):
     def _rows(self, t: int) -> "DataFrame":
         from pandas import DataFrame
 
-        frames, _, config, counts = self._source
+        found = self._measured(t)
+        rows = DataFrame(found.columns).assign(image=self._source.frames.id, t=t, flags=found.flag_lists())
+        return rows.reindex(columns=object_columns(Measuring(), found.facts.n_channels, nuclei=self.nuclei is not None))
+
+    def _measured(self, t: int) -> Measured:
+        frames, _, config, counts, neighbourhood = self._source
         image, labels, own = frames.read(t), self._by_time[t], slice(sum(counts[:t]), sum(counts[: t + 1]))
         is_there = np.bincount(labels.ravel(), minlength=counts[t] + 1)[1:] > 0  # The caller may have erased some.
         if len(is_there) > counts[t]:
@@ -144,15 +154,48 @@ class Segmentation(Outlines):
         tile = Tile.whole(labels.shape)
         sizes = config.diameter_px[0] / scale, config.diameter_px[1] / scale
         nuclei = None if self.nuclei is None else self.nuclei.reshape(self._by_time.shape)[t]
-        piece = Piece(tile.window, labels, labels, known, nuclei=nuclei)
+        piece = Piece(tile.window, labels, labels, known, nuclei=nuclei, specimen=self.specimen)
         found = Measured.of(piece, LoadedImage(image), tile, Request(), sizes)
         columns = found.columns | nearest_columns(centres_of(found.columns), image.pixel_size)
-        rows = DataFrame(columns).assign(image=frames.id, t=t, flags=found.flag_lists())
-        return rows.reindex(columns=object_columns(Measuring(), image.pixels.shape[-1], nuclei=nuclei is not None))
+        columns |= {name: values[own][is_there] for name, values in (neighbourhood or {}).items()}
+        return replace(found, columns=columns | {"t": np.full(len(found), t)})
+
+    def _selected(self, asked: Selection) -> "Segmentation":
+        """Remove objects as a batch does: the others are numbered again, and the removed still count as neighbours."""
+        if not (asked.keep or asked.drop):
+            return self
+        origin, kept, is_kept, removed = self._source, [], [], Counter[str]()
+        options = PredictOptions(keep=asked.keep, nuclei=None if self.nuclei is None else origin.config.nuclei)
+        for found in map(self._measured, range(len(origin.counts))):
+            check_selection(options, found.facts.n_channels)
+            with errors_naming(origin.frames.subject):
+                selected = select(found, asked)
+            kept.append(selected.kept)
+            is_kept.append(selected.is_kept)
+            removed.update(selected.removed)
+        rows, names = np.concatenate(is_kept), [name for name in _OF_NEIGHBOURS if name in kept[0].columns]
+        neighbourhood = {name: np.concatenate([each.columns[name] for each in kept]) for name in names}
+        nuclei = [each.nuclei for each in kept if each.nuclei is not None]
+        return replace(
+            self,
+            labels=np.reshape([each.piece.labels for each in kept], self.labels.shape),
+            nuclei=np.reshape(nuclei, self.labels.shape) if nuclei else None,
+            rule_fit=self.rule_fit[rows],
+            shape_fit=self.shape_fit[rows],
+            confidence=self.confidence[rows],
+            removed=dict(removed),
+            _origin=origin._replace(counts=list(map(len, kept)), neighbourhood=neighbourhood),
+        )
 
 
 def segment_frames(
-    segmenter: Segmenter, frames: Frames, first: Image, stains: Reading, boundaries: Any, superpixels: Any
+    segmenter: Segmenter,
+    frames: Frames,
+    first: Image,
+    stains: Reading,
+    boundaries: Any,
+    superpixels: Any,
+    asked: Selection,
 ) -> Segmentation:
     """Take the `first` time point as it was read, and any own maps with the shape that the labels will have."""
     maps = {"boundaries": boundaries, "superpixels": superpixels}
@@ -181,7 +224,7 @@ def segment_frames(
                 on_progress(t, len(frames))
                 parts.append(outline(t))
     origin = _Origin(frames, stains.channel, segmenter.config, [each.count for each in parts])
-    return Segmentation(**vars(parts[0] if len(parts) == 1 else _joined(parts)), _origin=origin)
+    return Segmentation(**vars(parts[0] if len(parts) == 1 else _joined(parts)), _origin=origin)._selected(asked)
 
 
 def _joined(parts: Sequence[Outlines]) -> Outlines:

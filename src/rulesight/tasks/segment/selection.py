@@ -47,8 +47,11 @@ def _graded(classes: Sequence[Criterion]) -> dict[str, list[Criterion]]:
         own = [each for each in classes if each.columns == {column}]
         for sign, side in (1, ">"), (-1, "<"):
             steps = {sign * test.value: each for each in own for test in each.comparisons if side in test.operator}
-            if len(steps) == 3:
-                found[column] = [steps[value] for value in sorted(steps)]
+            ordered = [steps[value] for value in sorted(steps)]
+            # A fourth class, which is a range below the others, holds the negative objects.
+            if len(ordered) == 3 or (len(ordered) == 4 and len(ordered[0].comparisons) > 1):
+                found[column] = ordered[-3:]
+            if len(ordered) >= 3:  # The upper ends of rising ranges are no falling steps.
                 break
     return {"grade" if len(found) == 1 else f"grade_{column}": steps for column, steps in found.items()}
 

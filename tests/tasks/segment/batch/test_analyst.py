@@ -15,9 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rulesight.errors import RunError
-from rulesight.tasks.segment.batch import canvas
-from rulesight.tasks.segment.batch.canvas import Canvas
+from rulesight.tasks.segment.batch import writing
 from rulesight.tasks.segment.batch.run import predict_files
+from rulesight.tasks.segment.batch.writing import Canvas
 from rulesight.tasks.segment.settings.options import PredictOptions
 
 PATTERN = r"(?P<plate>p\d)/(?P<well>[A-H]\d\d)_s(?P<site>\d)_w(?P<channel>\d)"
@@ -264,7 +264,7 @@ def test_a_stopped_slide_keeps_its_finished_tiles(predict, predictor, tmp_path):
 
 @pytest.mark.usefixtures("four")
 def test_a_full_disk_loses_nothing_that_was_finished(predict, predictor, tmp_path, monkeypatch):
-    write_labels = canvas.write_labels
+    write_labels = writing.write_labels
 
     def fill_up(path, *arguments, **options):
         if path.stem == "2":
@@ -272,7 +272,7 @@ def test_a_full_disk_loses_nothing_that_was_finished(predict, predictor, tmp_pat
         write_labels(path, *arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(canvas, "write_labels", fill_up)
+        patch.setattr(writing, "write_labels", fill_up)
         with pytest.raises(RunError, match=r"No space left.*--resume"):
             predict()
     assert predict(resume=True).n_objects == 10

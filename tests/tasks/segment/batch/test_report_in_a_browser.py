@@ -17,6 +17,7 @@ from rulesight.tasks.segment.tracks import lineage
 
 NAME = "=<img src=x onerror=document.title=1> <!--<script> $a_{ Kø 细胞"
 LAPTOP, PHONE = 1366, 375
+PATIENCE = 120_000  # milliseconds; only a failure or a very busy machine uses them up
 IN_MICROMETRES = {"imagej": True, "resolution": (2, 2)}
 
 
@@ -24,15 +25,16 @@ IN_MICROMETRES = {"imagej": True, "resolution": (2, 2)}
 def browser():
     if (program := shutil.which("chromium")) is None:
         pytest.skip("chromium is not installed")
-    expect.set_options(timeout=30_000)  # as long as actions wait, for a busy machine
+    expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program, timeout=PATIENCE)
 
 
 @pytest.fixture
 def visit(browser):
     """Open a report without a network. No script may fail, and nothing may be asked for outside its folder."""
     context, trouble = browser.new_context(offline=True), []
+    context.set_default_timeout(PATIENCE)
 
     def visit(report, width=LAPTOP):
         page = context.new_page()
@@ -41,7 +43,7 @@ def visit(browser):
         page.on("request", lambda sent: sent.url.startswith(("data:", report.parent.as_uri())) or trouble.append(sent))
         page.goto(report.as_uri())
         expect(page.locator("#caption strong")).to_be_visible()
-        return page
+        return settled(page)
 
     yield visit
     context.close()
@@ -199,6 +201,27 @@ def test_channels_are_named_switched_and_stretched_under_rings_spots_and_classes
     assert colour(page, 70, 30) == pytest.approx([255 * 100 / 900] * 3, abs=3)
     page.get_by_label("White of c2 H2AX").fill("-2")
     assert colour(page, 70, 30) == pytest.approx([255 * 100 / 225] * 3, abs=5)
+
+
+def test_the_spots_of_two_channels_have_histograms_that_lead_to_them(predict, visit, tmp_path):
+    y, x = np.indices((64, 96))
+
+    def foci(*placed):
+        return sum(height * np.exp(-((y - row) ** 2 + (x - at) ** 2) / 3.2) for row, at, height in placed)
+
+    nuclei = squares((10, 10, 900), (10, 54, 900), side=32)
+    markers = foci((20, 20, 1000), (30, 30, 2000), (25, 70, 300)), foci((20, 20, 500), (55, 48, 700))
+    light = np.random.default_rng(0).poisson(100 + np.array(markers))
+    save(tmp_path / "in/x.tif", np.array([nuclei, *light], np.uint16), "CYX")
+    page = visit(predict(channel="1", spots=("2", "3"), spot_diameter=3, keep="height>400"))
+    for column, heights in ("c2_spot_height", [1000, 2000]), ("c3_spot_height", [500, 700]):
+        page.select_option("#measurement", label=column)
+        expect(page.locator("#object-plots")).to_contain_text(f"Dashed line: {column} > 400")
+        page.click("text=Lowest")
+        assert gallery(page, "#object-gallery") == pytest.approx(heights, rel=0.15)
+    page.locator(".thumbnail").first.click()
+    expect(page.locator("dialog #caption strong")).to_have_text("x")
+    assert chosen(page)["n_colocalised"] == "1"
 
 
 def test_a_dim_colour_image_keeps_its_channels_apart_and_a_bright_one_gets_dark_lines(predict, visit, tmp_path):

@@ -50,10 +50,15 @@ def test_what_is_no_test_is_refused(text):
 
 @pytest.mark.parametrize(
     "classes",
-    [("od>0.6", "od>0.2", "od>0.4"), ("a=od<=0.2", "b=0.2<od<=0.4", "c=0.4<od<=0.6", "d=od>0.6"), ("-1<dark<-0.6",)],
+    [
+        ("od>0.6", "od>0.2", "od>0.4"),
+        ("a=od<=0.2", "b=0.2<od<=0.4", "c=0.4<od<=0.6", "d=od>0.6"),
+        ("a=0<=od<0.2", "b=0.2<=od<0.4", "c=0.4<=od<0.6", "d=od>=0.6"),
+        ("a=0<=od<0.2", "b=0.2<=od<0.4", "c=0.4<=od<0.6", "d=0.6<=od<3"),
+        ("-1<dark<-0.6", "dark<-0.4", "dark<-0.2"),
+    ],
 )
 def test_the_h_score_is_that_worked_by_hand_however_the_steps_are_written(classes):
-    classes = classes if len(classes) > 1 else (*classes, "dark<-0.4", "dark<-0.2")
     od = np.array([0.1, 0.3, 0.3, 0.5, 0.9, np.nan])
     columns = class_columns({"od": od, "dark": -od}, len(od), Selection(positive=classes))
     assert summarise_classes(columns)["h_score"] == pytest.approx(1 * 40 + 2 * 20 + 3 * 20)
@@ -126,6 +131,24 @@ def test_spots_are_removed_before_their_objects_are_tested(cli, tmp_path):
         cli(*command, "--spots", 1, "--spot-diameter", 3, "--keep", keep, "--no-report", "--resume")
         assert pd.read_csv(out / "objects.csv")["n_spots"].tolist() == counts
         assert len(pd.read_csv(out / "spots.csv")) == pd.read_csv(out / "images.csv")["n_spots"][0] == sum(counts)
+
+
+def test_find_keeps_in_python_what_the_command_keeps(cli, tmp_path):
+    y, x = np.indices((48, 200))
+    discs = [np.hypot(y - 24, x - at) < 11 for at in (4, 44, 84, 124, 174)]
+    light = 100 + ndimage.gaussian_filter(np.tensordot([900.0, 900, 500, 900, 900], discs, 1), 1)
+    film = np.random.default_rng(0).poisson([light, light[:, ::-1]]).astype("u2")
+    tifffile.imwrite(path := tmp_path / "a.tif", film, imagej=True, metadata={"axes": "TYX"})
+    found = rulesight.find(path, (16, 30), objects="bright", keep=["c1_mean>750", "confidence>0"], drop=["border"])
+    assert found.removed == {"--drop border": 2, "--keep c1_mean>750": 2, "--keep confidence>0": 0}
+    assert (found.count, found.labels.max(), len(found.confidence)) == (6, 3, 6)
+    tests = "--keep", "c1_mean>750", "--drop", "border", "--no-report"
+    cli("segment", "find", path, "--diameter", 16, 30, "--objects", "bright", *tests, "--out", tmp_path / "out")
+    assert np.array_equal(found.labels, tifffile.imread(tmp_path / "out/labels/a.tif"))
+    columns = ["t", "label", "c1_mean", "confidence", "nearest_px"]
+    assert found.table[columns].values == pytest.approx(pd.read_csv(tmp_path / "out/objects.csv")[columns].values, 1e-4)
+    with pytest.raises(rulesight.ConfigError, match="closest are c1_mean"):
+        rulesight.find(film[0], (16, 30), objects="bright", keep="c1_maen>1")
 
 
 def test_a_well_pools_the_classes_of_its_sites(predictor, tmp_path):

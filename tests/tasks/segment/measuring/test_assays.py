@@ -1,7 +1,9 @@
 """Compartments, spots and stains, on synthetic experiments with known answers."""
 
 import numpy as np
+import pandas as pd
 import pytest
+import tifffile
 from scipy import ndimage
 from scipy.spatial import KDTree, distance
 from skimage.color import rgb_from_hdx, rgb_from_hed
@@ -61,6 +63,29 @@ def test_cells_of_any_brightness_grow_to_their_edges_and_keep_the_labels_of_thei
     assert np.mean((found.cells == 3 * cells)[(cells > 0) | (found.cells > 0)]) > 0.9
     assert (found.table[f"cell_{size}"] == found.table[f"cytoplasm_{size}"] + found.table[size]).all()
     assert found.table["cytoplasm_c1_mean"].abs().max() < 1
+
+
+@pytest.mark.parametrize("tile", [[], ["--tile", 120]])
+def test_the_ready_model_outlines_the_cell_round_each_nucleus(tile, cli, tmp_path):
+    rng = np.random.default_rng(0)
+    nuclei, cells = cells_on_a_grid(rng, (160, 240), radii=(10, 24))
+    light = 100 + ndimage.gaussian_filter([900.0 * (nuclei > 0), 400.0 * (cells > 0)], (0, 1, 1))
+    tifffile.imwrite(tmp_path / "a.tif", rng.poisson(light).astype("u2"), imagej=True, metadata={"axes": "CYX"})
+    asked = "--channel", 1, "--cells", 2, "--diameter", 15, 28, "--objects", "bright", "--no-report", *tile
+    cli("segment", "find", tmp_path / "a.tif", *asked, "--out", out := tmp_path / "out")
+    table = pd.read_csv(out / "objects.csv")
+    assert table["cell_area_px"].tolist() == pytest.approx([np.pi * 24**2] * 6, rel=0.15)
+    found_nuclei, found_cells = (tifffile.imread(out / kind / "a.tif") for kind in ("labels", "cells"))
+    assert np.array_equal(found_cells * (found_nuclei > 0), found_nuclei)
+
+
+def test_a_flat_field_evens_out_the_heights_of_spots_and_makes_none_of_the_noise_in_dim_corners():
+    y, x = np.indices((384, 384))
+    gain = 1 - 0.8 * (np.hypot(y - 192, x - 192) / 272) ** 2
+    light = 200 + sum(2000 * np.exp(-((y - at) ** 2 + (x - at) ** 2) / 3.2) for at in (20, 100, 192))
+    image = np.random.default_rng(0).normal(light * gain, 10)
+    found = rulesight.measure(image, 0 * y, spots=1, spot_diameter=3, flat_field=gain)
+    assert found.spots["height"].tolist() == pytest.approx([2000 * gain.mean()] * 3, rel=0.1)
 
 
 def test_a_nucleus_without_a_stained_cell_stays_itself():

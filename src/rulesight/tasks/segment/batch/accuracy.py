@@ -25,8 +25,10 @@ def with_dots(listed: ImageList, truth: Path) -> ImageList:
     items = [
         replace(each, dots=dots.get(each.source.id)) if isinstance(each, ListedImage) else each for each in listed.items
     ]
+    if len(dots) == len(listed.entries):
+        return replace(listed, items=items)
     note = f"--truth has dots for {len(dots):,} of the {len(listed.entries):,} images, and only those are scored."
-    return replace(listed, items=items, warnings=listed.warnings + [note] * (len(dots) < len(listed.entries)))
+    return replace(listed, items=items, warnings=[*listed.warnings, note])
 
 
 def _within(places: NDArray[np.intp], window: Window) -> NDArray[np.intp]:

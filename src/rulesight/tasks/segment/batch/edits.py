@@ -93,7 +93,7 @@ def _as_typed(cell: str) -> str | Decimal:
 
 
 def _set_aside(path: Path) -> Path:
-    names = (f"{path.stem}.edited{f'-{number}' * (number > 1)}.csv" for number in itertools.count(1))
+    names = (f"{path.stem}.edited{f'-{number}' if number > 1 else ''}.csv" for number in itertools.count(1))
     copy = next(each for each in map(path.with_name, names) if not each.exists())
     with atomic_path(copy) as temporary:
         shutil.copyfile(path, temporary)
@@ -113,7 +113,7 @@ def _keep(old: Path, new: Path | None, written: dict[str, Any] | None) -> str | 
             n_left = _carry_over(old, new, added) if new and new.name in _KEYS else None
         is_changed |= n_left != 0
         if n_left is not None:
-            gone = f", less {counted(n_left, 'row')} that it no longer has" * bool(n_left)
+            gone = f", less {counted(n_left, 'row')} that it no longer has" if n_left else ""
             carried = f" The new one has your columns too ({', '.join(added)}){gone}."
     if not is_changed:
         return None

@@ -37,7 +37,7 @@ _SIGNATURES = {
     SPOTS: SPOTS_HEADER,
     SIZES: ",".join(SIZES_COLUMNS),
     REPORT: '<meta name="generator" content="rulesight">',
-    "plots/*.svg": 'data-generator="rulesight"',
+    "plots/*.svg": '/svg" data-generator="rulesight" width=',  # Editors rearrange these when they save a plot.
     "report_files/*.js": "rulesightPart(",
     CONFIG: _CONFIG_TITLE,
 }
@@ -205,7 +205,7 @@ def claim(
     with writing_to(out):
         overwrite = options.overwrite or _holds_only_failures(out)
     recognise = _recogniser(out, questions, read if out.exists() else set())
-    needed = [OBJECTS, IMAGES, *[REPORT] * options.report, *[SPOTS] * bool(options.spots)]
+    needed = [OBJECTS, IMAGES] + ([REPORT] if options.report else []) + ([SPOTS] if options.spots else [])
     needed += [name for question in questions for name in question.needed]
     needed += [f"{kind}/{each.source.id}{_SUFFIXES[kind]}" for each in listed.entries for kind in kinds_of(options)]
     holding = results_folder(out, overwrite, (), n_done, resume=options.resume, recognise=recognise)
@@ -280,7 +280,7 @@ def publish(scratch: Path, folder: ResultsFolder) -> list[str]:
             (target := folder.file(name)).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(scratch / name, target)
     if taken := sorted(set(names) - set(free)):
-        more = f" So it is with {len(taken) - 1:,} more." * (len(taken) > 1)
+        more = f" So it is with {len(taken) - 1:,} more." if len(taken) > 1 else ""
         warnings.append(f"{out / taken[0]} is another program's file, and is kept. Move it to get ours.{more}")
     return warnings
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rulesight.io.exchange.tables import FORMULA_STARTS, write_table
+from rulesight.io.exchange.tables import write_table
 from rulesight.io.images.lazy import Failure, LazyImage
 from rulesight.tasks.batch import counted
-from rulesight.tasks.segment.answer import Answer, Results
+from rulesight.tasks.segment.answer import Answer, Results, as_written
 from rulesight.tasks.segment.batch.request import is_feature
 from rulesight.tasks.segment.plates.names import ROW_LETTERS, locate_well
 
@@ -27,10 +27,6 @@ def _place_of(image: LazyImage | Failure) -> dict[str, str]:
     )
 
 
-def _as_written(image: str) -> str:
-    return "'" * image.startswith(FORMULA_STARTS) + image.encode(errors="backslashreplace").decode()
-
-
 def _read(path: Path, numbers: Sequence[str]) -> Any:
     from pandas import read_csv
 
@@ -46,7 +42,7 @@ class Profiles:
         self, is_asked: bool, images: Sequence[LazyImage | Failure], metadata: Mapping[str, Mapping[str, str]]
     ) -> None:
         """Take the cells of any plate map by image ID and column."""
-        self.signatures, self.needed = {PROFILES: _HEADER}, [PROFILES] * is_asked
+        self.signatures, self.needed = {PROFILES: _HEADER}, [PROFILES] if is_asked else []
         self._images, self._metadata = images, metadata
 
     def answer(self, results: Results) -> Answer | None:
@@ -57,7 +53,7 @@ class Profiles:
         # Each sample is known by its first image.
         samples: dict[tuple[str, ...], LazyImage | Failure] = {}
         sample_of = {
-            _as_written(each.id): samples.setdefault(tuple(_place_of(each).values()), each).id for each in self._images
+            as_written(each.id): samples.setdefault(tuple(_place_of(each).values()), each).id for each in self._images
         }
         sites, objects = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
         with _read(results.images, ["n_objects"]) as parts:
@@ -83,7 +79,7 @@ class Profiles:
                 facts: dict[str, Any] = {"Site_Count": sites[image, t], "Object_Count": objects[image, t]}
                 facts |= _place_of(first[image]) | ({"Time": t} if is_film else {})
                 mapped = {name.removeprefix("Metadata_"): cell for name, cell in self._metadata.get(image, {}).items()}
-                facts |= {name + "_map" * (name in facts): cell for name, cell in mapped.items()}
+                facts |= {f"{name}_map" if name in facts else name: cell for name, cell in mapped.items()}
                 table.add({f"Metadata_{name}": each for name, each in facts.items()} | values.to_dict())
         noun = "well" if any(each.well for each in self._images) else "image"
         line = (

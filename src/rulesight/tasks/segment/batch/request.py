@@ -53,8 +53,8 @@ def object_columns(asked: Measuring, n_channels: int, *, nuclei: bool = False) -
     def by_channel(*patterns: str) -> list[str]:
         return [pattern.replace("#", f"c{number}") for number in range(1, n_channels + 1) for pattern in patterns]
 
-    other = ["nucleus_"] if nuclei or _nuclear_stain(asked) else ["cell_"] * bool(asked.cells)
-    parts = other + ["cytoplasm_"] * len(other)
+    other = ["nucleus_"] if nuclei or _nuclear_stain(asked) else ["cell_"] if asked.cells else []
+    parts = [*other, "cytoplasm_"] if other else []
     densities = [f"{name}_od" for name in STAINS.get(asked.stains or "", ())]
     columns = [*OBJECTS_HEADER.split(","), *by_channel("#_mean", "#_min", "#_max", "#_sum")]
     columns += _LATER.split(",") + by_channel("#_median", "#_std")
@@ -64,11 +64,12 @@ def object_columns(asked: Measuring, n_channels: int, *, nuclei: bool = False) -
     columns += [f"{part}n_spots" for part in ["", *other] if asked.spots]
     columns += [*densities, "edge_weight", *_SURFACES, *(by_channel("#_ratio") if other and not asked.ring else [])]
     columns += [part + name for part in other for name in (*_SHAPES.split(","), *_SURFACES)]
-    columns += ["cell_n_neighbours"] * (other == ["cell_"])
+    columns += ["cell_n_neighbours"] if other == ["cell_"] else []
     if len(asked.spots or ()) == 2:
         columns += ["n_spots_a", "n_spots_b", *(f"{part}n_colocalised" for part in ["", *other])]
         columns += ["pearson", "manders_a", "manders_b"]
-    return columns + [part + name for part in parts + ["ring_"] * bool(asked.ring) for name in densities]
+    parts += ["ring_"] if asked.ring else []
+    return columns + [part + name for part in parts for name in densities]
 
 
 def is_feature(column: str) -> bool:
@@ -77,9 +78,9 @@ def is_feature(column: str) -> bool:
 
 
 def spot_columns(asked: Measuring) -> list[str]:
-    columns = SPOTS_HEADER.split(",") + ["cell"] * bool(asked.cells) + ["nucleus"] * bool(_nuclear_stain(asked))
+    columns = SPOTS_HEADER.split(",") + (["cell"] if asked.cells else ["nucleus"] if _nuclear_stain(asked) else [])
     columns += ["channel", "diameter_px", "diameter_um", *_SIZES, "sum"]
-    return columns + ["colocalised"] * (len(asked.spots or ()) == 2)
+    return [*columns, "colocalised"] if len(asked.spots or ()) == 2 else columns
 
 
 def fact_columns(asked: Measuring) -> list[str]:
@@ -164,5 +165,5 @@ def slide_for_tiles(request: Request, source: LazyImage, t: int) -> Slide | None
 
 def reach_of(request: Request, diameter: float) -> float:
     """Give how far beyond its own objects a tile must see: to their compartments, and to those who share them."""
-    cells = CELL_REACH * diameter * (request.cells is not None)
-    return 2 * max(request.ring or 0, cells, diameter * request.background) + 5 * request.spot_diameters[1]
+    cells = 0 if request.cells is None else CELL_REACH * diameter
+    return 2 * max(request.ring or 0, cells, diameter if request.background else 0) + 5 * request.spot_diameters[1]

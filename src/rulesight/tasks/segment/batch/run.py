@@ -17,7 +17,7 @@ from rulesight.tasks.batch import Progress, counted
 from rulesight.tasks.segment.answer import Question, Results
 from rulesight.tasks.segment.batch.accuracy import accuracy_lines, with_dots
 from rulesight.tasks.segment.batch.channels import usual_order, with_channels_in
-from rulesight.tasks.segment.batch.finished import Finished, join_tables
+from rulesight.tasks.segment.batch.finished import Finished, Tally, join_tables
 from rulesight.tasks.segment.batch.folder import (
     Outputs,
     claim,
@@ -31,10 +31,9 @@ from rulesight.tasks.segment.batch.folder import (
 from rulesight.tasks.segment.batch.jobs import Job, choose_workers, do_jobs, stamps_of
 from rulesight.tasks.segment.batch.profiles import Profiles
 from rulesight.tasks.segment.batch.request import estimate_for_batch
-from rulesight.tasks.segment.batch.selected import check_selection, check_units
+from rulesight.tasks.segment.batch.rows import check_selection, check_units
 from rulesight.tasks.segment.batch.sources import FromFiles, FromModel, ObjectSource
 from rulesight.tasks.segment.batch.stored import Inferences
-from rulesight.tasks.segment.batch.tally import Tally
 from rulesight.tasks.segment.images.listed import ImageList, ListedImage, failure_of, list_inputs, naming
 from rulesight.tasks.segment.plates.experiment import Experiment, Place
 from rulesight.tasks.segment.plates.plate_map import read_plate_map
@@ -151,9 +150,8 @@ def _checked_source(
     """Refuse now what does not fit the images."""
     if segmenter and segmenter.config.nuclei and not options.nuclei:
         options = options.model_copy(update={"nuclei": segmenter.config.nuclei})
-    estimates = inferences.get(
-        "light", (options.flat_field, options.profile), lambda: estimate_for_batch(options, listed.entries)
-    )
+    causes = options.flat_field, options.profile, options.pattern, options.axes, options.project
+    estimates = inferences.get("light", causes, lambda: estimate_for_batch(options, listed.entries))
     source = (
         FromModel(options, segmenter, estimates=estimates) if segmenter else FromFiles(options, estimates=estimates)
     )

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from rulesight.io.images.lazy import Failure, LazyImage
 from rulesight.tasks.segment.batch.request import fact_columns
-from rulesight.tasks.segment.batch.rows import HIGHEST_SATURATED_SHARE, ImageFacts, identity
-from rulesight.tasks.segment.batch.selected import Selected
+from rulesight.tasks.segment.batch.rows import HIGHEST_SATURATED_SHARE, ImageFacts, Selected, identity
 from rulesight.tasks.segment.images.listed import failure_of
 from rulesight.tasks.segment.images.sizing import contradicts
 from rulesight.tasks.segment.measuring.shapes import Columns
@@ -27,7 +26,7 @@ _SUMMED_UP = "diameter_px", "edge_weight", "area_px", "volume_vox", "rule_fit"
 
 
 def image_columns(asked: PredictOptions, n_channels: int) -> list[str]:
-    columns = [*IMAGES_HEADER.split(","), "trust"] + ["n_spots"] * bool(asked.spots)
+    columns = [*IMAGES_HEADER.split(","), "trust"] + (["n_spots"] if asked.spots else [])
     columns += summarise_totals({name: [0, 0] for name in class_names(asked)})
     return (
         columns
@@ -103,9 +102,11 @@ class TimePointTotals:
         columns |= {"is_cut": kept.flags["border"], "is_flagged": np.any(list(kept.flags.values()), axis=0)}
         for name, values in columns.items():
             self.parts[name].append(values)
-        self.estimates += [piece.typical_diameter] * math.isfinite(piece.typical_diameter)
+        if math.isfinite(piece.typical_diameter):
+            self.estimates.append(piece.typical_diameter)
         self.matches |= {key: np.add(self.matches.get(key, 0), counts).tolist() for key, counts in matches.items()}
-        self.trusts += [(piece.trust, len(selected.is_kept), piece.doubt)] * math.isfinite(piece.trust)
+        if math.isfinite(piece.trust):
+            self.trusts.append((piece.trust, len(selected.is_kept), piece.doubt))
 
     def _trust(self) -> float | None:
         """Let each tile count by its objects, since most tiles of a slide are rightly empty."""

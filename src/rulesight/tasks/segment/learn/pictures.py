@@ -8,8 +8,8 @@ from matplotlib import colormaps
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from numpy.typing import NDArray
 
-from rulesight.io.report.charts import ACCENT, MUTED, new_chart
 from rulesight.io.report.overlay import draw_outlines, to_display
+from rulesight.io.report.plots import ACCENT, MUTED, new_chart
 from rulesight.metrics.instances import THRESHOLDS, Matches, match_objects
 from rulesight.metrics.overlap import Overlap
 from rulesight.tasks.segment.graph import Indices, Regions, WorkingImage, find_faces

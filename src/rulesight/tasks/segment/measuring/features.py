@@ -11,9 +11,8 @@ from scipy import ndimage, sparse
 
 from rulesight.tasks.segment.arrays import native
 from rulesight.tasks.segment.arrays.labels import renumbered
-from rulesight.tasks.segment.measuring.colocalisation import pearson
 from rulesight.tasks.segment.measuring.compartments import Labels
-from rulesight.tasks.segment.measuring.intensities import Samples, ratio
+from rulesight.tasks.segment.measuring.intensities import Samples, pearson, ratio
 from rulesight.tasks.segment.measuring.morphometry import ZERNIKE_ORDERS, Bodies, shape_features
 from rulesight.tasks.segment.measuring.shapes import Columns, Floats, Indices
 
@@ -272,4 +271,4 @@ def profile_columns(
             columns |= {f"{part}_{name}": np.append(np.nan, found[name])[rows] for name in sorted(found)}
     inside = np.any([each > 0 for each in parts.values()], axis=0)
     is_dim = any(each.light.any() and each.levels[inside].max() < _FEWEST_GREY_LEVELS for each in channels)
-    return columns, [FEW_GREY_LEVELS] * is_dim
+    return columns, [FEW_GREY_LEVELS] if is_dim else []

@@ -1,4 +1,4 @@
-"""The intensities of each channel in the objects of a label image."""
+"""The intensities of each channel in the objects of a label image, and how far two channels lie in the same places."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.tasks.segment.measuring.shapes import Columns
+from rulesight.tasks.segment.measuring.shapes import Columns, Floats
 
 
 def sums_in(labels: NDArray[np.integer], pixels: NDArray[Any], count: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
@@ -23,7 +23,7 @@ def ratio(above: NDArray[Any], below: NDArray[Any]) -> NDArray[np.float64]:
 
 def full_scale(dtype: np.dtype, highest: float) -> float:
     """Give the value that CellProfiler counts as 1. Wide types that hold only small numbers count as narrower ones."""
-    scales = [1.0] * (dtype.kind in "fb") + [255.0, 65535.0]
+    scales = [1.0, 255.0, 65535.0] if dtype.kind in "fb" else [255.0, 65535.0]
     return next((scale for scale in scales if highest <= (1.5 if dtype.kind == "f" else 1) * scale), highest)
 
 
@@ -93,3 +93,33 @@ def intensity_columns(labels: NDArray[np.integer], pixels: NDArray[Any]) -> Colu
         }
         columns |= {f"c{number}_{name}": each for name, each in found.items()}
     return columns
+
+
+def pearson(owner: NDArray[np.integer], first: Floats, second: Floats, count: int) -> tuple[Floats, Floats]:
+    """Give the correlation of each object's values, and the slope of the second on the first. Owners count from 0."""
+    sizes = np.bincount(owner, minlength=count)
+    one, other = (each - ratio(np.bincount(owner, each, count), sizes)[owner] for each in (first, second))
+    both, ones, others = (np.bincount(owner, each, count) for each in (one * other, one**2, other**2))
+    return ratio(both, np.sqrt(ones * others)), ratio(both, ones)
+
+
+def coefficient_columns(labels: NDArray[np.integer], first: NDArray[Any], second: NDArray[Any], count: int) -> Columns:
+    """Give Pearson's and Manders' coefficients in the objects 1..`count`.
+
+    For Manders', Otsu's method parts each object into stained and unstained pixels, and the level of the unstained
+    ones is the zero. So a camera's offset or a diffuse stain does not count as an overlap.
+    """
+    inside = labels > 0
+    owner, values, signals = labels[inside] - 1, [each[inside].astype(float) for each in (first, second)], []
+    for each in values:
+        low, high = Samples.of(owner + 1, each, count).two_levels()
+        signals.append((each - low[owner]) * (each > ((low + high) / 2)[owner]))
+    shares = (
+        ratio(np.bincount(owner, own * (other > 0), count), np.bincount(owner, own, count))
+        for own, other in (signals, signals[::-1])
+    )
+    return {
+        "pearson": pearson(owner, values[0], values[1], count)[0],
+        "manders_a": next(shares),
+        "manders_b": next(shares),
+    }

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from rulesight.io.images.image import Image
 from rulesight.tasks.segment.arrays.labels import Spans, renumbered
 from rulesight.tasks.segment.measuring.background import background_of
-from rulesight.tasks.segment.measuring.colocalisation import coefficient_columns, pairs_of
 from rulesight.tasks.segment.measuring.compartments import (
     Labels,
     Vicinity,
@@ -21,7 +20,13 @@ from rulesight.tasks.segment.measuring.compartments import (
     share_out,
 )
 from rulesight.tasks.segment.measuring.flat_field import FlatField
-from rulesight.tasks.segment.measuring.intensities import full_scale, intensity_columns, ratio, sums_in
+from rulesight.tasks.segment.measuring.intensities import (
+    coefficient_columns,
+    full_scale,
+    intensity_columns,
+    ratio,
+    sums_in,
+)
 from rulesight.tasks.segment.measuring.shapes import (
     Columns,
     Indices,
@@ -31,7 +36,7 @@ from rulesight.tasks.segment.measuring.shapes import (
     shape_columns,
     size_columns,
 )
-from rulesight.tasks.segment.measuring.spots import find_spots
+from rulesight.tasks.segment.measuring.spots import find_spots, pairs_of
 from rulesight.tasks.segment.measuring.stains import Slide, patch_colours
 
 NO_BACKGROUND = "Its objects leave no pixel free, so no background was subtracted."
@@ -162,14 +167,17 @@ def _compartment_columns(view: LabelledView, parts: dict[str, Labels], pixels: N
         columns |= _shapes_of_a_part(view, view.own(labels), f"{name}_") if name in ("cell", "nucleus") else {}
         found = _part_columns(view, labels, pixels, f"{name}_")
         columns |= {key: each for key, each in found.items() if name != "ring" or key.endswith("_mean")}
-    above, below = "nucleus_" * ("nucleus" in parts), "ring_" if "ring" in parts else "cytoplasm_"
+    above, below = "nucleus_" if "nucleus" in parts else "", "ring_" if "ring" in parts else "cytoplasm_"
     for number in range(1, pixels.shape[-1] + 1) if parts else ():
         mean = (inner | columns)[f"{above}c{number}_mean"]
         columns[f"c{number}_ratio"] = ratio(mean, columns[f"{below}c{number}_mean"])
     return columns
 
 
-def _spots(view: LabelledView, pixels: NDArray[Any], request: Request, parts: dict[str, Labels]) -> Columns:
+def _spots(view: LabelledView, request: Request, parts: dict[str, Labels]) -> Columns:
+    """Search the pixels as they were taken. A flat field would lift the noise of dim corners above the threshold."""
+    pixels = view.image.pixels
+    gain = request.flat_field.within(view.whole_shape, view.origin, view.labels.shape) if request.flat_field else None
     owners = {"label": view.labels} | {name: parts[name] for name in SPOT_OWNERS if name in parts}
     zones = view.labels  # Nucleus and cytoplasm each have a grain of their own.
     if "cytoplasm" in parts:
@@ -179,7 +187,9 @@ def _spots(view: LabelledView, pixels: NDArray[Any], request: Request, parts: di
         spots = find_spots(_channel(pixels, index), request.spot_diameters, view.spacing, zones)
         at = tuple(np.minimum(spots.places.astype(int), np.subtract(zones.shape, 1)).T)
         table = place_columns(spots.places + view.origin, steps) | size_columns(spots.size, zones.ndim, steps)
-        table |= {"height": spots.height, "snr": spots.snr, "sum": spots.total, "diameter_px": spots.diameter}
+        lit = 1 if gain is None else _channel(gain, index)[at[-2:]]
+        table |= {"height": spots.height / lit, "snr": spots.snr, "sum": spots.total / lit}
+        table["diameter_px"] = spots.diameter
         table |= {"diameter_um": spots.diameter * steps[-1]} if steps else {}
         table |= {name: labels[at] for name, labels in owners.items()} | {"channel": np.full(len(spots.snr), index + 1)}
         tables.append(table if view.region is None else {name: each[view.region[at]] for name, each in table.items()})
@@ -192,7 +202,7 @@ def count_spots(spots: Columns, channels: Sequence[int], count: int) -> tuple[Co
     def counted(owner: str, is_counted: Any = slice(None)) -> NDArray[np.int64]:
         return np.bincount(spots[owner][is_counted], minlength=count + 1)[1 : count + 1]
 
-    prefixes = {owner: f"{owner}_" * (owner != "label") for owner in SPOT_OWNERS if owner in spots}
+    prefixes = {owner: "" if owner == "label" else f"{owner}_" for owner in SPOT_OWNERS if owner in spots}
     columns = {f"{prefix}n_spots": counted(owner) for owner, prefix in prefixes.items()}
     if len(channels) < 2:
         return spots, columns
@@ -237,7 +247,8 @@ def _less_background(
     found.background = seen.reshape(-1, pixels.shape[-1]).mean(0, float).tolist()
     if "ring" in parts and len(round_them := pixels[parts["ring"] > 0]):
         low, usual = np.quantile(round_them, [0.16, 0.5], axis=0)
-        found.warnings += [NO_BARE_GROUND] * bool((usual < usual - low).all())
+        if (usual < usual - low).all():  # The rings rise above the ground by less than their noise.
+            found.warnings.append(NO_BARE_GROUND)
     return pixels
 
 
@@ -269,9 +280,10 @@ def measure(view: LabelledView, request: Request) -> Measurements:
     if cells is not None:
         columns["cell_n_neighbours"] = count_touching(parts["cell"], view.count)
         has_none = columns["cell_diameter_px"] < columns["diameter_px"] + 2
-        found.warnings += [NO_CYTOPLASM] * bool(2 * has_none.sum() > view.count)
+        if 2 * has_none.sum() > view.count:
+            found.warnings.append(NO_CYTOPLASM)
     if request.spots:
-        found.spots, counts = count_spots(_spots(view, light, request, parts), request.spots, view.count)
+        found.spots, counts = count_spots(_spots(view, request, parts), request.spots, view.count)
         columns |= counts
     if len(request.spots) == 2:
         columns |= coefficient_columns(
@@ -288,7 +300,9 @@ def measure(view: LabelledView, request: Request) -> Measurements:
         columns |= slide.densities(labels, light, view.count)
         for name, part in parts.items():
             columns |= slide.densities(part, light, view.count, f"{name}_")
-        found.slide, found.warnings = slide, found.warnings + [slide.warning] * bool(slide.warning)
+        found.slide = slide
+        if slide.warning:
+            found.warnings.append(slide.warning)
     if request.profile:
         features, warnings = _profile(view, (pixels, light), request, parts)
         found.columns, found.warnings = columns | features, found.warnings + warnings

@@ -314,3 +314,18 @@ def find_spots(channel: NDArray[Any], diameters: tuple[float, float], spacing: D
     zone = zones[*peaks.centres.T]
     is_spot &= (zone == 0) | (spots.diameter < np.maximum(0.7 * diameters_of(zones, spacing)[zone], 1.5 * diameters[0]))
     return spots.only(is_spot)
+
+
+def pairs_of(first: Doubles, second: Doubles, diameters: tuple[Doubles, Doubles]) -> NDArray[np.intp]:
+    """Pair places (S, axes) one to one, the nearest first. Each pair (P, 2) is as near as its spots' radii together."""
+    from scipy.spatial import KDTree
+
+    farthest = max(each.max(initial=0) for each in diameters)
+    near = KDTree(first).sparse_distance_matrix(KDTree(second), farthest, output_type="ndarray")
+    near = np.sort(near[near["v"] <= (diameters[0][near["i"]] + diameters[1][near["j"]]) / 2], order=["v", "i", "j"])
+    partners, taken = dict[int, int](), set[int]()
+    for one, other in near[["i", "j"]].tolist():
+        if one not in partners and other not in taken:
+            partners[one] = other
+            taken.add(other)
+    return np.array(list(partners.items()), np.intp).reshape(-1, 2)

@@ -56,7 +56,8 @@ def _glass(patches: Floats, dtype: np.dtype) -> tuple[Floats, str]:
         return np.full(3, _full_scale(dtype, patches.max(initial=0)), float), NO_GLASS.format("the file's full scale")
     if is_glass.mean() < _LEAST_GLASS:
         return white, NO_GLASS.format("its palest part")
-    return white, TINTED * bool(white.max() > _MOST_TINT * white.min() or 1.04 * white[1] < min(white[0], white[2]))
+    is_tinted = white.max() > _MOST_TINT * white.min() or 1.04 * white[1] < min(white[0], white[2])
+    return white, TINTED if is_tinted else ""
 
 
 def _unit(vectors: Any) -> Floats:

@@ -1,9 +1,10 @@
-"""The distribution of each measurement over all objects of a batch, with examples of the objects behind each bar."""
+"""The distribution of each measurement over all objects or spots of a batch, with examples of those behind each bar."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import IO, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from rulesight.tasks.segment.settings.selection import Comparison
 N_EXAMPLES = 24
 _MOST_BARS, _MOST_DOTS = 36, 1200
 _CUT, _STATED = "#f2a33c", "#d3ecd9"
+_OF_SPOTS = "snr", "height", "sum", "diameter_px", "diameter_um", "area_px", "area_um2", "volume_vox", "volume_um3"
 _NO_MEASUREMENT = re.compile(r"label|parent|flags|(parent_)?track|edge_weight|[xyz]_(px|um)")
 
 
@@ -36,9 +38,9 @@ class Places:
 class Distributions:
     """Collects the objects' numbers in a file, since those of a screen may not fit in memory."""
 
-    def __init__(self, columns: Sequence[str], scratch: IO[bytes]) -> None:
+    def __init__(self, columns: Sequence[str], scratch: IO[bytes], noun: str = "object") -> None:
         self._names = [name for name in columns if not _NO_MEASUREMENT.fullmatch(name)]
-        self._scratch, self._places = scratch, list[Places]()
+        self._scratch, self._noun, self._places = scratch, noun, list[Places]()
 
     def add(self, image: int, t: int, numbers: Mapping[str, NDArray[np.float64]]) -> None:
         labels = numbers["label"]
@@ -48,23 +50,37 @@ class Distributions:
         self._places.append(Places(keys, boxes.astype(np.float32), numbers["flags"] > 0))
         self._scratch.write(np.column_stack([numbers[name] for name in self._names]).astype(np.float32).tobytes())
 
-    def write(
-        self, parts: Parts, thresholds: Sequence[Comparison], stated: Mapping[str, tuple[float, float]]
-    ) -> dict[str, Any]:
-        """Write the plots. `stated` has the range that the user gave for a column."""
-        if not sum(len(each.keys) for each in self._places):
-            return {"histograms": {}}
+    @cached_property
+    def _collected(self) -> tuple[dict[str, NDArray[np.float32]], Places, NDArray[np.intp]]:
+        """The columns, the places, and a random order of the rows."""
         places = Places(*map(np.concatenate, zip(*(vars(each).values() for each in self._places), strict=True)))
         self._scratch.flush()
         table = np.memmap(self._scratch, np.float32, "r", shape=(len(places.keys), len(self._names)))
         columns = dict(zip(self._names, np.asarray(table).T, strict=True))
+        return columns, places, np.random.default_rng(0).permutation(len(table))
+
+    def histograms(
+        self, parts: Parts, thresholds: Sequence[Comparison], stated: Mapping[str, tuple[float, float]]
+    ) -> dict[str, str]:
+        """Write them, and give each column's part. `stated` has the range that the user gave for a column."""
+        if not sum(len(each.keys) for each in self._places):
+            return {}
+        (columns, places, shuffled), written = self._collected, {}
+        n_values = {name: int(np.isfinite(each).sum()) for name, each in columns.items()}
+        for name in _worth_a_plot(n_values, [each.column for each in thresholds]):
+            own, values = [each for each in thresholds if each.column == name], np.array(columns[name])
+            plot, behind = _histogram(name, self._noun, values, places, shuffled, own, stated.get(name))
+            written[name] = parts.plot(f"histogram_{name}", plot, column=name, **behind)
+        return written
+
+    def write(
+        self, parts: Parts, thresholds: Sequence[Comparison], stated: Mapping[str, tuple[float, float]]
+    ) -> dict[str, Any]:
+        """Write the `histograms` and a scatter plot, and choose the column with which the page opens."""
+        if not (histograms := self.histograms(parts, thresholds, stated)):
+            return {"histograms": {}}
+        (columns, places, shuffled), names = self._collected, list(histograms)
         asked = list(dict.fromkeys(each.column for each in thresholds))
-        names = _worth_a_plot({name: int(np.isfinite(each).sum()) for name, each in columns.items()}, asked)
-        shuffled, histograms = np.random.default_rng(0).permutation(len(table)), {}
-        for name in names:
-            own = [each for each in thresholds if each.column == name]
-            plot, behind = _histogram(name, np.array(columns[name]), places, shuffled, own, stated.get(name))
-            histograms[name] = parts.plot(f"histogram_{name}", plot, column=name, **behind)
         size = next(name for name in names if name.startswith("diameter_"))
         telling = [name for name in asked if name in names]
         for pattern in "n_spots", r"c\d+_ratio", "(dab|eosin)_od":
@@ -75,6 +91,25 @@ class Distributions:
             plot, dots = _scatter((x, y), columns, places, shuffled, thresholds)
             shown["scatter"] = parts.plot(f"scatter_{y}_by_{x}", plot, column=y, dots=dots)
         return shown
+
+
+class SpotDistributions(Distributions):
+    """Each channel's spots are plotted apart, under names such as c2_spot_height."""
+
+    def __init__(self, channels: Sequence[int], scratch: IO[bytes]) -> None:
+        self._sources = {f"c{each}_spot_{name}": (each, name) for each in channels for name in _OF_SPOTS}
+        super().__init__(list(self._sources), scratch, "spot")
+
+    def add(self, image: int, t: int, numbers: Mapping[str, NDArray[np.float64]]) -> None:
+        channels = numbers["channel"]
+        apart = {key: np.where(channels == each, numbers[name], np.nan) for key, (each, name) in self._sources.items()}
+        owners = {"label": np.nan_to_num(numbers["label"]), "flags": np.zeros(len(channels))}
+        super().add(image, t, {**numbers, **apart, **owners})
+
+    def for_each_channel(self, tests: Sequence[Comparison]) -> list[Comparison]:
+        """Take tests of the columns of spots.csv."""
+        sources = self._sources.items()
+        return [test._replace(column=key) for test in tests for key, (_, name) in sources if name == test.column]
 
 
 def _worth_a_plot(n_values: Mapping[str, int], asked: Sequence[str]) -> list[str]:
@@ -108,6 +143,7 @@ def bar_edges(ordered: NDArray[np.floating], marks: Sequence[float]) -> tuple[ND
 
 def _histogram(
     name: str,
+    noun: str,
     values: NDArray[np.float32],
     places: Places,
     shuffled: NDArray[np.intp],
@@ -123,8 +159,8 @@ def _histogram(
     counts, cut = (np.bincount(each, minlength=len(edges) - 1) for each in (bars, bars[places.is_cut[known]]))
     members = np.split(known[np.argsort(bars, kind="stable")], np.cumsum(counts)[:-1])
     x = Axis.linear(name, edges[[0, -1]].tolist(), margin=0.01, whole=is_whole)
-    y = Axis.linear("Objects", (0, 1.05 * counts.max()), margin=0, whole=True)
-    plot, groups = Plot(f"{name} of {counted(len(known), 'object')}", x, y), list[dict[str, Any]]()
+    y = Axis.linear(f"{noun.title()}s", (0, 1.05 * counts.max()), margin=0, whole=True)
+    plot, groups = Plot(f"{name} of {counted(len(known), noun)}", x, y), list[dict[str, Any]]()
     if stated:
         plot.box((plot.x(stated[0]), plot.top), (plot.x(stated[1]), plot.base), _STATED)
     for bar in np.flatnonzero(counts).tolist():
@@ -135,7 +171,7 @@ def _histogram(
         if cut[bar]:
             plot.box((left, top), (right, middle), _CUT)
         least, most = (number_text(float(each)) for each in (values[members[bar]].min(), values[members[bar]].max()))
-        words = f"{counted(count, 'object')} with {name} {least}" + f" to {most}" * (least != most)
+        words = f"{counted(count, noun)} with {name} {least}" + ("" if least == most else f" to {most}")
         plot.box((left, plot.top), (right, plot.base), "none", link("group", [len(groups)], words))
         chosen = members[bar][:N_EXAMPLES]
         groups.append(
@@ -153,7 +189,7 @@ def _histogram(
         plot.line([(plot.x(place), plot.top), (plot.x(place), plot.base)], INK, 1.5, dashed=True)
         plot.key(None, f"Dashed line: {name} {each.operator} {each.value:g}")
     if ordered[0] < np.float32(edges[0]) or ordered[-1] > np.float32(edges[-1]):
-        plot.key(None, "The outer bars include all objects beyond them.")
+        plot.key(None, f"The outer bars include all {noun}s beyond them.")
     return plot, {"groups": groups, "ends": _ends(name, values, known, places, thresholds)}
 
 

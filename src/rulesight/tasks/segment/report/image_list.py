@@ -16,11 +16,12 @@ from rulesight.errors import InputError
 from rulesight.io.images.lazy import channel_index
 from rulesight.io.report.html import without_folders
 from rulesight.parallel import Died
+from rulesight.tasks.segment.answer import as_written
 from rulesight.tasks.segment.batch.finished import Field, Finished
-from rulesight.tasks.segment.report.distributions import Distributions
+from rulesight.tasks.segment.report.distributions import Distributions, SpotDistributions
 from rulesight.tasks.segment.report.parts import Parts
-from rulesight.tasks.segment.report.pictures import Sitting, Subject, draw, grid_of
-from rulesight.tasks.segment.report.rows import Rows, as_written, read_table
+from rulesight.tasks.segment.report.pictures import ImageFiles, TimePoint, draw, grid_of
+from rulesight.tasks.segment.report.rows import Rows, read_table
 
 Listed = dict[str, Any]  # an image as the page's script gets it
 
@@ -45,7 +46,7 @@ class ImageIndex:
             if row["status"] == "failed":
                 frames.append((int(row["t"]), None, None, "failed"))
                 continue
-            flags = ";".join(filter(None, [row["flags"], "blank" * (row["status"] == "blank")]))
+            flags = ";".join(filter(None, [row["flags"], "blank" if row["status"] == "blank" else ""]))
             frames.append((int(row["t"]), int(row["n_objects"]), float(row["trust"]) if row["trust"] else None, flags))
             counts = int(row["n_objects"]), int(row.get("n_spots") or 0)
             self._measured.append((len(self.images), int(row["t"]), field, *counts))
@@ -70,25 +71,27 @@ class ImageIndex:
             }
         )
 
-    def _subject(self, field: Field, kinds: Sequence[str]) -> Subject:
+    def _files(self, field: Field, kinds: Sequence[str]) -> ImageFiles:
         files, request = {kind: field.outputs.file(kind) for kind in kinds}, field.request
-        return Subject(field.entry, field.outputs.files, files, request.ring, request.spots)
+        return ImageFiles(field.entry, field.outputs.files, files, request.ring, request.spots)
 
-    def draw(self, parts: Parts, kinds: Sequence[str], distributions: Distributions) -> None:
-        """Write the pictures with these kinds of label file, and pass the objects' numbers on."""
+    def draw(self, parts: Parts, kinds: Sequence[str], of_objects: Distributions, of_spots: SpotDistributions) -> None:
+        """Write the pictures with these kinds of label file, and pass the numbers of the objects and spots on."""
         results, measured = self._batch.results, self._measured
         objects = Rows.split(results.objects, (each[3] for each in measured))
         spots = Rows.split(results.spots, (each[4] for each in measured)) if self._batch.options.spots else iter(())
-        sittings = (
-            Sitting(number, t, self._subject(field, kinds) if field else None, next(objects), next(spots, None))
+        time_points = (
+            TimePoint(number, t, self._files(field, kinds) if field else None, next(objects), next(spots, None))
             for number, t, field, *_ in measured
         )
         levels = defaultdict(list)
-        drawings = self._batch.workers.map(partial(draw, parts), sittings)
+        drawings = self._batch.workers.map(partial(draw, parts), time_points)
         for (number, t, field, *_), drawn in zip(measured, drawings, strict=True):
             if isinstance(drawn, Died):
                 continue
-            distributions.add(number, t, drawn.numbers)
+            of_objects.add(number, t, drawn.numbers)
+            if drawn.spots and field:
+                of_spots.add(number, t, drawn.spots)
             if len(drawn.numbers["label"]) or not t:
                 self.images[number]["slice"] = drawn.busiest_slice
             if field and drawn.levels and len(drawn.levels) >= len(self.images[number]["channels"]):
@@ -166,7 +169,7 @@ def _channels(field: Field, count: int, *, is_colour: bool) -> list[tuple[str, s
     """Give each channel's name and colour, and whether it is on at first: those are, that the user named."""
     source, options = field.entry.source, field.source.options
     given = source.channel_names if len(source.channel_names) == count else [""] * count
-    names = [f"c{number}" + f" {name}" * (name not in ("", str(number))) for number, name in enumerate(given, 1)]
+    names = [f"c{number}" if name in ("", str(number)) else f"c{number} {name}" for number, name in enumerate(given, 1)]
 
     def index(channel: str | None) -> list[int]:
         with suppress(InputError):
@@ -188,5 +191,5 @@ def _channels(field: Field, count: int, *, is_colour: bool) -> list[tuple[str, s
         ]
     order = [at for at in dict.fromkeys([*named, *range(count)]) if at < count]
     tints = dict(zip(order, itertools.cycle(["blue", "green", "magenta", "yellow", "cyan", "red"]), strict=False))
-    on = order[: max(len(named), 3 * is_compared, 1)]
+    on = order[: max(len(named), 3 if is_compared else 1)]
     return [(name, tints[at], at in on) for at, name in enumerate(names)]

@@ -2,9 +2,9 @@
 
 import hashlib
 import itertools
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,16 @@ from rulesight.io.report.html import MOST_LINES, learning_curves, write_html
 from rulesight.runs.writer import writing_to
 from rulesight.tasks.provenance import provenance
 from rulesight.tasks.segment.batch.finished import Finished
+from rulesight.tasks.segment.batch.request import spot_columns
 from rulesight.tasks.segment.batch.rows import HIGHEST_SATURATED_SHARE
-from rulesight.tasks.segment.report.distributions import Distributions
+from rulesight.tasks.segment.report.distributions import Distributions, SpotDistributions
 from rulesight.tasks.segment.report.image_list import ImageIndex
 from rulesight.tasks.segment.report.methods import methods_paragraph, settings_in_effect
 from rulesight.tasks.segment.report.parts import FILES, Parts
 from rulesight.tasks.segment.report.rows import Rows
-from rulesight.tasks.segment.selection import is_class_column
-from rulesight.tasks.segment.settings.selection import Criterion, named_classes
+from rulesight.tasks.segment.selection import is_class_column, spot_column_named
+from rulesight.tasks.segment.settings import PredictOptions
+from rulesight.tasks.segment.settings.selection import Comparison, Criterion, named_classes
 
 MOST_EMBEDDED_BYTES = 14_000_000  # Mail adds a third.
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -73,21 +75,25 @@ def _interactive(batch: Finished, warnings: Sequence[str]) -> dict[str, Any]:
     parts = Parts(results.folder.absolute(), hashlib.sha256(results.images.read_bytes()).hexdigest()[:16])
     index, columns = ImageIndex(batch), next(Rows.split(results.objects, [0])).columns
     layers = {"labels": "Outlines"} | {kind: kind.title() for kind in ("cells", "nuclei") if getattr(options, kind)}
-    thresholds = [each for text in (*options.positive, *options.keep) for each in Criterion.parse(text).comparisons]
+    spot_channels = [each + 1 for field in batch.fields[:1] for each in field.request.spots]
     low, high, unit = _stated_range(batch) if batch.config else (0, 0, "")
     stated = {"diameter_um" if unit == "µm" else "diameter_px": (low, high)} if unit else {}
-    with tempfile.TemporaryFile(dir=results.folder) as scratch:
-        distributions = Distributions(columns, scratch)
-        index.draw(parts, list(layers), distributions)
-        objects = distributions.write(parts, [each for each in thresholds if each.operator[0] in "<>"], stated)
-    layers |= {kind: kind.title() for kind in ["rings"] * bool(options.ring) + ["spots"] * bool(options.spots)}
+    on_objects, on_spots = _thresholds(options, columns)
+    with TemporaryFile(dir=results.folder) as one, TemporaryFile(dir=results.folder) as other:
+        of_objects, of_spots = Distributions(columns, one), SpotDistributions(spot_channels, other)
+        index.draw(parts, list(layers), of_objects, of_spots)
+        objects = of_objects.write(parts, on_objects, stated)
+        if objects["histograms"]:
+            objects["histograms"] |= of_spots.histograms(parts, of_spots.for_each_channel(on_spots), {})
+        del of_objects, of_spots  # They have the files mapped.
+    layers |= {kind: kind.title() for kind, asked in (("rings", options.ring), ("spots", options.spots)) if asked}
     classes = [name for name in columns if is_class_column(name)]
     data: dict[str, Any] = {
         "batch": parts.batch,
         "folder": FILES,
         "columns": columns,
-        "colour_by": ["track"] * ("track" in columns) + classes + ["flags"],
-        "spot_channels": [each + 1 for field in batch.fields[:1] for each in field.request.spots],
+        "colour_by": (["track"] if "track" in columns else []) + classes + ["flags"],
+        "spot_channels": spot_channels,
         "tested": _tested_columns(options.positive),
         "has_surroundings": bool(options.cells),
         "scatter": objects.get("scatter"),
@@ -123,6 +129,18 @@ def _interactive(batch: Finished, warnings: Sequence[str]) -> dict[str, Any]:
     order = itertools.chain(opening, itertools.islice(sheets, 8), movies[:4], plots, sheets, movies)
     shown["script"] = "\n".join((_TEMPLATES / f"{name}.js").read_text("utf-8") for name in scripts)
     return shown | {"parts": parts.take(order, MOST_EMBEDDED_BYTES)}
+
+
+def _thresholds(options: PredictOptions, columns: Sequence[str]) -> tuple[list[Comparison], list[Comparison]]:
+    """Give the thresholds on the columns of objects, and those on the columns of spots."""
+    on_objects, on_spots = [], []
+    for text in *options.positive, *options.keep:
+        for test in (each for each in Criterion.parse(text).comparisons if each.operator[0] in "<>"):
+            if name := spot_column_named(test.column, columns, spot_columns(options)):
+                on_spots.append(test._replace(column=name))
+            else:
+                on_objects.append(test)
+    return on_objects, on_spots
 
 
 def _tested_columns(tests: Sequence[str]) -> dict[str, str]:

@@ -42,7 +42,7 @@ def grid_of(shape: Sequence[int]) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Subject:
+class ImageFiles:
     """What there is to see of an image."""
 
     entry: ListedImage
@@ -59,18 +59,19 @@ class Subject:
             return None
 
 
-class Sitting(NamedTuple):
+class TimePoint(NamedTuple):
     """All that a worker needs to draw a time point."""
 
     number: int  # of the image
     t: int
-    subject: Subject | None  # An image that is out of reach has only its rows.
+    image: ImageFiles | None  # An image that is out of reach has only its rows.
     objects: Rows
     spots: Rows | None
 
 
 class Drawn(NamedTuple):
     numbers: dict[str, NDArray[np.float64]]  # the objects' columns
+    spots: dict[str, NDArray[np.float64]]
     levels: Sequence[Sequence[float]] = ()  # of each channel, the values to show as black and white; none if no pixels
     is_colour: bool = False
     busiest_slice: int = 0
@@ -90,16 +91,16 @@ def _reader(read: Callable[[Window | None], Any], *, can_stream: bool) -> Callab
     return lambda window: None if whole is None else whole[window]
 
 
-def _blocks(subject: Subject, t: int, side: int) -> Iterator[_Block]:
+def _blocks(image: ImageFiles, t: int, side: int) -> Iterator[_Block]:
     """Give a few slices of one tile at a time, and all the tiles of these slices before the next."""
-    source, ndim = subject.entry.source, len(subject.entry.source.shape)
+    source, ndim = image.entry.source, len(image.entry.source.shape)
     shape = (1, *source.shape)[-3:]
     spacing = np.divide(source.pixel_size, source.pixel_size[-1]) if source.pixel_size else np.ones(ndim)
-    margins = (0, *np.ceil((subject.ring or 0) / spacing).astype(int).tolist())[-3:]
+    margins = (0, *np.ceil((image.ring or 0) / spacing).astype(int).tolist())[-3:]
     sides = max(_PIXELS_AT_ONCE // (min(side, shape[1]) * min(side, shape[2])), 1), side, side
     is_whole = all(length <= each for length, each in zip(shape, sides, strict=True))
-    files = {kind: companions([source], path, "labels")[source.id] for kind, path in subject.label_files.items()}
-    read = _reader(partial(subject.pixels, t), can_stream=source.can_stream and not is_whole)
+    files = {kind: companions([source], path, "labels")[source.id] for kind, path in image.label_files.items()}
+    read = _reader(partial(image.pixels, t), can_stream=source.can_stream and not is_whole)
     for corner in itertools.product(*(range(0, length, each) for length, each in zip(shape, sides, strict=True))):
         window = tuple(slice(at, min(at + each, end)) for at, each, end in zip(corner, sides, shape, strict=True))
         # An object beyond the window may have a part of its ring within.
@@ -107,8 +108,8 @@ def _blocks(subject: Subject, t: int, side: int) -> Iterator[_Block]:
         inner = tuple(slice(at.start - to.start, at.stop - to.start) for at, to in zip(window, wide, strict=True))
         box = None if is_whole else wide[-ndim:]
         layers = {kind: file.labels(t, box, split=False) for kind, file in files.items()}
-        if subject.ring:
-            rings = Vicinity.of(layers["labels"].astype(np.int32), spacing).rings(subject.ring)
+        if image.ring:
+            rings = Vicinity.of(layers["labels"].astype(np.int32), spacing).rings(image.ring)
             layers["rings"] = rings * (rings == layers["cells"]) if "cells" in layers else rings
         pixels = read(window[-ndim:])
         yield _Block(
@@ -174,12 +175,12 @@ def _reduced(pixels: NDArray[Any], step: int) -> NDArray[Any]:
 
 
 class _Sheets:
-    def __init__(self, parts: Parts, sitting: Sitting, subject: Subject) -> None:
-        source = subject.entry.source
-        self._parts, self._prefix, self._is_rgb = parts, f"{sitting.number}-{sitting.t}", source.rgb
-        self._lines, self.numbers = sitting.objects.read()
+    def __init__(self, parts: Parts, point: TimePoint, image: ImageFiles) -> None:
+        source = image.entry.source
+        self._parts, self._prefix, self._is_rgb = parts, f"{point.number}-{point.t}", source.rgb
+        self._lines, self.numbers = point.objects.read()
         self._row_of = {label: row for row, label in enumerate(self.numbers["label"].astype(int).tolist())}
-        spots = sitting.spots.read()[1] if sitting.spots else {}
+        self.spot_numbers = spots = point.spots.read()[1] if point.spots else {}
         names = "x_px", "y_px", "z_px", "diameter_px", "channel"
         self._spots = np.nan_to_num(np.column_stack([spots[name] for name in names])) if spots else np.zeros((0, 5))
         self.n_objects = np.zeros((1, *source.shape)[-3])  # in each slice
@@ -198,7 +199,7 @@ class _Sheets:
         coded = {kind: _runs(each) for kind, each in layers.items()}
         present = np.unique(np.concatenate([labels for _, labels in coded.values()])).tolist()
         rows = [self._lines[self._row_of[label]] for label in present if label in self._row_of]
-        self.n_objects[z] += len(rows) * (step == 1)
+        self.n_objects[z] += len(rows) if step == 1 else 0
         x, y, depth, diameter, _ = self._spots.T
         is_near = np.abs(depth - 0.5 - z) <= np.maximum(diameter / self._slice_height, 1)
         spots = self._spots[is_near & (x >= left) & (x < left + width * step) & (y >= top) & (y < top + height * step)]
@@ -218,10 +219,10 @@ def _joined(tiles: Mapping[tuple[int, int], NDArray[Any]]) -> NDArray[Any]:
     return np.concatenate([np.concatenate([each for _, each in row], 1) for _, row in rows])
 
 
-def _write_sheets(sheets: _Sheets, subject: Subject, t: int) -> list[NDArray[np.float32]]:
+def _write_sheets(sheets: _Sheets, image: ImageFiles, t: int) -> list[NDArray[np.float32]]:
     """Give samples of the pixels."""
-    (step, side), samples = grid_of(subject.entry.source.shape), []
-    for _, blocks in itertools.groupby(_blocks(subject, t, side), lambda block: block.window[0].start):
+    (step, side), samples = grid_of(image.entry.source.shape), []
+    for _, blocks in itertools.groupby(_blocks(image, t, side), lambda block: block.window[0].start):
         reduced: dict[int, dict[str, dict[tuple[int, int], Any]]] = {}  # by slice, layer and tile
         for window, pixels, layers in blocks:
             samples += [] if pixels is None else [_sample(pixels)]
@@ -231,9 +232,8 @@ def _write_sheets(sheets: _Sheets, subject: Subject, t: int) -> list[NDArray[np.
                     None if pixels is None else pixels[index],
                     {kind: each[index] for kind, each in layers.items()},
                 )
-                sheets.write(
-                    f"{z}" + f"-{corner[0] // side}-{corner[1] // side}" * (step > 1), z, corner, 1, plane, flat
-                )
+                name = f"{z}-{corner[0] // side}-{corner[1] // side}" if step > 1 else f"{z}"
+                sheets.write(name, z, corner, 1, plane, flat)
                 if step > 1:
                     small = {kind: each[::step, ::step].copy() for kind, each in flat.items()}
                     for kind, each in (small | {"pixels": None if plane is None else _reduced(plane, step)}).items():
@@ -245,23 +245,23 @@ def _write_sheets(sheets: _Sheets, subject: Subject, t: int) -> list[NDArray[np.
     return samples
 
 
-def draw(parts: Parts, sitting: Sitting) -> Drawn:
-    if (subject := sitting.subject) is None:
-        return Drawn(sitting.objects.read()[1])
-    sheets = _Sheets(parts, sitting, subject)
+def draw(parts: Parts, point: TimePoint) -> Drawn:
+    if (image := point.image) is None:
+        return Drawn(point.objects.read()[1], point.spots.read()[1] if point.spots else {})
+    sheets = _Sheets(parts, point, image)
     try:
-        samples = _write_sheets(sheets, subject, sitting.t)
+        samples = _write_sheets(sheets, image, point.t)
     except InputError:  # A label file was taken away. The page says that the picture is missing.
         samples = []
     # Of slices with equally many objects, the one nearest to the middle.
     from_middle = np.abs(np.arange(depth := len(sheets.n_objects)) - depth // 2) / depth
     busiest = int(np.argmax(sheets.n_objects - from_middle))
     if not samples:
-        return Drawn(sheets.numbers, busiest_slice=busiest)
+        return Drawn(sheets.numbers, sheets.spot_numbers, busiest_slice=busiest)
     channels = np.hstack([each[:, :: len(samples) // 16 + 1] for each in samples])
-    is_colour = subject.entry.source.rgb and len(channels) == 3
-    if is_colour and not subject.spot_channels:
-        return Drawn(sheets.numbers, [_levels(channels.ravel())] * 3, True, busiest)
+    is_colour = image.entry.source.rgb and len(channels) == 3
+    if is_colour and not image.spot_channels:
+        return Drawn(sheets.numbers, sheets.spot_numbers, [_levels(channels.ravel())] * 3, True, busiest)
     # Spots cover so few pixels that the usual contrast would burn them out, together with their nuclei.
-    levels = [_levels(each, 1e-4 if at in subject.spot_channels else 1e-3) for at, each in enumerate(channels)]
-    return Drawn(sheets.numbers, levels, is_colour, busiest)
+    levels = [_levels(each, 1e-4 if at in image.spot_channels else 1e-3) for at, each in enumerate(channels)]
+    return Drawn(sheets.numbers, sheets.spot_numbers, levels, is_colour, busiest)

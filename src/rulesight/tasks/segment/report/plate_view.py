@@ -129,7 +129,7 @@ class _Groups:
         values, (mean, sd) = self._values[condition], self.statistics(condition)
         plot.line([place(mean - sd, 0), place(mean + sd, 0)], colour, 1.5)
         plot.line([place(mean, -7), place(mean, 7)], colour, 2.5)
-        spread = f" ± {number_text(sd, 3)}" * (len(values) > 1)
+        spread = f" ± {number_text(sd, 3)}" if len(values) > 1 else ""
         tip = (
             f"{label(self._design.conditions[condition])}: {number_text(mean)}{spread}, {counted(len(values), 'well')}"
         )
@@ -190,7 +190,7 @@ def _dose_plot(groups: _Groups, axis: str, curves: Sequence[tuple[str, Any, Any]
 
             groups.draw(plot, condition, place, colour, dots=True)
         result = f"EC50 {number_text(fit.ec50, 3)} {fit.unit}" if is_fitted else "no fit; dashes join the means"
-        plot.key(colour, ": ".join(filter(None, [name, result * (len(given) > 1)])) or "Wells")
+        plot.key(colour, ": ".join(filter(None, [name, result if len(given) > 1 else ""])) or "Wells")
     plot.key(None, "Dots are wells; bars are their mean ± SD.")
     return plot
 
@@ -246,11 +246,11 @@ def write_plots(parts: Parts, facts: Mapping[str, Any], view: Mapping[str, Any])
 
     def write(key: str, file: str, plots: Iterator[Plot]) -> None:
         for number, plot in zip(range(_MOST_DOSE_PLOTS), plots, strict=False):
-            written.setdefault(key, []).append(parts.plot(file + f"_{number + 1}" * (number > 0), plot))
+            written.setdefault(key, []).append(parts.plot(f"{file}_{number + 1}" if number else file, plot))
 
     for name, t in list(dict.fromkeys(wanted))[: max(_MOST_DOTS // len(facts["wells"]), 1)]:
         groups = _Groups(name, t, table[name].xs(t, level="t").astype(float), facts["wells"], design)
-        when, suffix = f", at time point {t}" * has_time, f"_t{t}" * has_time
+        when, suffix = (f", at time point {t}", f"_t{t}") if has_time else ("", "")
         write(f"{name} {t}", f"dose_{name}{suffix}", _dose_plots(groups, facts["charts"], fits, when))
         write(f"{name} {t}", f"conditions_{name}{suffix}", _condition_plots(groups, design, when))
         if has_time and t == opening:

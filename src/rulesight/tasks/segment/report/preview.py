@@ -15,8 +15,8 @@ from matplotlib.patches import Circle
 from numpy.typing import NDArray
 
 from rulesight.atomic import atomic_path
-from rulesight.io.report.charts import MUTED
 from rulesight.io.report.overlay import to_display
+from rulesight.io.report.plots import MUTED
 from rulesight.tasks.segment.images.tiles import busiest_window
 from rulesight.tiling import Window
 

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.io.exchange.tables import FORMULA_STARTS, TEXT_OPTIONS
+from rulesight.io.exchange.tables import TEXT_OPTIONS
 
 _IDENTITY = "image", "plate", "well", "site", "t"
 _ROWS_AT_ONCE = 10_000
@@ -71,8 +71,3 @@ def read_table(path: Path) -> Iterator[dict[str, str]]:
     if path.exists():
         with path.open(**TEXT_OPTIONS) as file:
             yield from csv.DictReader(file)
-
-
-def as_written(name: str) -> str:
-    """Spell an image's ID as the tables do."""
-    return "'" * name.startswith(FORMULA_STARTS) + name.encode(errors="backslashreplace").decode()

@@ -42,7 +42,7 @@ function galleryIn(container) {
     const sizes = objects.map(each => each[6]).sort((a, b) => a - b), reach = report.has_surroundings ? 2.2 : 1.35;
     const side = Math.max(reach * Math.min(sizes.at(-1), 3 * sizes[sizes.length >> 1]), 16), width = THUMBNAIL * density();
     const tiles = objects.map(object => button([html("canvas", {width, height: width}), short(object[7], 4)], () => openObject(object),
-      {class: "thumbnail", title: `Object ${object[2]} of ${frameName(images[object[0]], object[1])}`}));
+      {class: "thumbnail", title: `${object[2] ? `Object ${object[2]}` : "Outside the objects"} of ${frameName(images[object[0]], object[1])}`}));
     const grid = html("div", {class: "thumbnails"}, tiles);
     fill(container, html("h3", {}, title), html("p", {class: "muted"},
       count > objects.length ? `${objects.length} of them. ` : "", objects.length ? `Each picture is ${Math.round(side)} pixels wide` +

@@ -99,7 +99,7 @@ function show(image, {t, z, label, x, y, size} = {}) {
     viewerEvents.dispatchEvent(new Event("image"));
   }
   [now.t, now.z] = [t ?? now.t, Math.floor(z ?? now.z)];
-  if (label) {
+  if (label || size) {
     const zoom = size ? Math.min(canvas.clientWidth, canvas.clientHeight) / size : now.zoom;
     Object.assign(now, {x, y, chosen: {t: now.t, label}, zoom: zoom > fitted() ? Math.min(zoom, MOST_ZOOM) : 0});
   }
