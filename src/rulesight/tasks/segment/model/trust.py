@@ -8,7 +8,7 @@ from rulesight.tasks.segment.arrays.native import logistic
 from rulesight.tasks.segment.graph import Floats, Objects
 
 LOWEST_TRUST = 0.65
-_BIAS, _WEIGHTS = 3.1, (3.2, 2.4, 1.3, 1.4, 1.2)  # `benchmarks/trust.py --tables weights` fits them
+_BIAS, _WEIGHTS = 3.22, (1.66, 3.45, 1.74, 1.48, 1.72)  # `benchmarks/trust.py --tables weights` fits them
 _MUCH_LEFT_OUT, _VERY_UNSURE = 0.3, 0.25
 
 
