@@ -180,9 +180,10 @@ function paint(canvas, sheets, view, {mix, overview = null, chosen = 0, others =
   if (finest.length) drawOutlines(context, finest, view, {chosen, others, density});
   context.lineWidth = density;
   if (look.layers.has("spots")) for (const [x, y, , diameter, channel] of finest.flatMap(sheet => sheet.spots)) {
-    context.strokeStyle = SPOT_COLOURS[Math.max(report.spot_channels.indexOf(channel), 0)];
+    const rank = Math.max(report.spot_channels.indexOf(channel), 0);  // The second's rings are wider, so a pair shows both.
+    context.strokeStyle = SPOT_COLOURS[rank];
     context.beginPath();
-    context.arc(...place(x, y), Math.max((diameter / 2 + 1.5) * view.scale, 2 * density), 0, 7);
+    context.arc(...place(x, y), Math.max((diameter / 2 + 1.5) * view.scale, 2 * density) + 2.5 * density * rank, 0, 7);
     context.stroke();
   }
   return place;
