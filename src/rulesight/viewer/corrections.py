@@ -130,7 +130,8 @@ class Corrections:
             said = self.synced(t).feedback()
         else:
             erased = found * (shares_in(shown == 0, found) > 0.9)[found] * (shown == 0)
-            said = replace(Feedback.of_labels(changed_objects(found, shown)), rejected=erased, is_complete=False)
+            painted = changed_objects(found, shown).astype(np.int32)
+            said = replace(Feedback.of_labels(painted), rejected=erased, is_complete=False)
         if t not in self.complete:
             return said
         return replace(Feedback.of_labels(shown.copy()), rejected=said.rejected * (shown == 0))
@@ -222,7 +223,7 @@ def learned_from(lessons: Sequence[Lesson], start: Finder) -> Any:
                 unmarked = _without_dotted(_outside(said.labels > 0, start(images[number], reading).labels), said.dots)
                 rejected = np.where(unmarked > 0, unmarked + said.rejected.max(), said.rejected)
                 feedback[number] = replace(said, rejected=rejected)
-    given = {
+    given: dict[str, list[Any]] = {
         "labels": [each.labels if each.labels.any() else None for each in feedback],
         "rejected": [each.rejected if each.rejected.any() else None for each in feedback],
         "points": [each.dots if len(each.dots) else None for each in feedback],

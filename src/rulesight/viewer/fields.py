@@ -1,7 +1,6 @@
 """What the plugin remembers of each image: how it is read, and which layers belong to it."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import UUID, uuid4
@@ -94,8 +93,9 @@ class Finder(NamedTuple):
     model: Any = None
 
     def __call__(self, pixels: Any, reading: dict[str, Any]) -> Any:
-        find = self.model.predict if self.model else partial(rulesight.find, **self.description)
-        return find(pixels, **reading)
+        if self.model is not None:
+            return self.model.predict(pixels, **reading)
+        return rulesight.find(pixels, **self.description, **reading)
 
 
 @dataclass(frozen=True, eq=False)

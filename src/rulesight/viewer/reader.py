@@ -138,6 +138,7 @@ def _result(folder: Path, settings: dict[str, Any], rows: pd.DataFrame, objects:
     *beneath, top = with_nuclei(found, name, in_nucleus, key=own.key, stains=own.stains)
     if "T" in axes and (folder / TRACKS).exists() and (tracks := napari_tracks(folder / TRACKS, name)):
         tracks |= {"name": f"{name} tracks", "axis_labels": list(axes), "metadata": {ATTACHED: Attached(own.key)}}
+        tracks["blending"] = "translucent"  # Added to bright objects, the lines would not show.
         beneath.append((tracks.pop("data"), tracks | _geometry(axes, steps), "tracks"))
     layers = [*images, *beneath, top]
     # No choice of an image would ever show these again, so they are left for the user to show and hide.

@@ -70,7 +70,7 @@ class Teaching(QWidget):
         self.question: tuple[_Spot, Question] | None = None
         self._waiting = list[tuple[Image, str, int, list[int]]]()  # clicks on time points that are not ready yet
         self._wants_question, self._points = False, list[Points]()
-        self._rim: Points | None = None
+        self._rim: Any = None  # the layer of points that rings the question's outline
         self._soon = QTimer(self, singleShot=True, interval=0)  # One change of the layers comes as many events.
         self._lay_out()
         self._connect()
@@ -306,7 +306,9 @@ class Teaching(QWidget):
         self.all_right.setChecked(spot is not None and spot.t in spot.own.complete)
 
     def _choose_dots(self, index: int) -> None:
-        own = field_of(image := self.form.image)
+        if (image := self.form.image) is None:
+            return
+        own = field_of(image)
         if index == 1:
             try:
                 own.dots = self._new_points(image, f"{image.name} dots", size=self.form.smallest.value() / 3)
