@@ -72,7 +72,7 @@ def _without_scratch_paths(scratch: Path) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(
-            re.sub(rf"{re.escape(str(scratch))}\S*?(\w+)(\.ome\.tif|\.tif|(?=\s))", r"\1", str(error))
+            re.sub(rf"{re.escape(str(scratch))}\S*?(\w+)(\.ome\.tif|\.tif|\.csv|(?=\s))", r"\1", str(error))
         ) from error
 
 

@@ -47,11 +47,19 @@ def test_an_object_needs_exactly_one_dot_and_partial_feedback_judges_only_what_i
     assert Feedback(0 * found, dots, rejected, is_complete).score(found).matches[0] == matches
 
 
+@pytest.mark.parametrize("by_dot", [True, False])
+def test_an_object_across_the_seam_of_two_tiles_counts_once(by_dot):
+    found, truth = np.array([[1, 1, 1, 1, 1, 0, 0]], np.int32), np.array([[0, 1, 1, 1, 1, 1, 0]], np.int32)
+    dots, left = np.array([(0, 4)])[: int(by_dot)], np.arange(7)[None] < 3
+    one, other = (Feedback(truth * (not by_dot), dots, 0 * truth, zone=zone).score(found) for zone in (left, ~left))
+    assert (one + other).matches[0] == Matches(1, 0, 0)
+
+
 @pytest.mark.parametrize("is_complete", [True, False])
 def test_dots_get_their_objects_outlines_and_the_rest_is_ground_or_a_guess(is_complete):
     image, truth = discs()
-    frames, _, config, _ = rulesight.find(image, (28, 50), objects="bright")._source
-    working = (segmenter := Segmenter.ready(config)).working(LoadedImage(frames.read(0)))
+    origin = rulesight.find(image, (28, 50), objects="bright")._source
+    working = (segmenter := Segmenter.ready(origin.config)).working(LoadedImage(origin.frames.read(0)))
     feedback = Feedback(0 * truth, CENTRES[:4] + np.array([6, -5]), 0 * truth, is_complete)
     ((labels, weights),) = best_answers(segmenter, [Example(working, feedback)])
     truth = Feedback.of_labels(truth).resized(labels.shape).labels

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import repeat
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from rulesight.metrics.instances import InstanceScores
 from rulesight.runs.weights import snapshot
 from rulesight.tasks.batch import counted
-from rulesight.tasks.segment.graph import WorkingImage
+from rulesight.tasks.segment.graph import Regions, WorkingImage
 from rulesight.tasks.segment.images.dataset import Dataset, first_pixels
 from rulesight.tasks.segment.learn.evidence import Batch, EvidenceLearner
 from rulesight.tasks.segment.learn.lessons import Crops, Lesson, found_labels, own_lessons
@@ -54,9 +55,6 @@ class Exams:
         """Give the scores of all examples, and of those that are held out."""
         held_out = score_of(segmenter := model.segmenter(), self.held_out)
         return held_out + score_of(segmenter, self.learned), held_out
-
-    def value(self, model: Model) -> float:
-        return self.scores(model)[0].value
 
     def verdict(self, name: str, before: tuple[Score, Score], after: tuple[Score, Score], engine: Engine) -> bool:
         """Tell whether the model has gained, and tell the user how much and on what."""
@@ -148,14 +146,19 @@ class _ExaminedRating(RatingLearner):
 
 def _fit_rater(stage: PlannedStage, model: Model, lessons: Sequence[Lesson], exams: Exams, engine: Engine) -> None:
     """Teach what the user counts as one object, which no evidence can tell a rater that expects another shape."""
+    graphs = [model.regions(lesson.image) for lesson in lessons]
     rated = [
-        rated_candidates(model.judge(regions), shared_pixels(regions.superpixels, lesson.labels))
-        for lesson in lessons
-        if (regions := model.regions(lesson.image.within(lesson.targets[3] > 0))).graph.n_edges
+        rated_candidates(model.judge(known), shared_pixels(known.superpixels, lesson.labels))
+        for lesson, regions in zip(lessons, graphs, strict=True)
+        if (known := Regions.of(lesson.image.within(lesson.targets[3] > 0), regions.evidence)).graph.n_edges
     ]
+
+    def examine() -> float:
+        return sum(map(Example.score, exams.learned, repeat(model.segmenter()), graphs), Score()).value
+
     if rated and model.rater is not None:
         learner = _ExaminedRating(model.rater, stage.rate, pool := pooled(rated))
-        learner.examine = partial(exams.value, model)
+        learner.examine = examine
         sized = Stage(stage.name, stage.steps, _ONLY_AT_THE_ENDS, keep_start=True, threads=1)
         model.rater.load_state_dict(engine.fit(sized, learner, partial(draw_candidates, [pool])).weights)
 

@@ -94,13 +94,13 @@ def _teach(
     stages: Stages, model: Model, dataset: Dataset, exams: Exams, ready: ReadyWeights | None, engine: Engine
 ) -> None:
     """Compare the model at its start and its end, just as `find` and `predict` would compute, and keep the better."""
-    config, network, images = model.config, model.evidence, [*(each.image for each in exams.learned), *dataset.tiles]
+    config, network = model.config, model.evidence
     assert isinstance(network, ReadyEvidence)
-    model.settle(images, ready)
+    model.settle(dataset.tiles, ready)
     start, views, in_bytes = snapshot(model.state_dict()), network.views, network.in_bytes
     before, network.in_bytes, network.views = exams.scores(model), None, config.views or 1
     _run(stages, model, dataset, exams, engine)
-    model.settle(images, ready)
+    model.settle(dataset.tiles, ready)
     if not exams.verdict("teaching", before, exams.scores(model), engine):
         model.load_state_dict(start | {name: each for name, each in model.state_dict().items() if "embedder" in name})
         network.views, network.in_bytes = views, in_bytes

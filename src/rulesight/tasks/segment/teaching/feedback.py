@@ -15,7 +15,7 @@ from rulesight.metrics.overlap import Overlap
 from rulesight.parallel import Workers
 from rulesight.tasks.segment.arrays.labels import renumbered
 from rulesight.tasks.segment.arrays.resampling import resize_labels
-from rulesight.tasks.segment.graph import Floats, Indices, WorkingImage
+from rulesight.tasks.segment.graph import Floats, Indices, Regions, WorkingImage, majority_labels
 from rulesight.tasks.segment.images.listed import ImageList, ListedImage, LoadedImage, naming
 from rulesight.tasks.segment.images.tiles import expose, plan_tiles
 from rulesight.tasks.segment.images.working import check_fits, to_working
@@ -119,8 +119,12 @@ class Feedback:
         """A dot asks for an object that holds no other dot, and a rejected outline asks to be left mostly empty."""
         labels, dots, rejected, n_found = self.labels, self.dots, self.no_objects, n_objects(found)
         if (zone := self.zone) is not None:
-            found, labels, rejected = (each * (shares_in(zone, each) > 0.5)[each] for each in (found, labels, rejected))
-            dots = dots[zone[*dots.T]]
+            # An object goes with its outline or its dot, lest the zone's edge part the two.
+            is_inside, partners = shares_in(zone, found) > 0.5, majority_labels(found, labels)
+            is_inside[partners > 0] = (shares_in(zone, labels) > 0.5)[partners[partners > 0]]
+            is_inside[found[*dots.T]] = zone[*dots.T]
+            labels, rejected = (each * (shares_in(zone, each) > 0.5)[each] for each in (labels, rejected))
+            found, dots = found * is_inside[found], dots[zone[*dots.T]]
         gone = 0
         if not self.is_complete:
             is_judged = shares_in((labels > 0) | (rejected > 0), found) > 0.4
@@ -145,8 +149,8 @@ class Example:
     feedback: Feedback
     loaded: LoadedImage | None = None
 
-    def score(self, segmenter: Segmenter) -> Score:
-        regions = segmenter.regions(self.image)
+    def score(self, segmenter: Segmenter, regions: Regions | None = None) -> Score:
+        regions = regions or segmenter.regions(self.image)
         if self.loaded is not None:
             return self.feedback.score(segmenter.outlines(self.loaded, regions, segmenter.choose(regions)).labels)
         choice = segmenter.choose(regions, segmenter.reward.unselective())
