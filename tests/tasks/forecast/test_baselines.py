@@ -67,7 +67,7 @@ def test_an_even_fan_begins_with_constant_velocity():
 def test_stored_baselines_have_as_many_futures_as_the_model_also_without_any_precedent(modes):
     past, truth = forking(40)
     baselines = Baselines.tuned(past, truth, modes, "distance", precedents=3)
-    restored, unknown = Baselines.from_weights(baselines.weights(), modes), np.full((40, 3, 4, 2), np.nan)
+    restored, unknown = Baselines.from_weights(baselines.weights()), np.full((40, 3, 4, 2), np.nan)
     for name, (futures, confidences) in restored(past, 5, unknown).items():
         assert futures.shape[1] == (modes if name in ("fan", "precedents") else 1)
         assert np.isfinite(sample_scores(futures, confidences, truth)["nll"]).all()

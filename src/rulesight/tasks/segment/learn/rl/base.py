@@ -47,10 +47,11 @@ class ReinforcementLearner(MadeOfParts):
 
         >>> from rulesight.rules import Objects, Size
         >>> from rulesight.tasks.segment.settings.learner import LearnerSettings
-        >>> from rulesight.tasks.segment.learn.rl import LEARNERS, training_graphs
+        >>> from rulesight.tasks.segment.learn.rl import LEARNERS
+        >>> from rulesight.tasks.segment.learn.rl.environment import TrainingGraph
         >>> from rulesight.tasks.segment.rules.reward import RuleReward
         >>> graph, reward = Objects.from_labels([[0, 1, 2]])._graph, RuleReward([Size()], (1, 2))
-        >>> graphs = [training_graphs.TrainingGraph.of(graph, reward, np.full(graph.n_edges, np.nan))]
+        >>> graphs = [TrainingGraph.of(graph, reward, np.full(graph.n_edges, np.nan))]
         >>> environment = Environment(graphs, graphs, reward, settings := LearnerSettings())
         >>> for name, kind in LEARNERS.items():
         ...     learner = kind(Actor(8, 1), environment, settings.tuning(name, warm=False))
