@@ -25,6 +25,7 @@ _SPREAD = 1.8  # from the middle of a trial's range to its ends
 _LONG = 2.0  # the aspect from which objects may be rods
 _RAGGED = 1.13  # the perimeter, over that of a circle, from which they are not round
 _WRONG_SIZE = 2.5
+_ABOUT_AS_GOOD = 0.8  # of a merit
 _GOOD, _BETTER = 0.65, 0.2  # the quality of a description that is worth advising, and its gain in merit
 
 
@@ -52,6 +53,10 @@ class _Trial(NamedTuple):
     def quantile(self, values: Floats, share: float = 0.5) -> float:
         weights = self.rating * (self.is_whole + 0.01)
         return float(np.quantile(values, share, weights=weights, method="inverted_cdf")) if self.merit else 0.0
+
+
+def _best(trials: Sequence[_Trial]) -> _Trial:
+    return max(trials, key=lambda trial: trial.merit)
 
 
 @dataclass(frozen=True)
@@ -97,30 +102,36 @@ class Trials:
     def _at_scale(self, config: SegmentConfig, middle: float) -> _Trial:
         return self._try(config, diameter=(middle / _SPREAD, middle * _SPREAD))
 
-    def _at_best_scale(self, config: SegmentConfig) -> _Trial:
+    def _at_all_scales(self, config: SegmentConfig, shape: Shape) -> list[_Trial]:
         longest = max((max(image.pixels.shape[-3:-1]) for image in self.images), default=1)
         middles = _SMALLEST * 2.0 ** np.arange(max(int(np.log2(longest / 3 / _SMALLEST)), 0) + 1)
-        return max((self._at_scale(config, middle) for middle in middles.tolist()), key=lambda trial: trial.merit)
+        return [self._at_scale(config.replace(shape=shape, rules=()), middle) for middle in middles.tolist()]
 
     def shape(self, config: SegmentConfig, *, knows_size: bool) -> Shape:
-        """Look for objects of any shape. If they are long, see whether they are better rated as rods."""
-        attempt = self._try if knows_size else self._at_best_scale
-        found = attempt(config.replace(shape="any", rules=()))
-        if found.quantile(found.aspect, 0.75) > _LONG:
-            rods = attempt(config.replace(shape="rod", rules=()))
-            if rods.merit > 0.85 * found.merit and rods.quantile(rods.aspect) > _LONG:
+        """Look for objects of any shape. If some are long, see whether they are better rated as rods."""
+
+        def trials(shape: Shape) -> list[_Trial]:
+            return [self._try(config, shape=shape)] if knows_size else self._at_all_scales(config, shape)
+
+        found = _best(trials("any"))
+        if any(each.quantile(each.aspect, 0.75) > _LONG for each in trials("any")):
+            rods = _best(trials("rod"))
+            if rods.merit > _ABOUT_AS_GOOD * found.merit and rods.quantile(rods.aspect) > _LONG:
                 return "rod"
         return "any" if found.quantile(found.raggedness) > _RAGGED else "round"
 
     def diameters(self, config: SegmentConfig, roughly_as: Shape) -> tuple[int, int] | None:
         """Give a range in pixels, or None if no scale shows objects. The scale is chosen for the shape `roughly_as`."""
-        best = self._at_best_scale(config.replace(shape=roughly_as, rules=()))
+        best = _best(trials := self._at_all_scales(config, roughly_as))
         if not best.merit:
             return None
         closer = self._at_scale(config, max(best.quantile(best.diameter), 4))
-        best = closer if closer.merit else best
-        low, middle, high = (best.quantile(best.diameter, share) for share in (0.05, 0.5, 0.95))
-        return max(round(min(low, middle / 1.6)), 2), max(round(max(high, middle * 1.4)), 4)
+        closer = closer if closer.merit else best
+        low, middle, high = (closer.quantile(closer.diameter, share) for share in (0.05, 0.5, 0.95))
+        # A trial misses what is far smaller than its range, so a finer one that does about as well has a say.
+        finer = [each for each in trials if middle / 3 < each.quantile(each.diameter) < middle]
+        lows = [each.quantile(each.diameter, 0.05) for each in finer if each.merit > _ABOUT_AS_GOOD * best.merit]
+        return max(round(min(low, *lows, middle / 1.8)), 2), max(round(max(high, middle * 1.4)), 4)
 
     def objects(self, config: SegmentConfig) -> Arrangement:
         """Find objects of any brightness, and see whether they fill the image, or nearly all stand out the same way."""

@@ -7,7 +7,7 @@ import numpy as np
 from rulesight.tasks.segment.arrays.native import logistic
 from rulesight.tasks.segment.graph import Floats, Objects
 
-LOWEST_TRUST = 0.65
+LOWEST_TRUST = 0.7
 _BIAS, _WEIGHTS = 3.22, (1.66, 3.45, 1.74, 1.48, 1.72)  # `benchmarks/trust.py --tables weights` fits them
 _MUCH_LEFT_OUT, _VERY_UNSURE = 0.3, 0.25
 
