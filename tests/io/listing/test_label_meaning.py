@@ -36,6 +36,7 @@ def paired(tmp_path, sources):
         (2 - (NUCLEI > 0), NUCLEI),
         (NUCLEI + 1, (NUCLEI + 1) * (NUCLEI > 0)),
         (NUCLEI * 0 + 1, NUCLEI * 0),
+        (NUCLEI * 0 + 2, NUCLEI * 0),
         (TILED, TILED),
     ],
 )

@@ -74,7 +74,7 @@ def ground_of(blocks: Iterable[tuple[NDArray[np.integer], Box]], shape: tuple[in
         is_dominant = area[lowest] > 3 * max(map(area.__getitem__, others)) or (len(others) == 1 and lowest == 1)
         ground = lowest if is_dominant and edge[lowest] > (0.25 if len(others) == 1 else 0.5) * edge.total() else 0
     else:
-        ground = int(lowest == 1)
+        ground = lowest if lowest <= 2 else 0  # as in an empty frame of a mask of ones and twos
     if ground:
         logger.warning("%s has no 0, so %d, which lines its edge, counts as the background.", name, ground)
     return ground

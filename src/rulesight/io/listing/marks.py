@@ -227,11 +227,8 @@ def read_counts(sources: Sequence[LazyImage], path: Path) -> dict[str, dict[int,
     table = read_table(path, lambda names: bool(images & set(names)) and bool(counts & set(names)))
     if table is None or (image := table.column(*_IMAGE)) is None or (count := table.column(*_COUNT)) is None:
         raise InputError(f"{path} has no columns image and count. Give it a header, and a row for each counted image.")
-    time, by_id, found = (
-        table.column(*_TIME),
-        {source.id: source for source in sources},
-        defaultdict[str, dict[int, int]](dict),
-    )
+    time, by_id = table.column(*_TIME), {source.id: source for source in sources}
+    found = defaultdict[str, dict[int, int]](dict)
     for name, rows in _rows_by_image(table, image, sources).items():
         for row in (table.rows[at] for at in rows):
             if row.at(count).casefold() in ("", "na", "n/a", "#n/a", "nan"):

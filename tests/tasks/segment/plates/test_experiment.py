@@ -144,3 +144,14 @@ import rulesight.tasks.segment.batch.run as batch
 assert batch.Experiment([batch.Place("a", None, None)], None).answer(None) is None
 print({"pandas", "matplotlib", "openpyxl"} & set(sys.modules))"""
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_a_vehicle_without_a_dose_does_not_take_that_of_the_well_before_it(experiment, table):
+    images = [(None, well, [1]) for well in ("A1", "A2", "B1", "B2")]
+    experiment(images, "well,drug,dose\nA1,x,1\nA2,DMSO,\nB1,x,10\nB2,DMSO,\n")
+    assert table("conditions", "drug dose n_wells") == [["x", "1", "1"], ["DMSO", "", "2"], ["x", "10", "1"]]
+
+
+def test_two_negative_controls_of_which_neither_fits_are_named(experiment):
+    answer = experiment(IMAGES[:3], "well,drug\nA1,DMSO\nA2,vehicle\nA3,x\n")
+    assert "'DMSO', 'vehicle' differ, and none matches 'x'" in answer.warnings[0]

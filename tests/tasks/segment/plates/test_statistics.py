@@ -142,3 +142,43 @@ def test_the_manuals_recipes_give_the_ec50_of_a_drawn_plate(tmp_path, monkeypatc
     exec(re.search(r"```python\n(.*?)```", PAGE, re.S)[1], names := {})
     in_python = names["plate"].curves.set_index("measurement").loc["median_c2_ratio", "ec50"]
     assert in_python == pytest.approx(curve.ec50, rel=1e-3)
+
+
+def fitted(plate_map, levels):
+    """Take the level of each well by plate, and give the row of its curve."""
+    results = {key: pd.DataFrame({"level": [level]}) for key, level in levels.items()}
+    (row,) = rulesight.compare(results, plate_map).curves.query("measurement == 'median_level'").itertuples()
+    return row
+
+
+@pytest.mark.parametrize(("hill", "bottom"), [(-1, 10), (1, 10), (1, 0)])
+def test_plates_of_different_levels_that_each_hold_some_doses_give_one_curve(hill, bottom):
+    doses = {"low": [0, 1, 3, 10, 30], "high": [0, 100, 300, 1000, 3000], "other": [0]}
+    gains = {"low": 1, "high": 2 if bottom else 1, "other": 50}
+    rows, levels = [], {}
+    for plate, own in doses.items():
+        for column, dose in enumerate(own, 1):
+            rows.append((plate, f"A{column}", "x" if dose else "water", dose))
+            levels[rows[-1][:2]] = gains[plate] * logistic(dose, 40, hill, bottom) + 0.1 * (plate == "high")
+    curve = fitted(pd.DataFrame(rows, columns=["plate", "well", "drug", "dose"]), levels)
+    assert (curve.ec50, curve.n_wells, curve.note) == (pytest.approx(40, rel=0.02), 10, "")
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "unit"),
+    [
+        ("log10 dose (M)", np.log10, "M"),
+        ("log[M]", np.log10, "M"),
+        ("logConc", np.log10, ""),
+        ("log(dose)", np.log10, ""),
+        ("dose", np.log10, ""),
+        ("ln dose", np.log, ""),
+        ("log2_conc", np.log2, ""),
+        ("-log dose", lambda dose: -np.log10(dose), ""),
+    ],
+)
+def test_doses_may_be_logarithms_with_a_0_for_none(name, written, unit):
+    doses = {f"A{at}": dose for at, dose in enumerate([0, *1e-9 * 3.0 ** np.arange(8)], 1)}
+    plate_map = pd.DataFrame({"drug": "x", name: [dose and written(dose) for dose in doses.values()]}, list(doses))
+    curve = fitted(plate_map, {well: logistic(dose, 4e-8) for well, dose in doses.items()})
+    assert (curve.ec50, curve.unit, curve.n_wells) == (pytest.approx(4e-8, rel=0.01), unit, 9)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -15,6 +16,8 @@ from rulesight.tasks.forecast.tables.reader import read_tracks
 from rulesight.tasks.forecast.tables.windows import Timeline
 from rulesight.tasks.segment.batch.pieces import Piece
 from rulesight.tasks.segment.tracks.handoff import napari_tracks
+from rulesight.tasks.segment.tracks.lineage import Lineage
+from rulesight.tasks.segment.tracks.motility import motility_table, msd_table, places_of
 
 
 def families(cycle=8):
@@ -140,6 +143,21 @@ def test_speeds_and_displacements_are_pooled_by_well_and_condition(track, tmp_pa
     ]
     msd = table(tmp_path, "msd").query("level == 'condition' and condition == 'slow'")
     assert msd[["lag_s", "msd_px2"]].to_numpy().tolist() == [[120 * lag, (1 + 9) / 2 * lag**2] for lag in (1, 2, 3)]
+
+
+def test_wells_are_pooled_although_their_time_stamps_differ_and_acquisitions_are_not():
+    def movie(well, acquisition, interval, speed):
+        places = {"t": range(4), "x_px": 10.0 + speed * np.arange(4), "y_px": 10.0}
+        rows = pd.DataFrame(places | {"label": 1, "diameter_px": 10.0, "flags": ""})
+        known = {"id": well + acquisition, "plate": None, "shape": (40, 40), "pixel_size": None, "n_time_points": 4}
+        return Lineage.of(SimpleNamespace(well=well, acquisition=acquisition, interval=interval, **known), rows, None)
+
+    movies = [movie("A1", "0", 59.9, 1), movie("A2", "0", 60.1, 3), movie("A1", "1", 300, 4)]
+    places = [place | {"condition": "x"} for place in places_of(movies, None)]
+    speeds = motility_table(movies, places).query("level == 'condition'")
+    assert speeds[["acquisition", "n_wells", "speed_px_per_frame"]].to_numpy().tolist() == [["0", 2, 2], ["1", 1, 4]]
+    msd = msd_table(movies, places).query("level == 'condition' and lag_frames == 1")
+    assert msd[["lag_s", "msd_px2"]].to_numpy().tolist() == [[60, 5], [300, 16]]
 
 
 def test_the_other_formats_hold_the_same_lineage_and_go_when_no_longer_asked_for(track, tmp_path):

@@ -10,6 +10,7 @@ from scipy import optimize, special
 
 from rulesight.tasks.segment.plates.controls import TAIL, Floats, comparable
 from rulesight.tasks.segment.plates.design import Design, Series
+from rulesight.tasks.segment.plates.names import Well
 from rulesight.tasks.segment.plates.wells import by_condition
 
 FEWEST_DOSES = 4
@@ -20,6 +21,7 @@ _CHANCE = 0.01  # below which a response counts as real
 _WORST_MISFIT = 0.25  # of the mean of a dose, as a share of the whole response
 _NO_PLATEAU = "The response has not levelled off at the highest dose. Add higher doses."
 _NO_BASELINE = "The response is under way at the lowest dose. Add lower doses."
+_NOT_LEVELLED = "The plates share no control or dose, so their levels are taken to be equal."
 
 
 class Fit(NamedTuple):
@@ -80,8 +82,10 @@ def _chance(gain: float, n_more: int, rest: float, degrees: int) -> float:
     return float(special.fdtrc(n_more, degrees, max(gain, 0) / n_more / (max(rest, 1e-12) / degrees)))
 
 
-def fit_curve(doses: ArrayLike, values: ArrayLike) -> Fit:
+def fit_curve(doses: ArrayLike, values: ArrayLike, n_plates: int = 1) -> Fit:
     """Take the dose and the value of each well. The interval holds each EC50 that an F test does not reject.
+
+    Each further plate whose level was fitted takes a degree of freedom.
 
     Examples:
         >>> doses = np.array([0, 1, 3, 10, 30, 100, 300])
@@ -90,7 +94,7 @@ def fit_curve(doses: ArrayLike, values: ArrayLike) -> Fit:
     """
     doses, values = np.asarray(doses, float), np.asarray(values, float)
     (levels, of_well), values = np.unique(doses[np.isfinite(values)], return_inverse=True), values[np.isfinite(values)]
-    if np.count_nonzero(levels) < FEWEST_DOSES or (degrees := len(values) - 4) < 1:
+    if np.count_nonzero(levels) < FEWEST_DOSES or (degrees := len(values) - 3 - n_plates) < 1:
         return Fit(note=f"A curve needs values at {FEWEST_DOSES} doses above 0, and from 5 wells.")
     if (scale := values.std()) <= 1e-12 * abs(values).max():
         return Fit(note="All wells have the same value.")
@@ -139,20 +143,58 @@ def fit_curve(doses: ArrayLike, values: ArrayLike) -> Fit:
     return Fit(ec50, ec50_low, ec50_high, float(np.exp(slope) * np.sign(rise)), bottom, top, float(r_squared), note)
 
 
-def curve_table(table: pd.DataFrame, design: Design, all_series: Sequence[Series]) -> pd.DataFrame | None:
+def levelled(values: Floats, plates: NDArray[np.intp], conditions: NDArray[np.intp]) -> Floats | None:
+    """Bring the wells of several plates to their mean level, by the conditions that all have, if there are any.
+
+    Plates mostly differ by a factor, in their cells or their stain. Wells near 0 cannot tell one, and give a shift.
+    """
+    is_known = np.isfinite(values)
+    plates, conditions = (np.unique(each[is_known], return_inverse=True)[1] for each in (plates, conditions))
+    if not plates.any():
+        return values
+    sums, counts = np.zeros((2, plates.max() + 1, conditions.max() + 1))
+    np.add.at(sums, (plates, conditions), values[is_known])
+    np.add.at(counts, (plates, conditions), 1)
+    if not (is_shared := counts.all(0)).any():
+        return None
+    own, weights = sums[:, is_shared] / counts[:, is_shared], counts[:, is_shared].sum(0)
+    usual, found = own.mean(0), values.copy()
+    highest = (sums / np.maximum(counts, 1)).max(1)
+    if (own >= 0).all() and (own.max(1) > highest / 10).all():
+        found[is_known] *= (usual @ weights / (own @ weights))[plates]
+    else:
+        found[is_known] -= ((own - usual) @ weights / weights.sum())[plates]
+    return found
+
+
+def curve_table(
+    table: pd.DataFrame, design: Design, wells: Sequence[Well], all_series: Sequence[Series]
+) -> pd.DataFrame | None:
     """Fit each measurement at each time point to each series that has several doses. `series` has its index."""
     rows, names, found = by_condition(table, design), comparable(table), []
+    rows["plate"] = np.unique([well.plate for well in wells], return_inverse=True)[1][rows["well"]]
     for number, series in enumerate(all_series):
         dose_of = {condition: dose for dose, condition in series.points}
         if np.count_nonzero(list(dose_of.values())) < 2:
             continue
-        for t, wells in rows[rows["condition"].isin(dose_of)].groupby("t"):
-            doses = wells["condition"].map(dose_of).to_numpy(float)
-            for name, values in zip(names, wells[names].to_numpy(float).T, strict=True):
-                *numbers, (_, note) = fit_curve(doses, values)._asdict().items()
-                known = doses[np.isfinite(values)]
-                counts = {"n_doses": np.count_nonzero(np.unique(known)), "n_wells": len(known), "note": note}
+        # The vehicle of a plate on which the series does not lie says nothing about it.
+        dosed = rows["plate"][rows["condition"].map(dose_of) > 0]
+        controls = [design.references.get(each) for each in dose_of] + design.controls
+        is_used = rows["plate"].isin(dosed) & rows["condition"].isin([*dose_of, *controls])
+        for t, used in rows[is_used].groupby("t"):
+            doses = used["condition"].map(dose_of).to_numpy(float)
+            plates, conditions = used[["plate", "condition"]].to_numpy().T
+            for name, raw in zip(names, used[names].to_numpy(float).T, strict=True):
+                is_point = np.isfinite(doses) & np.isfinite(raw)
+                if (values := levelled(raw, plates, conditions)) is None:
+                    fit = fit_curve(doses[is_point], raw[is_point])
+                    fit = fit._replace(note=f"{fit.note} {_NOT_LEVELLED}".strip())
+                else:
+                    fit = fit_curve(doses[is_point], values[is_point], len(set(plates[is_point])))
+                *numbers, _ = fit._asdict().items()
                 found.append(
-                    {"series": number, "t": t, "measurement": name, "unit": series.unit} | dict(numbers) | counts
+                    {"series": number, "t": t, "measurement": name, "unit": series.unit}
+                    | dict(numbers)
+                    | {"n_doses": len(set(doses[is_point]) - {0}), "n_wells": is_point.sum(), "note": fit.note}
                 )
     return pd.DataFrame(found) if found else None

@@ -18,7 +18,7 @@ from rulesight.tasks.segment.plates.doses import (
     is_dose_name,
     spelling_key,
 )
-from rulesight.tasks.segment.plates.names import Well, bare, listed
+from rulesight.tasks.segment.plates.names import NEGATIVE, UNTREATED, VEHICLE, Well, bare, listed
 from rulesight.tasks.segment.plates.plate_map import PlateMap, is_remarks
 
 Condition = Cells
@@ -29,10 +29,6 @@ _IDENTIFIER = re.compile(
     r"(metadata)?(sample|specimen|tube|vial|animal|mouse|rat|fish|embryo|subject|patient|donor|image|file|lims|unique)?"
     r"(u?u?id|identifier|name|no|nr|num|number|code|barcode|label|serial|index)?|unnamed\d+|x\d*|\d+"
 )
-# In the order in which they serve as the negative control, where the user names none.
-_NEGATIVE = re.compile(r"neg(ative)?(con|ctrl|control)?")
-_VEHICLE = re.compile(r"\d*(dmso|vehicle|veh|solvent)(only|control|ctrl|\d+)?")
-_UNTREATED = re.compile(r"control|ctrl|untreated|mock")
 
 
 class Series(NamedTuple):
@@ -81,15 +77,20 @@ class Design:
         warnings += _slips(factors, conditions) + _blanks(factors, typed, dict(zip(keys, wells, strict=True)))
         warnings += _unread(dosing) if dosing else []
         undosed = [number for number, dose in enumerate(dosing.doses if dosing else ()) if dose and not dose.amount]
-        named = (_named(factors, conditions, each) for each in (_NEGATIVE, _VEHICLE, _UNTREATED))
+        named = (_named(factors, conditions, each) for each in (NEGATIVE, VEHICLE, UNTREATED))
         negatives = next(filter(None, [*chosen, *named]), undosed)
         contents, of_well = [plate_map.wells[key] for key in keys], [numbers[each] for each in held]
         both = [each[0] for each in chosen] if len(chosen) == 2 else []
         references = _matched(conditions, negatives)
+        if negatives and (lone := [repr(label(each)) for each in conditions if numbers[each] not in references]):
+            warnings.append(
+                f"The negative controls {listed([repr(label(conditions[each])) for each in negatives], 3)} differ, and "
+                f"none matches {listed(lone, 3)}, so there is no comparison. Name one with --controls."
+            )
         return cls(plate_map.columns, contents, factors, conditions, of_well, both, references, dosing, warnings)
 
     def series(self) -> list[Series]:
-        """Give each treatment's doses, in its commonest unit. One without a dose of 0 borrows its vehicle's wells."""
+        """Give each treatment's doses, in its commonest unit. Without a 0 of its own, it borrows an undosed control."""
         if self.dosing is None:
             return []
         doses, rest = self.dosing.doses, self.dosing.rest
@@ -100,14 +101,15 @@ class Design:
                 groups[rest[number], dose.scale[0]].append((dose, number))
             elif dose:
                 zeros[rest[number]] = number
-        named = (_named(self.factors, self.conditions, each) for each in (_VEHICLE, _UNTREATED))
+        named = (_named(self.factors, self.conditions, each) for each in (VEHICLE, UNTREATED))
         vehicles = _matched(self.conditions, next(filter(None, named), []))
+        undosed = {number: control for number, control in self.references.items() if control in zeros.values()}
         overall, found = Counter(dose.unit for dose in doses if dose and dose.amount), []
         for (cells, _), given in groups.items():
             units = Counter(dose.unit for dose, _ in given)
             unit = max(units, key=lambda each: (units[each], overall[each]))
             points = [(dose.amount * dose.scale[1] / Dose(1, unit).scale[1], number) for dose, number in given]
-            shared = {vehicles.get(number) for _, number in given}
+            shared = {vehicles.get(number, undosed.get(number)) for _, number in given}
             zero = zeros.get(cells, shared.pop() if len(shared) == 1 else None)
             is_own = any(number == zero for _, number in given)
             found.append(Series(cells, unit, sorted(points + ([] if zero is None or is_own else [(0, zero)]))))

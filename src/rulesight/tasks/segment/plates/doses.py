@@ -10,7 +10,9 @@ from rulesight.tasks.segment.plates.names import bare
 
 Cells = tuple[str, ...]
 
-_DOSE_NAME = re.compile(r"dos(e|age|is)|[ck]on[cz]entration|(?<![a-z])(conc|moi)(?![a-z])")
+_DOSE_NAME = re.compile(r"dos(e|age|is)|[ck]on[cz]entration|((?<![a-z])|(?<=log))(conc|moi)(?![a-z])")
+_LOGARITHM = re.compile(r"(-?) ?(?<![a-z])(log[ _]?(?:10|2)?|ln|lg)(?=dos|conc|[^a-z]|$)")
+_BASES = {"ln": math.e, "log2": 2}  # Any other is 10, as in pharmacology.
 _UNIT_NAME = re.compile(r"(metadata)?(dos(e|age)|conc(entration)?)?units?")
 _NUMBER = r"(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d{1,2})?"
 _QUANTITY = re.compile(rf"({_NUMBER}) ?([^\W\d][^\d]*|%|)", re.IGNORECASE)
@@ -76,6 +78,39 @@ def read_doses(cells: Sequence[str]) -> list[Dose | None]:
     return [dose if dose and math.isfinite(dose.amount) else None for dose in doses]
 
 
+def _signed(cell: str) -> float | None:
+    """Give the number that starts a cell. A logarithm has no thousands, so a comma is a decimal one."""
+    try:
+        return float(cell.partition(" ")[0].replace("\N{MINUS SIGN}", "-").replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _are_negative(cells: Sequence[str]) -> bool:
+    """Several doses below 0 can only be logarithms. A single one may be a code for none."""
+    return len({number for number in map(_signed, cells) if number and number < 0}) > 2
+
+
+def _powers(cells: Sequence[str], name: str) -> list[Dose | None]:
+    """Read the logarithms in a column of this name.
+
+    Examples:
+        >>> [dose and dose.amount for dose in _powers(["-7", "-5,0", "0", "-Inf", "none"], "log10 dose")]
+        [1e-07, 1e-05, 0.0, 0.0, None]
+    """
+    named = _LOGARITHM.search(name.casefold())
+    sign, base = (-1 if named[1] else 1, _BASES.get(bare(named[2]), 10)) if named else (1, 10)
+    exponents = [None if number is None else sign * number for number in map(_signed, cells)]
+    # A 0 that lies a thousandfold above all other doses was typed for the wells that got none.
+    is_zero_none = max(filter(None, exponents), default=0) * math.log10(base) < -3
+    return [
+        Dose(0.0 if is_zero_none and not each else float(base) ** each, cell.partition(" ")[2])
+        if each is not None and each < 99
+        else None
+        for each, cell in zip(exponents, cells, strict=True)
+    ]
+
+
 def is_dose_name(name: str) -> bool:
     return bool(_DOSE_NAME.search(name.casefold())) and not _UNIT_NAME.fullmatch(bare(name))
 
@@ -92,14 +127,15 @@ def _unit_in(name: str) -> str:
     """Find the unit in a header such as "Dose (Gy)", "conc_uM" or "dose_ng_ml"."""
     words = re.findall(r"[^\W_]+(?:/\w+)?", re.sub(r"(?<=g)_(?:per_)?(?=[mu]?[lL]\b)", "/", name))
     known = [word for word in words[1:] if _is_concentration(word) or (is_dose_name(name) and word in _UNITS)]
-    return next(iter(known + re.findall(r"[(\[]([^\d]+)[)\]]$", name)), "")
+    bracketed = [] if _LOGARITHM.search(name.casefold()) else re.findall(r"[(\[]([^\d]+)[)\]]$", name)
+    return next(iter(known + bracketed), "")
 
 
 def _dose_column(columns: Sequence[str], rows: Sequence[Cells], units: Mapping[str, str]) -> int | None:
     """Prefer a column that is named as a dose to one that has a unit of concentration, and then the richest."""
     ranks = {}
     for at, name in enumerate(columns):
-        cells = {row[at] for row in rows if _QUANTITY.fullmatch(_ungrouped(row[at].lstrip("-")))}
+        cells = {row[at] for row in rows if _QUANTITY.fullmatch(_ungrouped(row[at].lstrip("-\N{MINUS SIGN}")))}
         has_unit = _is_concentration(units.get(name) or _unit_in(name)) or any(map(has_concentration, cells))
         if cells and (is_dose_name(name) or has_unit):
             ranks[at] = len(cells) > 1 and "stock" not in name.casefold(), is_dose_name(name), len(cells)
@@ -110,8 +146,6 @@ def find_doses(columns: Sequence[str], rows: Sequence[Cells], units: Mapping[str
     """Raise a ValueError that says why, if the doses cannot be read. `units` are those of a row below the header."""
     if (at := _dose_column(columns, rows, units)) is not None:
         name, unit = columns[at], units.get(columns[at]) or _unit_in(columns[at])
-        if re.search(r"(?<![a-z])log", name.casefold()):
-            raise ValueError(f"The column {name} holds logarithms, so no curve is fitted. Give the doses themselves.")
         taken = [at, *[place for place, each in enumerate(columns) if _UNIT_NAME.fullmatch(bare(each))][:1]]
         written = [" ".join(filter(None, (row[place] for place in taken))) if row[at] else "" for row in rows]
         kept = [place for place in range(len(columns)) if place not in taken]
@@ -127,12 +161,14 @@ def find_doses(columns: Sequence[str], rows: Sequence[Cells], units: Mapping[str
             written.append(dose.replace("_", " "))
             rest.append((*row[:at], treatment, *row[at + 1 :]))
     try:
-        doses = [dose and Dose(dose.amount, dose.unit or unit) for dose in read_doses(written)]
+        is_logarithmic = _LOGARITHM.search(name.casefold()) or _are_negative(written)
+        read = _powers(written, name) if is_logarithmic else read_doses(written)
+        doses = [dose and Dose(dose.amount, dose.unit or unit) for dose in read]
     except ValueError as error:
         raise ValueError(
             f"The dose {error} may or may not mark thousands, so no curve is fitted. Write it without the mark."
         ) from None
-    return Dosing(name, doses, written, others, rest)
+    return Dosing("dose" if is_logarithmic else name, doses, written, others, rest)
 
 
 def spelling_key(cell: str) -> str:

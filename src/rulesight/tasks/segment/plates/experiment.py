@@ -9,6 +9,7 @@ from rulesight.io.exchange.tables import FORMULA_STARTS, write_table
 from rulesight.tasks.batch import counted
 from rulesight.tasks.segment.answer import Answer, Results
 from rulesight.tasks.segment.plates.design import Design, Series, label
+from rulesight.tasks.segment.plates.doses import Dosing
 from rulesight.tasks.segment.plates.names import Well, listed, reading_order, standard_name
 from rulesight.tasks.segment.plates.plate_map import PlateMap
 
@@ -136,7 +137,7 @@ class Experiment:
         if design.controls:
             self._judge_controls(table, design, found)
         if design.dosing:
-            _fit_curves(table, design, design.dosing.name, design.dosing.columns, found)
+            _fit_curves(table, design, self.wells, design.dosing, found)
         return found
 
     def _compare(self, table: "DataFrame", design: Design, found: Findings) -> "DataFrame":
@@ -173,18 +174,18 @@ class Experiment:
         found.warnings += _lacking_controls(z_primes)
 
 
-def _fit_curves(table: "DataFrame", design: Design, axis: str, columns: list[str], found: Findings) -> None:
+def _fit_curves(table: "DataFrame", design: Design, wells: Sequence[Well], dosing: Dosing, found: Findings) -> None:
     from rulesight.tasks.segment.plates.curves import curve_table
     from rulesight.tasks.segment.plates.wells import most_telling
 
     all_series = design.series()
-    found.facts["charts"], places = _charts(all_series, axis)
-    if (curves := curve_table(table, design, all_series)) is None:
+    found.facts["charts"], places = _charts(all_series, dosing.name)
+    if (curves := curve_table(table, design, wells, all_series)) is None:
         return
     chart, curve = zip(*(places[each] for each in curves["series"]), strict=True)
     found.facts["curves"] = curves.assign(chart=chart, curve=curve)
     held = [all_series[each].cells for each in curves["series"]]
-    found.tables[CURVES] = _labelled(CURVES, curves.drop(columns="series"), columns, held)
+    found.tables[CURVES] = _labelled(CURVES, curves.drop(columns="series"), dosing.columns, held)
     name, last = most_telling(table, found.facts["ranked"]), curves["t"].max()
     shown = curves[(curves["measurement"] == name) & (curves["t"] == last)].to_dict("records")
     for row in shown[:_CURVES_IN_TERMINAL]:

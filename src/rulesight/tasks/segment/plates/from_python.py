@@ -49,9 +49,8 @@ def compare_results(
     for key, given in results.items():
         plate, well = key if isinstance(key, tuple) else ("", key)
         for each in given if isinstance(given, list | tuple) else [given]:
-            if not isinstance(
-                table := each if isinstance(each, pd.DataFrame) else getattr(each, "table", None), pd.DataFrame
-            ):
+            table = each if isinstance(each, pd.DataFrame) else getattr(each, "table", None)
+            if not isinstance(table, pd.DataFrame):
                 raise InputError(f"The well {well} has neither a result nor its table, but {type(each).__name__}.")
             places.append(Place(str(len(places)), str(plate), str(well)))
             own = table.select_dtypes(["number", "bool"]).astype(float)

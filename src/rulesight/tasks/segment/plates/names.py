@@ -1,4 +1,4 @@
-"""The names of wells, plates and columns, and the places of wells on standard plates."""
+"""The names of wells, plates, columns and controls, and the places of wells on standard plates."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -13,6 +13,10 @@ ROW_LETTERS = (*ascii_uppercase, *(f"A{letter}" for letter in "ABCDEF"))
 _LETTERED = re.compile(r"([A-Z]{1,2})[-_/: ]?0*([0-9]{1,2})")
 _NUMBERED = re.compile(r"R0*([0-9]{1,2})[-_/ ]?C0*([0-9]{1,2})")
 _BARE_NUMBERS = re.compile(r"0*([0-9]{1,2})/0*([0-9]{1,2})")
+# In the order in which they serve as the negative control, where the user names none.
+NEGATIVE = re.compile(r"neg(ative)?(con|ctrl|control)?")
+VEHICLE = re.compile(r"\d*(dmso|vehicle|veh|solvent)(only|control|ctrl|\d+)?")
+UNTREATED = re.compile(r"control|ctrl|untreated|mock")
 
 
 class Well(NamedTuple):

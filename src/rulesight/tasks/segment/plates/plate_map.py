@@ -10,9 +10,11 @@ from pathlib import Path
 from rulesight.errors import InputError
 from rulesight.io.exchange.rows import Line, headed, is_total, is_units, read_sheets, read_xml, tidy, whole_number
 from rulesight.io.images.image import errors_naming
-from rulesight.tasks.segment.plates.doses import Cells
+from rulesight.tasks.segment.plates.doses import Cells, is_dose_name
 from rulesight.tasks.segment.plates.grids import Wells, frames_in, plate_named, read_grids, with_corner
 from rulesight.tasks.segment.plates.names import (
+    UNTREATED,
+    VEHICLE,
     Well,
     bare,
     listed,
@@ -134,9 +136,12 @@ def _merged_runs(rows: list[dict[str, str]], name: str) -> list[list[dict[str, s
     starts = [at for at, cells in enumerate(rows) if cells.get(name)]
     runs = [rows[start:end] for start, end in pairwise([*starts, len(rows)])]
 
+    def is_undosed(cells: dict[str, str]) -> bool:
+        return any(each.fullmatch(bare(cell)) for cell in cells.values() for each in (VEHICLE, UNTREATED))
+
     def is_merged(run: list[dict[str, str]]) -> bool:
         others = {tuple(cell for key, cell in cells.items() if key != name) for cells in run}
-        return len(others) == len(run) > 1
+        return len(others) == len(run) > 1 and not (is_dose_name(name) and any(map(is_undosed, run[1:])))
 
     is_regular = len(runs) > 1 and starts[0] == 0 and all(map(is_merged, runs))
     return runs if is_regular and all(one[0][name] != other[0][name] for one, other in pairwise(runs)) else []

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rulesight.io.exchange.tables import FORMULA_STARTS
+from rulesight.tasks.segment.answer import as_written
 from rulesight.tasks.segment.plates.design import Design
 from rulesight.tasks.segment.selection import is_class_column, summarise_classes, summarise_totals
 from rulesight.tasks.segment.sizes import direction_spread, mean_direction, median_direction, size_percentiles
@@ -32,17 +32,14 @@ def _read(path: Rows, well_of: Mapping[str, int], numbers: list[str], text: str)
     if isinstance(path, pd.DataFrame):
         yield path.assign(well=path["image"].map(well_of))
         return
-    as_written = {
-        "'" * name.startswith(FORMULA_STARTS) + name.encode(errors="backslashreplace").decode(): well
-        for name, well in well_of.items()
-    }
+    written = {as_written(name): well for name, well in well_of.items()}
     types: dict[Any, Any] = {"image": str, text: str, "t": int} | dict.fromkeys(numbers, float)
     empty = {name: [""] for name in numbers}
     with pd.read_csv(
         path, usecols=list(types), dtype=types, keep_default_na=False, na_values=empty, chunksize=_ROWS_AT_ONCE
     ) as parts:
         for part in parts:
-            yield part.assign(well=part["image"].map(as_written)).dropna(subset="well").astype({"well": int})
+            yield part.assign(well=part["image"].map(written)).dropna(subset="well").astype({"well": int})
 
 
 def _counts(images: pd.DataFrame) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from typing import Any
 from rulesight.io.report.plots import ACCENT, COLOURS, INK, WIDTH, Axis, Plot, link, number_text
 from rulesight.tasks.batch import counted, spread_indices
 from rulesight.tasks.segment.report.parts import Parts
-from rulesight.tasks.segment.report.rows import as_written, read_table
+from rulesight.tasks.segment.report.rows import read_table
 
 _MOST_PLOTTED, _MOST_LISTED, _MOST_TRACKS, _MOST_POINTS = 96, 200, 400, 40
 
@@ -101,7 +101,9 @@ def _displacement_plot(rows: Sequence[dict[str, str]]) -> Plot | None:
     curves = defaultdict(list)
     for row in rows:
         if row[lag] and row[squared]:
-            curves[row[level]].append((float(row[lag]), float(row[squared])))
+            is_pooled_round = level == "condition" and row.get("acquisition")
+            name = f"{row[level]}, acquisition {row['acquisition']}" if is_pooled_round else row[level]
+            curves[name].append((float(row[lag]), float(row[squared])))
     if not (shown := dict(itertools.islice(curves.items(), len(COLOURS)))):
         return None
     lags, values = zip((0, 0), *itertools.chain(*shown.values()), strict=True)

@@ -8,11 +8,13 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from skimage.util import map_array
 
 from rulesight.atomic import atomic_path
 from rulesight.io.images.labels import write_labels
 from rulesight.io.listing.companions import companions
-from rulesight.tasks.segment.tracks.lineage import Lineage, as_written
+from rulesight.tasks.segment.answer import as_written
+from rulesight.tasks.segment.tracks.lineage import Lineage
 from rulesight.tasks.segment.tracks.linking import number_tracks
 
 # TrackMate's features, each with its dimension, or None for a whole number.
@@ -71,9 +73,7 @@ def write_ctc(folder: Path, lineage: Lineage, label_file: Path) -> None:
     digits, ids = max(3, len(str(source.n_time_points))), lineage.table["label"].to_numpy()
     for t in range(source.n_time_points):
         rows = np.arange(*np.searchsorted(frames, [t, t + 1]))
-        rows = rows[np.argsort(ids[rows])]
-        # Label 0 finds place 0, so the background stays 0.
-        mask = np.append(0, pieces[rows] + 1)[np.searchsorted(ids[rows], labels.labels(t, split=False), "right")]
+        mask = map_array(labels.labels(t, split=False), ids[rows], pieces[rows] + 1)  # Any other label becomes 0.
         write_labels(folder / f"mask{t:0{digits}}.tif", mask, source.pixel_size, highest=len(first))
     with atomic_path(folder / "res_track.txt") as temporary:
         np.savetxt(

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from rulesight.io.exchange.tables import FORMULA_STARTS
 from rulesight.io.images.lazy import LazyImage
+from rulesight.tasks.segment.answer import as_written
 from rulesight.tasks.segment.tracks.detections import Detections, Floats, Marks, Rows, norms
 from rulesight.tasks.segment.tracks.drift import stage_jumps
 from rulesight.tasks.segment.tracks.linking import LONGEST_STEP, Links, link, number_tracks
@@ -27,11 +27,6 @@ def read_table(objects: Path) -> pd.DataFrame:
     kinds = dict.fromkeys(numbers, float) | {"image": str, "flags": str, "t": np.intp, "label": np.int64}
     empty = {name: [""] for name in numbers}
     return pd.read_csv(objects, usecols=list(kinds), dtype=kinds, keep_default_na=False, na_values=empty)
-
-
-def as_written(image: str) -> str:
-    """Give an image's ID as the tables spell it."""
-    return "'" * image.startswith(FORMULA_STARTS) + image.encode(errors="backslashreplace").decode()
 
 
 def by_movie(

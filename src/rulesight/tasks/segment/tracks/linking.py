@@ -21,6 +21,9 @@ _WINDOW = 100_000  # objects that are decided together, unless a few frames hold
 _MOST_ROUNDS, _CANDIDATES, _MOST_FITTED = 7, 16, 15_000
 _DIVISIONS = 6  # for each mother
 _CAUTION = 0.7  # cues overlap, so their evidence is less than their sum
+# Divisions are few, and their costs are fitted to the linker's own choices. With this share of the gains, real movies
+# have about as many wrong ones as the confidences foretell.
+_TRUST_IN_DIVISIONS = 0.65
 _HOPELESS = 9.0  # an event so far behind the best of each of its slots is dropped
 _LONGEST_CUT = 3  # frames for which one cell may be cut in two
 
@@ -125,7 +128,7 @@ def _windows(objects: Detections) -> Iterator[tuple[slice, slice]]:
 
 
 def _decide(events: Events, chances: Floats, seen: slice) -> tuple[Events, Floats, Floats]:
-    """Give the chosen events, how sure each is, and how sure the link into each of the objects is."""
+    """Give the chosen events, how sure each is if it is a division, and how sure the link into each of the objects is."""
     count = seen.stop - seen.start
     if not len(chances):
         return events, chances, np.zeros(count)
@@ -134,14 +137,17 @@ def _decide(events: Events, chances: Floats, seen: slice) -> tuple[Events, Float
     likely = np.flatnonzero(chances > 1e-4)
     likely = likely[np.argsort(events.rows[0, likely], kind="stable")]
     is_chosen[likely] = solver.choose(slots[:, likely], events.gains[likely])
-    sureness = np.minimum(chances, 1 / (1 + solver.odds_against(slots, events.gains, is_chosen)))
+    wary = _TRUST_IN_DIVISIONS * events.gains
+    of_links = solver.confidences(slots, events.gains, chances, is_chosen)
+    of_divisions = solver.confidences(slots, wary, solver.chances(slots, wary), is_chosen)
     # A link holds whether or not its mother has a second daughter, so the other events that share it speak for it.
     earlier, later, owners = events.pairs()
     later = later - seen.start
     previous, is_own = np.full(count, -1), is_chosen[owners]
     previous[later[is_own]] = earlier[is_own]
-    support = np.where(is_own, sureness[owners], chances[owners]) * (previous[later] == earlier)
-    return events[is_chosen], sureness[is_chosen], np.minimum(np.bincount(later, support, count), 1)
+    is_daughter = np.isin(later, later[is_own & (events.kinds[owners] == DIVISION)])
+    support = np.where(is_daughter, of_divisions[owners], of_links[owners]) * (previous[later] == earlier)
+    return events[is_chosen], of_divisions[is_chosen], np.minimum(np.bincount(later, support, count), 1)
 
 
 class _Window:

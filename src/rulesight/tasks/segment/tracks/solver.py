@@ -85,8 +85,13 @@ def _best(slots: Rows, gains: Floats) -> Marks:
     return np.asarray(is_taken)
 
 
+def confidences(slots: Rows, gains: Floats, believed: Floats, is_chosen: Marks) -> Floats:
+    """Take the events' `chances`, and lower those of the chosen ones that a small change would drop."""
+    return np.where(is_chosen, np.minimum(believed, 1 / (1 + odds_against(slots, gains, is_chosen))), believed)
+
+
 def odds_against(slots: Rows, gains: Floats, is_chosen: Marks) -> Floats:
-    """Sum, for each slot, the odds of the small changes to the choice that would fill it otherwise.
+    """Sum, for each chosen event, the odds of the small changes to the choice that would drop it.
 
     A change takes one other event, drops those in its way, and takes the event that fits the slots so freed, if any.
     This sees two neighbours that may have swapped, which belief propagation is too sure about.
