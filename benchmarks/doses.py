@@ -8,7 +8,7 @@ import pandas as pd
 from harness import DATA, WORK, header, print_tables, row, run_command
 from scipy import optimize, special, stats
 
-from rulesight.tasks.segment.plates.curves import fit_curve
+from rulesight.tasks.segment.plates.statistics import fit_curve
 
 PLATES = 1000
 # The doses, the wells at each, and the wells' scatter: as a share of the response's span, and of their own level.

@@ -17,8 +17,7 @@ from roifile import ROI_OPTIONS, ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 
 from rulesight.errors import InputError
 from rulesight.io.drawings import placing, shapes
-from rulesight.io.exchange.geojson import write_geojson
-from rulesight.io.exchange.outlines import trace
+from rulesight.io.exchange.outlines import trace, write_geojson
 from rulesight.io.exchange.rois import write_rois
 from rulesight.io.images import reading
 from rulesight.io.images.labels import write_labels

@@ -16,8 +16,7 @@ from matplotlib.path import Path as Polyline
 
 from rulesight.errors import InputError
 from rulesight.io.exchange import rois as zipstream
-from rulesight.io.exchange.geojson import is_written_geojson, write_geojson
-from rulesight.io.exchange.outlines import trace
+from rulesight.io.exchange.outlines import is_written_geojson, trace, write_geojson
 from rulesight.io.exchange.rois import check_roi_extent, is_written_rois, write_rois
 
 RING = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]])

@@ -15,9 +15,7 @@ import shapely
 from numpy.typing import NDArray
 
 from rulesight.errors import InputError
-from rulesight.io.drawings.imagej import read_markers, read_rois
-from rulesight.io.drawings.qupath import read_features, zipped_geojson
-from rulesight.io.drawings.shapes import Shape, check_bytes
+from rulesight.io.drawings.shapes import Shape, check_bytes, read_features, read_markers, read_rois, zipped_geojson
 from rulesight.io.formats.choice import decoding
 from rulesight.io.formats.stored import Box, box_shape
 from rulesight.io.images.image import errors_naming

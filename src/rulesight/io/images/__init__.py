@@ -2,5 +2,4 @@
 
 `layout` settles the axes and the pixel size, and `image` arranges the pixels. A `lazy` image knows only its header, and
 gets time points and windows through `reading`. `labels` reads and writes label images, and `components` splits masks.
-`class_names` keeps the names of its classes in a class map.
 """

@@ -1,6 +1,7 @@
-"""Read and write label images: 0 is background, and each other whole number is one object."""
+"""Read and write label images, where 0 is background and each other number an object, and the names of classes."""
 
 import itertools
+import json
 import logging
 import math
 from collections import Counter
@@ -12,9 +13,11 @@ import imagecodecs
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
+from PIL.PngImagePlugin import PngInfo
 
 from rulesight.atomic import atomic_path
 from rulesight.errors import InputError
+from rulesight.io.formats.bitmaps import png_text
 from rulesight.io.formats.stored import Box, Header, whole
 from rulesight.io.images.image import Image, arrange, errors_naming, has_equal_channels, read_stored
 
@@ -25,6 +28,7 @@ MAX_IMAGEJ_BYTES = 2**32 - 2**25  # a classic TIFF ends at 4 GiB, its directorie
 MOST_CLASSES = 8
 _BAND_ROWS = 256  # also the side of a tile
 _STRIP_PIXELS = 2**17
+_CLASSES_TAG = "rulesight classes"
 
 
 def read_labels(path: Path) -> NDArray[np.integer]:
@@ -221,3 +225,28 @@ def is_written_labels(path: Path) -> bool:
             return tiff.pages.first.software == SOFTWARE_TAG
     except Exception:  # whatever cannot be parsed is not ours
         return False
+
+
+def png_notes(names: Sequence[str]) -> PngInfo:
+    notes = PngInfo()
+    for key, text in tiff_notes(names).items():
+        notes.add_text(key.title(), text)
+    return notes
+
+
+def tiff_notes(names: Sequence[str]) -> dict[str, str]:
+    """A class map carries the names of its classes, so that it explains itself wherever it is moved."""
+    return {"software": _CLASSES_TAG, "description": json.dumps(list(names))}
+
+
+def class_names(path: Path) -> tuple[str, ...]:
+    """Give the names in the order of their indices, or none if the file is no class map that rulesight wrote."""
+    try:
+        if path.suffix.lower() == ".png":
+            software, text = png_text(path, "Software"), png_text(path, "Description")
+        else:
+            with tifffile.TiffFile(path) as tiff:
+                software, text = tiff.pages.first.software, tiff.pages.first.description
+        return tuple(map(str, json.loads(text))) if software == _CLASSES_TAG else ()
+    except Exception:  # whatever cannot be parsed is not ours
+        return ()

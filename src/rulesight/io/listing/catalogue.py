@@ -16,8 +16,7 @@ from rulesight.io.images.layout import AxisLayout, fits, lay_out
 from rulesight.io.images.lazy import Failure, LazyImage
 from rulesight.io.images.reading import SeriesReader, nth_series, open_slices
 from rulesight.io.listing.discovery import ImageFile, find_images
-from rulesight.io.listing.frames import by_time_lapse, join_frames
-from rulesight.io.listing.patterns import Site, compile_pattern, group_sites, matching
+from rulesight.io.listing.patterns import Site, by_time_lapse, compile_pattern, group_sites, join_frames, matching
 
 Headers = dict[Path, list[Header | str]]  # for each series of each file, its header or what is wrong with it
 

@@ -7,8 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rulesight.errors import InputError
-from rulesight.io.images.class_names import class_names
-from rulesight.io.images.labels import is_written_labels
+from rulesight.io.images.labels import class_names, is_written_labels
 from rulesight.io.images.lazy import Failure, LazyImage
 from rulesight.io.listing.discovery import EXTENSION, is_drawing
 
@@ -94,7 +93,7 @@ def _is_written(path: Path) -> bool:
     if not is_drawing(path):
         return is_written_labels(path) or bool(class_names(path))
     # Both are slow to import.
-    from rulesight.io.exchange.geojson import is_written_geojson
+    from rulesight.io.exchange.outlines import is_written_geojson
     from rulesight.io.exchange.rois import is_written_rois
 
     return is_written_rois(path) or is_written_geojson(path)

@@ -9,7 +9,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from rulesight.atomic import atomic_path
-from rulesight.io.images.class_names import tiff_notes
+from rulesight.io.images.labels import tiff_notes
 from rulesight.io.photos.classes import IGNORE, Classes
 from rulesight.io.photos.masks import Mask
 from rulesight.io.photos.photo import GDAL_NODATA, is_tiff

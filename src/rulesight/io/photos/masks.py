@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from rulesight.atomic import atomic_path
 from rulesight.errors import InputError
 from rulesight.io.formats.bitmaps import palette_of
-from rulesight.io.images.class_names import png_notes
 from rulesight.io.images.image import arrange, errors_naming, read_stored
-from rulesight.io.images.labels import check_lossless, labels_of
+from rulesight.io.images.labels import check_lossless, labels_of, png_notes
 from rulesight.io.listing.discovery import files_by_id, find_images
 from rulesight.io.photos.classes import IGNORE, Classes, hex_of
 from rulesight.io.photos.photo import upright

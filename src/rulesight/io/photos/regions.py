@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rulesight.errors import InputError
 from rulesight.io.formats.stored import Box
-from rulesight.io.images.class_names import class_names
+from rulesight.io.images.labels import class_names
 from rulesight.io.images.lazy import LazyImage
 from rulesight.io.listing.companions import Companion
 from rulesight.io.photos.classes import Classes

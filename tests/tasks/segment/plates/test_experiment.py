@@ -155,3 +155,17 @@ def test_a_vehicle_without_a_dose_does_not_take_that_of_the_well_before_it(exper
 def test_two_negative_controls_of_which_neither_fits_are_named(experiment):
     answer = experiment(IMAGES[:3], "well,drug\nA1,DMSO\nA2,vehicle\nA3,x\n")
     assert "'DMSO', 'vehicle' differ, and none matches 'x'" in answer.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "plate_map",
+    [
+        "well,drug,uM\nA1,DMSO,0\nA2,x,1\nA3,x,10\n",
+        "well,drug,mmoles_per_liter\nA1,DMSO,\nA2,x,1\nA3,x,10\n",
+        "well,drug\nA1,no drug\nA2,x 1 mg/kg\nA3,x 10 mg/kg\n",
+        "well,drug,dose,Volume (nL),role\nA1,water,0,0,\nA2,x,1,5,sample\nA3,x,10,50,positive\n",
+    ],
+)
+def test_one_series_is_found_however_its_doses_are_headed(experiment, plate_map):
+    (chart,) = experiment(IMAGES[:3], plate_map).shown()["charts"]
+    assert chart["curves"] == [("x", [(0, 0), (1, 1), (10, 2)])]

@@ -12,8 +12,7 @@ from scipy import optimize, stats
 
 import rulesight
 from rulesight.cli.main import main
-from rulesight.tasks.segment.plates.controls import compare
-from rulesight.tasks.segment.plates.curves import fit_curve
+from rulesight.tasks.segment.plates.statistics import compare, fit_curve
 
 DOSES = np.repeat([0, *3.0 ** np.arange(8)], 3)
 PAGE = (Path(__file__).parents[4] / "docs/experiments.md").read_text("utf-8")

@@ -7,8 +7,7 @@ import pytest
 from scipy.spatial import KDTree
 
 from rulesight.tasks.segment.tracks import linking
-from rulesight.tasks.segment.tracks.detections import Detections
-from rulesight.tasks.segment.tracks.drift import stage_jumps
+from rulesight.tasks.segment.tracks.detections import Detections, stage_jumps
 from rulesight.tasks.segment.tracks.lineage import Growth, Turnover
 from rulesight.tasks.segment.tracks.linking import link, number_tracks
 

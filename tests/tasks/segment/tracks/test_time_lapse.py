@@ -131,7 +131,8 @@ def test_speeds_and_displacements_are_pooled_by_well_and_condition(track, tmp_pa
         for t in range(6):
             labels[t][disk((15, 10 + speed * t), 5)] = 1
         save(tmp_path, well, labels, unit="um", finterval=120)
-    (tmp_path / "map.csv").write_text("well,condition\nA01,slow\nA02,slow\nB01,fast\n")
+    save(tmp_path, "B02", 0 * labels, unit="um", finterval=120)
+    (tmp_path / "map.csv").write_text("well,condition\nA01,slow\nA02,slow\nB01,fast\nB02,fast\n")
     said = track("--pattern", r"(?P<well>[AB]\d+)", "--plate-map", tmp_path / "map.csv", "--no-report")
     assert "Median speed: 0.75 µm a minute" in said
     lineages = table(tmp_path, "lineages")[["speed_um_per_min", "displacement_um", "straightness"]]
@@ -227,8 +228,10 @@ def test_buds_without_a_mother_get_a_warning(track, tmp_path):
     assert table(tmp_path, "growth")[["n_appeared", "n_divisions"]].to_numpy().tolist() == [[6, 0]]
 
 
-def test_no_objects_give_a_table_without_rows(track, tmp_path):
-    save(tmp_path, "a", np.zeros((3, 20, 20), np.uint16))
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("axes", ["TYX", "TZYX"])
+def test_no_objects_give_a_table_without_rows(track, tmp_path, axes):
+    save(tmp_path, "a", np.zeros((3, 3, 20, 20)[-len(axes) :], np.uint16), axes)
     assert "0 tracks" in track()
     assert table(tmp_path, "tracks").empty
 

@@ -55,7 +55,7 @@ def _is_our_file(path: Path, kind: str) -> bool:
 
         return is_written_rois(path)
     if kind == "geojson":
-        from rulesight.io.exchange.geojson import is_written_geojson
+        from rulesight.io.exchange.outlines import is_written_geojson
 
         return is_written_geojson(path)
     return is_written_labels(path)

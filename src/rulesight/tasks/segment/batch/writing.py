@@ -143,7 +143,7 @@ class _Exports:
             n_channels = 1 if len(source.paths) > 1 or (source.rgb and source.dtype == "uint8") else source.n_channels
             self.rois = stack.enter_context(write_rois(outputs.file("rois"), **layout, n_channels=n_channels))
         if options.geojson:
-            from rulesight.io.exchange.geojson import write_geojson
+            from rulesight.io.exchange.outlines import write_geojson
 
             self.features = stack.enter_context(write_geojson(outputs.file("geojson"), **layout))
 

@@ -6,17 +6,22 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from rulesight.io.exchange.rows import plain_name
 from rulesight.tasks.segment.plates.names import bare
 
 Cells = tuple[str, ...]
 
-_DOSE_NAME = re.compile(r"dos(e|age|is)|[ck]on[cz]entration|((?<![a-z])|(?<=log))(conc|moi)(?![a-z])")
+_DOSE_NAME = re.compile(
+    r"dos(e|age|is)|[ck]on[cz]entration|molarity|moles_per_l|((?<![a-z])|(?<=log))(conc|moi)(?![a-z])"
+)
 _LOGARITHM = re.compile(r"(-?) ?(?<![a-z])(log[ _]?(?:10|2)?|ln|lg)(?=dos|conc|[^a-z]|$)")
 _BASES = {"ln": math.e, "log2": 2}  # Any other is 10, as in pharmacology.
 _UNIT_NAME = re.compile(r"(metadata)?(dos(e|age)|conc(entration)?)?units?")
 _NUMBER = r"(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d{1,2})?"
 _QUANTITY = re.compile(rf"({_NUMBER}) ?([^\W\d][^\d]*|%|)", re.IGNORECASE)
-_WITHIN = re.compile(rf"(?<![^ _(@:=;])({_NUMBER}[ _]?(?:[munpfµμ]?M|[munpfµμ]?g/[muµμ]?[lL]))(?![^ _),;])")
+_DOSE_UNIT = r"[munpfµμ]?M|(?:[munpfµμ]?g|I?U)/(?:[muµμ]?[lL]|kg)|Gy"
+_WITHIN = re.compile(rf"(?<![^ _(@:=;])({_NUMBER}[ _]?(?:{_DOSE_UNIT}))(?![^ _),;])")
+_FOLLOWS_DOSE = re.compile(r"(metadata)?((transfer|dispensed?)?vol(ume)?([num]l)?|dilution|(well|control)type|role)")
 _GROUPED = r"[1-9]\d{0,2}#\d{3}"
 _PREFIXES = {"": 1, "m": 1e-3, "u": 1e-6, "μ": 1e-6, "n": 1e-9, "p": 1e-12, "f": 1e-15}
 _UNITS = {f"{prefix}{molar}": ("molar", size) for prefix, size in _PREFIXES.items() for molar in ("m", "mol/l")}
@@ -126,7 +131,8 @@ def has_concentration(cell: str) -> bool:
 def _unit_in(name: str) -> str:
     """Find the unit in a header such as "Dose (Gy)", "conc_uM" or "dose_ng_ml"."""
     words = re.findall(r"[^\W_]+(?:/\w+)?", re.sub(r"(?<=g)_(?:per_)?(?=[mu]?[lL]\b)", "/", name))
-    known = [word for word in words[1:] if _is_concentration(word) or (is_dose_name(name) and word in _UNITS)]
+    words = words if len(words) == 1 and len(name) > 1 else words[1:]  # "uM" may stand alone, but M may be a sex.
+    known = [word for word in words if _is_concentration(word) or (is_dose_name(name) and word in _UNITS)]
     bracketed = [] if _LOGARITHM.search(name.casefold()) else re.findall(r"[(\[]([^\d]+)[)\]]$", name)
     return next(iter(known + bracketed), "")
 
@@ -149,6 +155,10 @@ def find_doses(columns: Sequence[str], rows: Sequence[Cells], units: Mapping[str
         taken = [at, *[place for place, each in enumerate(columns) if _UNIT_NAME.fullmatch(bare(each))][:1]]
         written = [" ".join(filter(None, (row[place] for place in taken))) if row[at] else "" for row in rows]
         kept = [place for place in range(len(columns)) if place not in taken]
+        # A volume that was dispensed, or the role of the top dose as a control, would cut a series apart.
+        fewer = [place for place in kept if not _FOLLOWS_DOSE.fullmatch(plain_name(columns[place]))]
+        if len({tuple(row[place] for place in fewer + taken) for row in rows}) == len(set(rows)):
+            kept = fewer
         others, rest = [columns[place] for place in kept], [tuple(row[place] for place in kept) for row in rows]
     else:
         counts = [sum(len(_WITHIN.findall(row[at])) == 1 for row in rows) for at in range(len(columns))]

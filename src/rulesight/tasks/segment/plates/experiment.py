@@ -144,7 +144,7 @@ class Experiment:
         """Give the wells as percentages of their controls."""
         from pandas import concat
 
-        from rulesight.tasks.segment.plates.controls import comparison_table, percentages
+        from rulesight.tasks.segment.plates.statistics import comparison_table, percentages
 
         scaled = percentages(table, design, self.wells)
         if (compared := comparison_table(table, design, self.wells, scaled)) is not None:
@@ -161,7 +161,7 @@ class Experiment:
         return concat([each.add_suffix(f"_{kind}") for kind, each in scaled.items()], axis=1)
 
     def _judge_controls(self, table: "DataFrame", design: Design, found: Findings) -> None:
-        from rulesight.tasks.segment.plates.controls import best_z_primes, z_prime_table
+        from rulesight.tasks.segment.plates.statistics import best_z_primes, z_prime_table
 
         z_primes = z_prime_table(table, design, self.wells)
         negative, positive = (label(design.conditions[each]) for each in design.controls)
@@ -175,7 +175,7 @@ class Experiment:
 
 
 def _fit_curves(table: "DataFrame", design: Design, wells: Sequence[Well], dosing: Dosing, found: Findings) -> None:
-    from rulesight.tasks.segment.plates.curves import curve_table
+    from rulesight.tasks.segment.plates.statistics import curve_table
     from rulesight.tasks.segment.plates.wells import most_telling
 
     all_series = design.series()

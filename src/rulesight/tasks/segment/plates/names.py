@@ -16,7 +16,7 @@ _BARE_NUMBERS = re.compile(r"0*([0-9]{1,2})/0*([0-9]{1,2})")
 # In the order in which they serve as the negative control, where the user names none.
 NEGATIVE = re.compile(r"neg(ative)?(con|ctrl|control)?")
 VEHICLE = re.compile(r"\d*(dmso|vehicle|veh|solvent)(only|control|ctrl|\d+)?")
-UNTREATED = re.compile(r"control|ctrl|untreated|mock")
+UNTREATED = re.compile(r"control|ctrl|(un|non)(treated|stimulated)|no(drug|compound|treatment)|mock")
 
 
 class Well(NamedTuple):

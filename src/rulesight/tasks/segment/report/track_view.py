@@ -10,6 +10,7 @@ from typing import Any
 
 from rulesight.io.report.plots import ACCENT, COLOURS, INK, WIDTH, Axis, Plot, link, number_text
 from rulesight.tasks.batch import counted, spread_indices
+from rulesight.tasks.segment.answer import as_written
 from rulesight.tasks.segment.report.parts import Parts
 from rulesight.tasks.segment.report.rows import read_table
 

@@ -4,7 +4,7 @@
 and `motility` pools movies by well and condition. `handoff` gives tracks to other programs, and `recovery` looks again
 for the cells that a track skips.
 
-The linker starts in `linking`, which lists what may have happened to the `detections`, after `drift` has removed the
-field's own motion. `costs` says how likely each event is, from each object's `context` and by the regressions of
+The linker starts in `linking`, which lists what may have happened to the `detections`, once the field's own motion
+is removed. `costs` says how likely each event is, from each object's `context` and by the regressions of
 `fitting`. The `solver` chooses among the events.
 """

@@ -12,8 +12,7 @@ import pandas as pd
 
 from rulesight.io.images.lazy import LazyImage
 from rulesight.tasks.segment.answer import as_written
-from rulesight.tasks.segment.tracks.detections import Detections, Floats, Marks, Rows, norms
-from rulesight.tasks.segment.tracks.drift import stage_jumps
+from rulesight.tasks.segment.tracks.detections import Detections, Floats, Marks, Rows, norms, stage_jumps
 from rulesight.tasks.segment.tracks.linking import LONGEST_STEP, Links, link, number_tracks
 
 DOUBTFUL = 0.8  # a link or a division with less confidence
@@ -246,7 +245,8 @@ class Lineage:
             if (is_pair := keys[later] == keys + lag).any():
                 mean = float(np.mean(norms(places[later[is_pair]] - places[is_pair]) ** 2))
                 rows.append((lag, lag * seconds, mean, mean * micrometres**2, int(is_pair.sum())))
-        return pd.DataFrame(rows, columns=["lag_frames", "lag_s", "msd_px2", "msd_um2", "n_pairs"])
+        kinds = {"lag_frames": int, "lag_s": float, "msd_px2": float, "msd_um2": float, "n_pairs": int}
+        return pd.DataFrame(rows, columns=list(kinds)).astype(kinds)
 
     @property
     def n_appeared(self) -> int:

@@ -12,8 +12,7 @@ from scipy.special import expit
 from rulesight.tasks.segment.tracks import solver
 from rulesight.tasks.segment.tracks.context import Context
 from rulesight.tasks.segment.tracks.costs import Costs, Habits
-from rulesight.tasks.segment.tracks.detections import Detections, Finder, Floats, Marks, Rows, norms
-from rulesight.tasks.segment.tracks.drift import field_shifts
+from rulesight.tasks.segment.tracks.detections import Detections, Finder, Floats, Marks, Rows, field_shifts, norms
 
 LONGEST_STEP = 3  # frames, so an object may be missed twice in a row
 LINK, DIVISION, MERGER, SPECK = range(4)
@@ -128,7 +127,7 @@ def _windows(objects: Detections) -> Iterator[tuple[slice, slice]]:
 
 
 def _decide(events: Events, chances: Floats, seen: slice) -> tuple[Events, Floats, Floats]:
-    """Give the chosen events, how sure each is if it is a division, and how sure the link into each of the objects is."""
+    """Give the chosen events, how sure each is if it is a division, and how sure the link into each object is."""
     count = seen.stop - seen.start
     if not len(chances):
         return events, chances, np.zeros(count)

@@ -62,8 +62,7 @@ def msd_table(lineages: Sequence[Lineage], places: Sequence[dict[str, str | None
     curves = pd.concat(
         each.msd.assign(interval=interval, **place)
         for each, place, interval in zip(lineages, places, _shared_intervals(lineages), strict=True)
-    )
-    curves = curves.reset_index(drop=True).astype(dict.fromkeys([*_SQUARES, "lag_s"], float))
+    ).reset_index(drop=True)
     sums = curves.assign(**{name: curves[name] * curves["n_pairs"] for name in _SQUARES})
     sums["lag_s"] = curves["lag_frames"] * curves["interval"]
     sums["n_pairs_um"] = curves["n_pairs"] * curves["msd_um2"].notna()

@@ -86,8 +86,9 @@ def _best(slots: Rows, gains: Floats) -> Marks:
 
 
 def confidences(slots: Rows, gains: Floats, believed: Floats, is_chosen: Marks) -> Floats:
-    """Take the events' `chances`, and lower those of the chosen ones that a small change would drop."""
-    return np.where(is_chosen, np.minimum(believed, 1 / (1 + odds_against(slots, gains, is_chosen))), believed)
+    """Take the events' `chances`, and lower a chosen one's halfway to its odds against small changes to the choice."""
+    local = 1 / (1 + odds_against(slots, gains, is_chosen))
+    return np.where(is_chosen, np.sqrt(believed * np.minimum(believed, local)), believed)
 
 
 def odds_against(slots: Rows, gains: Floats, is_chosen: Marks) -> Floats:
