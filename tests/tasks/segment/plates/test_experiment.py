@@ -169,3 +169,7 @@ def test_two_negative_controls_of_which_neither_fits_are_named(experiment):
 def test_one_series_is_found_however_its_doses_are_headed(experiment, plate_map):
     (chart,) = experiment(IMAGES[:3], plate_map).shown()["charts"]
     assert chart["curves"] == [("x", [(0, 0), (1, 1), (10, 2)])]
+
+
+def test_a_dose_that_lacks_the_unit_of_its_series_is_pointed_out(experiment):
+    assert "Give each its unit" in experiment(IMAGES[:2], "well,drug,dose\nA1,x,1 uM\nA2,x,10\n").warnings[0]

@@ -215,9 +215,10 @@ def _unread(dosing: Dosing) -> list[str]:
     cells = (cell for cell, dose in zip(dosing.written, dosing.doses, strict=True) if dose is None)
     unread = [repr(cell) for cell in dict.fromkeys(cells) if re.search(r"\d", cell)]
     advice = f"The curves leave out {listed(unread)}. Write each dose as one number, such as 1250.5 or 10 nM."
-    units = {dose.unit for dose in dosing.doses if dose and dose.amount}
-    mixed = "Some doses have a unit and others have none, so they form separate curves. Give each its unit."
-    return [advice] * bool(unread) + [mixed] * ("" in units and len(units) > 1)
+    dosed = [(rest, dose.unit) for rest, dose in zip(dosing.rest, dosing.doses, strict=True) if dose and dose.amount]
+    is_mixed = bool({rest for rest, unit in dosed if unit} & {rest for rest, unit in dosed if not unit})
+    mixed = "Only some doses of a treatment have a unit, so they form separate curves. Give each its unit."
+    return [advice] * bool(unread) + [mixed] * is_mixed
 
 
 def _named(factors: list[str], conditions: list[Condition], name: re.Pattern[str]) -> list[int]:
