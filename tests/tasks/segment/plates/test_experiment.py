@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from rulesight.errors import InputError
@@ -173,3 +174,15 @@ def test_one_series_is_found_however_its_doses_are_headed(experiment, plate_map)
 
 def test_a_dose_that_lacks_the_unit_of_its_series_is_pointed_out(experiment):
     assert "Give each its unit" in experiment(IMAGES[:2], "well,drug,dose\nA1,x,1 uM\nA2,x,10\n").warnings[0]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_wide_table_is_summed_up_without_a_warning_from_pandas(tmp_path):
+    (tmp_path / "map.csv").write_text(MAP)
+    rows = pd.DataFrame({"image": list(RATIOS), "t": 0, "n_objects": 1, "pixel_x_um": 1.0, "status": "ok"})
+    rows.to_csv(tmp_path / "images.csv", index=False)
+    values = pd.DataFrame(np.random.default_rng(0).random((len(rows), 110))).add_prefix("c")
+    rows[["image", "t"]].assign(flags="").join(values).to_csv(tmp_path / "objects.csv", index=False)
+    made = Experiment([Place(well, None, well) for well in RATIOS], read_plate_map(tmp_path / "map.csv"), ("0", "10"))
+    found = made.findings(tmp_path / "objects.csv", tmp_path / "images.csv")
+    assert found.tables["wells.csv"]["median_c109"].tolist() == pytest.approx(values["c109"].tolist())

@@ -39,7 +39,8 @@ def _read(path: Rows, well_of: Mapping[str, int], numbers: list[str], text: str)
         path, usecols=list(types), dtype=types, keep_default_na=False, na_values=empty, chunksize=_ROWS_AT_ONCE
     ) as parts:
         for part in parts:
-            yield part.assign(well=part["image"].map(written)).dropna(subset="well").astype({"well": int})
+            wells = part["image"].map(written).dropna().astype(int)
+            yield part.loc[wells.index].copy().assign(well=wells)  # The copy joins the columns, or pandas would warn.
 
 
 def _counts(images: pd.DataFrame) -> pd.DataFrame:

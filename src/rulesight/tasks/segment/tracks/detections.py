@@ -225,6 +225,6 @@ def stage_jumps(objects: Detections, previous: Rows) -> tuple[Floats, float]:
         return common, 0.0
     steady = common.copy()
     steady[is_known] = median_filter(common[is_known], size=(7, 1), mode="mirror")
-    n_frames: Rows = np.diff(np.unique(objects.frames), prepend=0)
+    n_frames = np.asarray(np.diff(np.unique(objects.frames), prepend=0), np.float64)
     sudden = (common - steady) * n_frames[:, None]
     return sudden * (norms(sudden) > np.maximum(3 * noise, 1))[:, None], float(norms(steady[is_known].mean(0)))
