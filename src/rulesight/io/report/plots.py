@@ -115,7 +115,7 @@ class Drawing:
         self._shapes.append(f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" {style}>{_escaped(words)}</text>')
 
     def line(self, points: Iterable[tuple[float, float]], colour: str, width: float = 1, dashed: bool = False) -> None:
-        places, dashes = " ".join(f"{x:.1f},{y:.1f}" for x, y in points), ' stroke-dasharray="5 3"' * dashed
+        places, dashes = " ".join(f"{x:.1f},{y:.1f}" for x, y in points), ' stroke-dasharray="5 3"' if dashed else ""
         self._shapes.append(
             f'<polyline points="{places}" fill="none" stroke="{colour}" stroke-width="{width}"{dashes}/>'
         )

@@ -13,6 +13,7 @@ from rulesight.cli.main import main
 from rulesight.errors import ConfigError
 from rulesight.metrics.overlap import Overlap
 from rulesight.tasks.segment.learn.compare import METHODS, Comparison
+from rulesight.tasks.segment.learn.networks.embedder import Embedder
 from rulesight.tasks.segment.learn.networks.run_model import Model
 
 
@@ -78,18 +79,17 @@ def test_the_text_has_a_row_for_each_method_and_the_graph_is_built_once(evaluate
     assert all(re.search(rf"^{method.replace('_', ' ')}( +\d+\.\d{{3}}){{9}}$", text, re.M) for method in METHODS)
 
 
-def test_embeddings_are_trained_only_when_asked_for_and_prediction_leaves_them_alone(run_and_data, tmp_path):
+def test_embeddings_are_trained_only_when_asked_for_and_prediction_leaves_them_alone(
+    run_and_data, tmp_path, monkeypatch
+):
     plain = rulesight.load(run_and_data[0])
     assert "embeddings" not in plain.folder.info.stages
     assert not [name for name in plain.folder.read_weights() if name.startswith("embedder")]
     predictor = rulesight.load(train(run_and_data[1], tmp_path, init=run_and_data[0], embeddings={"loss": "affinity"}))
     assert "embeddings" in predictor.folder.info.stages
-    calls = []
-    for network in predictor.model.embedder, predictor.model.actor:
-        for module in network.modules():
-            module.register_forward_hook(lambda *_, network=network: calls.append(network))
-    predictor.predict(tifffile.imread(run_and_data[1] / "images/balls.tif"))
-    assert set(calls) == {predictor.model.actor}
+    assert [name for name in predictor.folder.read_weights() if name.startswith("embedder")]
+    monkeypatch.setattr(Embedder, "forward", lambda *_: pytest.fail("the embeddings were computed"))
+    assert not predictor.predict(tifffile.imread(run_and_data[1] / "images/balls.tif")).blank
 
 
 def test_the_loss_with_labels_is_refused_before_anything_is_written(tmp_path):

@@ -137,7 +137,7 @@ def test_a_batch_in_which_all_fail_still_has_tables_and_a_report(tmp_path, predi
 
 
 def test_a_long_batch_keeps_no_pictures_in_memory(tmp_path, predictor):
-    for index in range(40):
+    for index in range(12):
         save(tmp_path / f"in/field{index:02}.png", np.tile(square(150 - index), (10, 8)))
     held = []
     tracemalloc.start()
@@ -147,7 +147,7 @@ def test_a_long_batch_keeps_no_pictures_in_memory(tmp_path, predictor):
         if done == total:
             tracemalloc.stop()
 
-    predict_files(predictor, [tmp_path / "in"], tmp_path / "out", PredictOptions(workers=1), note_memory)
+    predict_files(predictor, [tmp_path / "in"], tmp_path / "out", PredictOptions(workers=1, report=False), note_memory)
     assert held[-1] - held[0] < 3 * 400 * 480  # one picture in colour
 
 

@@ -31,7 +31,8 @@ class PortableEvidence(nn.Module):
         padding = [side // 2 * (each == axis) for each in reversed(range(self.ndim)) for _ in range(2)]
         windows = functional.pad(images, padding, mode="replicate").unfold(2 + axis, side | 1, 1)
         # An even side would shift the image by half a pixel, so its window is one longer, with ends that count half.
-        return (windows.sum(-1) - (side % 2 == 0) * (windows[..., 0] + windows[..., -1]) / 2) / side
+        total = windows.sum(-1)
+        return (total if side % 2 else total - (windows[..., 0] + windows[..., -1]) / 2) / side
 
     def forward(self, images: Tensor) -> Tensor:
         linear = "bilinear" if self.ndim == 2 else "trilinear"
