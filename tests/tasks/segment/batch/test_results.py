@@ -140,15 +140,16 @@ def test_a_long_batch_keeps_no_pictures_in_memory(tmp_path, predictor):
     for index in range(12):
         save(tmp_path / f"in/field{index:02}.png", np.tile(square(150 - index), (10, 8)))
     held = []
-    tracemalloc.start()
 
     def note_memory(done, total):
-        held.append(tracemalloc.get_traced_memory()[0])
+        if done == 2:  # All imports are done by now.
+            tracemalloc.start()
         if done == total:
+            held.append(tracemalloc.get_traced_memory()[0])
             tracemalloc.stop()
 
     predict_files(predictor, [tmp_path / "in"], tmp_path / "out", PredictOptions(workers=1, report=False), note_memory)
-    assert held[-1] - held[0] < 3 * 400 * 480  # one picture in colour
+    assert 0 < held[0] < 3 * 400 * 480  # one picture in colour
 
 
 def test_overwrite_removes_earlier_results_and_nothing_else(tmp_path, predictor):
