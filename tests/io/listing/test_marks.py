@@ -84,6 +84,17 @@ def test_dots_that_do_not_fit_are_refused(tmp_path, sources, name, text, cause):
         read_dots(sources, tmp_path / "dots")
 
 
+def test_dots_under_a_mistyped_name_are_not_left_out_in_silence(tmp_path, sources, caplog):
+    (tmp_path / "dots/007.csv").write_text("x,y\n3,4\n")
+    (tmp_path / "dots/notes.txt").write_text("Dotted on Monday.")
+    read_dots(sources, tmp_path / "dots")
+    assert not caplog.text
+    (tmp_path / "dots/Results.csv").write_text("x,y,z\n3,4,0\n")
+    assert list(read_dots(sources, tmp_path / "dots")) == ["007"]
+    assert "Results.csv holds dots, but is named like none of the images" in caplog.text
+    assert "as in a.csv" in caplog.text
+
+
 def test_counts_meet_their_images_by_id_or_file_name(tmp_path, sources):
     (path := tmp_path / "counts.csv").write_text("File name;Count\nimages/A.TIF;1,200\n7;0\nTotal;1200\n")
     assert read_counts(sources, path) == {"a": {0: 1200}, "007": {0: 0}}

@@ -1,5 +1,6 @@
 """What people mark on images short of outlines: a dot on each object, or their count."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,6 +16,8 @@ from rulesight.io.exchange.rows import WORKBOOK_SUFFIXES, Line, Table, plain_nam
 from rulesight.io.exchange.tables import FORMULA_STARTS
 from rulesight.io.images.lazy import LazyImage
 from rulesight.io.listing.discovery import DRAWING_SUFFIXES, EXTENSION, files_below, is_drawing
+
+logger = logging.getLogger(__name__)
 
 Places = NDArray[np.float64]  # (n, 4) of t, z, y and x, in pixels from the top left corner; NaN where none is stated
 
@@ -135,6 +138,14 @@ def read_dots(sources: Sequence[LazyImage], folder_or_file: Path) -> dict[str, N
         raise InputError(
             f"{folder_or_file} has points for none of the images. Name each file like its image, as in "
             f"{sources[0].id}.csv, or give one table with a column named image."
+        )
+    paired = {path for paths in named.values() for path in paths}
+    if named and (stray := [path for path in files if path not in paired and _holds_dots(path)]):
+        logger.warning(
+            "%s%s holds dots, but is named like none of the images, so it is left out. Name it as in %s.csv.",
+            stray[0],
+            f", like {len(stray) - 1:,} more," * (len(stray) > 1),
+            next((name for name in by_id if name not in dots), sources[0].id),
         )
     return {name: dots[name] for name in by_id if name in dots}
 
