@@ -127,7 +127,8 @@ def _add_field(parser: ArgumentParser, section: _ActionsContainer, key: str, fie
     else:
         options["metavar"] = _metavar(kind)
     if isinstance(field.json_schema_extra, dict) and "metavar" in field.json_schema_extra:
-        options["metavar"] = field.json_schema_extra["metavar"]
+        metavar = field.json_schema_extra["metavar"]
+        options["metavar"] = tuple(metavar) if isinstance(metavar, list) else metavar
     for mark in field.metadata:
         options |= {"nargs": "?", "const": mark.value} if isinstance(mark, Bare) else {}
     section.add_argument(_flag(key), dest=PREFIX + key, **options)

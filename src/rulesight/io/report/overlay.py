@@ -9,12 +9,15 @@ PLAIN_COLOURS = ((0, 229, 255), (80, 255, 130), (90, 140, 255), (200, 150, 255))
 FLAGGED_COLOURS = ((255, 150, 0), (255, 235, 0), (255, 70, 50))
 
 
-def to_display(pixels: NDArray[Any]) -> NDArray[np.uint8]:
-    """Stretch a YX or YXC plane to 8-bit RGB. Three channels are shown as colours, any other number as their mean."""
+def to_display(pixels: NDArray[Any], white: float = 99.9) -> NDArray[np.uint8]:
+    """Stretch a YX or YXC plane to 8-bit RGB. Three channels are shown as colours, any other number as their mean.
+
+    `white` is the percentile that is shown as white.
+    """
     values = np.atleast_3d(pixels).astype(np.float32)
     if values.shape[-1] != 3:
         values = values.mean(axis=-1, keepdims=True)
-    low, high = np.percentile(values, (0.1, 99.9))
+    low, high = np.percentile(values, (0.1, white))
     if high == low:  # a few small objects on a flat background
         low, high = values.min(), values.max()
     scaled = np.clip((values - low) / ((high - low) or 1), 0, 1)

@@ -16,6 +16,7 @@ from rulesight.cli.flags import given_flags
 from rulesight.cli.parser import build_parser
 from rulesight.tasks.segment.batch.run import predict_files
 from rulesight.tasks.segment.batch.sources import FromFiles
+from rulesight.tasks.segment.measuring.flat_field import Blocks, estimate
 from rulesight.tasks.segment.settings import PredictOptions
 
 ASKED = "--ring", 3, "--cells", "body", "--spots", 3, "--spot-diameter", 3, "--positive", "n_spots>0"
@@ -252,6 +253,14 @@ def test_a_flat_field_from_the_batch_or_from_a_picture_makes_equal_objects_equal
     for seed in range(2, 8):
         (tmp_path / f"images/{seed}.tif").unlink()
     assert "4 fields or more" in measure("--flat-field", "auto", "--overwrite", code=2)
+
+
+def test_the_rest_of_a_subtracted_ground_makes_no_flat_field():
+    rng, places, fields = np.random.default_rng(0), np.moveaxis(np.indices((240, 240)), 0, -1), []
+    for _ in range(6):
+        away = KDTree(rng.uniform(0, 240, (40, 2))).query(places)[0]
+        fields.append(Blocks.of(rng.poisson(0.5 + places[..., 1] / 80 + 200 * (away < 5))))
+    assert estimate(fields)[0] == pytest.approx(1, abs=0.05)
 
 
 def test_tiles_full_of_tissue_share_the_glass_of_their_slide(measure, tmp_path):

@@ -122,7 +122,7 @@ def test_a_mixed_batch_finishes_and_accounts_for_every_file(tmp_path, predictor,
     assert [row["c3_max"] for row in rows(out / "objects.csv")] == ["", "9"]
     assert not read_labels(out / "labels/a/blank.tif").any()
     html = result.report.read_text()
-    order = ["broken.tif", "tiny.png is too small", "looks blank", "Rule fit is not accuracy", "Stage 1: evidence"]
+    order = ["broken.tif", "tiny.png is too small", "looks blank", "To measure the accuracy", "Stage 1: evidence"]
     order += ["notes.txt", "torch 2.0"]
     assert sorted(order, key=html.index) == order
     assert "<b>" not in html

@@ -42,7 +42,6 @@ class Tally:
         """Take the description of the objects, unless they are the user's own."""
         self.config = config
         self.n_images = self.n_objects = self.n_flagged = self.n_removed = 0
-        self.rule_fit_sum = 0.0
         self.flags: Counter[str] = Counter()
         self.failures: list[str] = []
         self.notes: list[str] = []  # warnings about the batch as a whole
@@ -67,7 +66,6 @@ class Tally:
         self.n_objects += row["n_objects"]
         self.n_flagged += row["n_flagged"]
         self.n_removed += row["n_removed"]
-        self.rule_fit_sum += row["n_objects"] * (row["rule_fit"] or 0)
         self.flags.update(summary.flags)
         if self.doubts:
             self.doubts.add(summary, name)

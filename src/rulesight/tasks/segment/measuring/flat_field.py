@@ -15,6 +15,7 @@ GRID = 24, 24  # of the blocks in which a field is looked at
 SMALLEST_SIDE = 2 * GRID[0]
 _FINE = 96, 96  # of an estimated flat field
 _LEAST_GAIN = 0.05
+_FAINT_GROUND = 0.05  # of the objects' contrast
 _FEWEST_OBJECTS, _SURE = 30, 3.5  # the latter in standard errors
 
 
@@ -57,7 +58,8 @@ def estimate(fields: Sequence[Blocks]) -> tuple[NDArray[np.float32], float]:
     """Give one channel's gain, whose mean is 1, and the part of its background that the gain does not touch.
 
     The ground shows the shape of the gain, but too shallow, as the camera's offset is the same everywhere. The objects
-    show its true depth, though with much scatter.
+    show its true depth, though with much scatter. A ground that was subtracted before keeps only a faint rest, whose
+    shape is mostly chance. It counts as far as the objects bear it out.
     """
     grounds, contrasts = map(np.array, zip(*fields, strict=True))
     levels = np.median(grounds, axis=(1, 2))
@@ -66,7 +68,9 @@ def estimate(fields: Sequence[Blocks]) -> tuple[NDArray[np.float32], float]:
     places, orders = np.argwhere(np.ones(GRID)), orders_up_to(4, np.array(GRID))
     design = terms_at(places, GRID, orders)
     shape = fit_robustly(design, usual.ravel() + (usual.max() <= 0))
-    shape, depth = shape / shape[0], 1.0
+    known = contrasts[np.isfinite(contrasts)]
+    is_faint = len(known) > 0 and level < _FAINT_GROUND * np.median(known)
+    shape, depth = shape / shape[0], 0.0 if is_faint else 1.0
     scaled = [each / np.nanmedian(each) for each in contrasts if np.isfinite(each).sum() >= 3]
     seen = np.reshape(scaled, (-1, len(places)))
     at, values = np.nonzero(np.isfinite(seen))[1], seen[np.isfinite(seen)]
@@ -74,7 +78,10 @@ def estimate(fields: Sequence[Blocks]) -> tuple[NDArray[np.float32], float]:
         dip = design @ shape - 1
         if np.ptp(dip) > 0.02:
             (mean, slope), (_, error) = _fit(np.c_[np.ones(len(at)), dip[at]], values)
-            depth = slope / mean if slope - mean > _SURE * error else 1.0
+            if abs(slope - mean) > _SURE * error:
+                depth = max(slope / mean, 0.0)
+            elif is_faint:
+                depth = min(max(slope / mean, 0.0), 1.0)
         else:  # The ground is only the offset, so the objects alone must tell.
             is_low = orders.sum(1) <= 2
             own, errors = _fit(design[at][:, is_low], values)
@@ -82,7 +89,7 @@ def estimate(fields: Sequence[Blocks]) -> tuple[NDArray[np.float32], float]:
                 shape[:], shape[is_low] = 0, own / own[0]
                 return np.maximum(surface_of(shape, orders, _FINE), _LEAST_GAIN), level
     gain = 1 + np.float32(depth) * (surface_of(shape, orders, _FINE) - 1)
-    return np.maximum(gain, _LEAST_GAIN), level * (1 - 1 / depth)
+    return np.maximum(gain, _LEAST_GAIN), level * (1 - 1 / max(depth, 1))
 
 
 @dataclass(frozen=True)

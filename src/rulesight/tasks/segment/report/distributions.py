@@ -83,7 +83,8 @@ class Distributions:
         asked = list(dict.fromkeys(each.column for each in thresholds))
         size = next(name for name in names if name.startswith("diameter_"))
         telling = [name for name in asked if name in names]
-        for pattern in "n_colocalised", "n_spots", r"c\d+_ratio", "(dab|eosin)_od":
+        ratios = [r"c\d+_ratio"] if "ring_c1_mean" in names else []  # Cells and nuclei bring theirs unasked.
+        for pattern in "n_colocalised", "n_spots", *ratios, "(dab|eosin)_od":
             telling += [name for name in names if re.fullmatch(pattern, name)][-1:]
         x, y = asked[:2] if len(set(asked) & set(names)) == len(asked) > 1 else (size, [*telling, "c1_mean"][0])
         shown = {"histograms": histograms, "first": [*telling, size][0]}

@@ -71,8 +71,9 @@ def _listed(words: Sequence[str]) -> str:
 
 
 def _model_name(batch: Finished) -> str:
-    if batch.folder:
-        return "a model trained with it"
+    if batch.folder and (config := batch.config):
+        taught = [words for words, given in (("outlines or dots", config.labels), ("counts", config.counts)) if given]
+        return "a model trained with it" + (f" on {' and on '.join(taught)}" if taught else "")
     return "a ready model pretrained with it" if getattr(batch.options, "model", None) else "its ready model"
 
 
@@ -90,7 +91,7 @@ def _outlining(batch: Finished, diameters: str) -> Iterator[str]:
             where += f", with their nuclei in channel {options.nuclei},"
         look = _LOOKS.get(config.objects or "", "") + _SHAPES.get(config.shape, "")
         yield f"{kind}{where} were segmented with {tool}, using {_model_name(batch)}."
-        yield f"They were described as {look}objects of {diameters} in diameter."
+        yield f"The model was set to {look}objects of {diameters} in diameter."
     if options.region:
         yield "Only the given regions were analysed."
     if options.drop:

@@ -35,7 +35,7 @@ def write_report(path: Path, batch: Finished) -> None:
     diameters = "{:.3g} to {:.3g} {}".format(*_stated_range(batch)) if config else ""
     if config is not None:
         facts["Diameters"] = diameters
-        facts |= {} if folder else {"Model": f"a ready one, for {config.objects} objects of {config.shape} shape"}
+        facts |= {} if folder else {"Model": "a ready one"}
     has_frames = any(field.entry.source.n_time_points > 1 for field in batch.fields)
     shown: dict[str, Any] = {"experiment": None, "tracks": None, "objects": {"histograms": {}}}
     if tally.n_images:

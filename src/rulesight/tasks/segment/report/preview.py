@@ -73,7 +73,8 @@ def _draw(panel: Axes, name: str, pixels: NDArray[Any], diameters: tuple[float, 
     side = max(longest if longest < 1.25 * legible else legible, 1.1 * high)  # cutting off a little gains nothing
     rows, columns = busiest_window(_finite(pixels).mean(-1), [math.ceil(side)] * 2)  # The middle may be empty.
     stride = max(int(side / (2 * _PANEL)), 1)
-    picture = to_display(_finite(pixels[rows, columns][::stride, ::stride]))
+    # Only sizes are judged here, so one bright object may burn out if that shows the others.
+    picture = to_display(_finite(pixels[rows, columns][::stride, ::stride]), white=99)
     height, width = rows.stop - rows.start, columns.stop - columns.start
     panel.imshow(picture, extent=(0, width, height, 0), interpolation="nearest" if side < _PANEL / 2 else "antialiased")
     shown_width, shown_height = max(width, 1.1 * high), max(height, 1.1 * high)
