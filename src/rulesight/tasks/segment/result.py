@@ -74,12 +74,17 @@ class Segmentation(Outlines):
         """The number of objects, over all time points."""
         return super().count
 
+    @property
+    def n_times(self) -> int:
+        """The number of time points, which is 1 for a still image."""
+        return len(self._by_time)
+
     @cached_property
     def table(self) -> "DataFrame":
         """A row for each object, with the columns of objects.csv."""
         from pandas import concat
 
-        return concat(map(self._rows, range(len(self._by_time))), ignore_index=True)
+        return concat(map(self._rows, range(self.n_times)), ignore_index=True)
 
     def overlay(self, t: int = 0, z: int | None = None) -> NDArray[np.uint8]:
         """Draw the outlines on time point `t` as RGB (Y, X, 3). Of a stack, draw slice `z`, or else the fullest."""

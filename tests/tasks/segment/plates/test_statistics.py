@@ -181,3 +181,14 @@ def test_doses_may_be_logarithms_with_a_0_for_none(name, written, unit):
     plate_map = pd.DataFrame({"drug": "x", name: [dose and written(dose) for dose in doses.values()]}, list(doses))
     curve = fitted(plate_map, {well: logistic(dose, 4e-8) for well, dose in doses.items()})
     assert (curve.ec50, curve.unit, curve.n_wells) == (pytest.approx(4e-8, rel=0.01), unit, 9)
+
+
+def test_a_shorter_movie_has_no_count_for_the_frames_that_it_lacks():
+    movie = np.zeros((3, 40, 40), np.uint8)
+    movie[0, 10:30, 10:30] = 200
+    found = rulesight.find(movie, diameter=(15, 30), objects="bright", axes="TYX")
+    results = {"A1": found, "A2": pd.DataFrame({"t": [0, 1], "area_px": 400})}
+    wells = rulesight.compare(results, pd.DataFrame({"drug": ["x", "y"]}, pd.Index(["A1", "A2"], name="well"))).wells
+    counts = wells.set_index(["well", "t"])["n_objects"].dropna()
+    assert counts.tolist() == [found.count, 0, 0, 1, 1]
+    assert found.n_times == 3

@@ -45,7 +45,7 @@ def compare_results(
         raise ConfigError("Give controls as the negative condition, or as the negative and the positive one.")
     if not isinstance(results, Mapping) or not results:
         raise InputError('Give the results by well, as in {"A1": result, "A2": [one, another]}.')
-    places, tables = list[Place](), []
+    places, tables, times = list[Place](), [], list[tuple[str, int]]()
     for key, given in results.items():
         plate, well = key if isinstance(key, tuple) else ("", key)
         for each in given if isinstance(given, list | tuple) else [given]:
@@ -56,11 +56,12 @@ def compare_results(
             own = table.select_dtypes(["number", "bool"]).astype(float)
             flags = table["flags"].fillna("").astype(str) if "flags" in table else ""
             tables.append(own.assign(image=places[-1].image, t=own.get("t", 0), flags=flags).astype({"t": int}))
+            # A time point without objects has no row, and must still count. Only a result knows of those at its end.
+            length = getattr(each, "n_times", max(tables[-1]["t"], default=0) + 1)
+            times += [(places[-1].image, t) for t in range(length)]
     experiment = Experiment(places, _plate_map(plate_map), controls)
     objects = pd.concat([each for each in tables if len(each)] or tables, ignore_index=True)
-    # An image without objects has no row, and must still count.
-    times = range(max(objects["t"], default=0) + 1)
-    frames = pd.MultiIndex.from_product([[each.image for each in places], times], names=["image", "t"])
+    frames = pd.MultiIndex.from_tuples(times, names=["image", "t"])
     counts = objects.groupby(["image", "t"]).size().reindex(frames, fill_value=0)
     images = counts.reset_index(name="n_objects").assign(status="ok", pixel_x_um=float("nan"))
     found = experiment.findings(objects, images)

@@ -126,7 +126,9 @@ def _clutter(grounds: Sequence[LabelledImage], side: int, rng: np.random.Generat
     """Give a pattern with a spread of about 1: smooth noise and, where one can be cut, a bare real ground."""
     noise = sum(rng.uniform(0.1, 0.7) * texture(rng, (side, side), grain) for grain in (1, 2.5, 6, 20))
     for _ in range(2 * bool(grounds)):
-        colours, labels = _cut(grounds[rng.integers(len(grounds))], side, log_uniform(rng, 0.6, 1.5), rng, on_objects=0)
+        colours, labels = _cut(
+            grounds[int(rng.integers(len(grounds)))], side, log_uniform(rng, 0.6, 1.5), rng, on_objects=0
+        )
         if not labels.any():
             detail = colours[1] - smooth(colours[1], 6)
             return 0.6 * noise + rng.choice([-0.8, 0.8]) * (detail / (detail.std() + 1e-3)).clip(-3, 3)
@@ -164,7 +166,7 @@ def _restained(
 
 def _has_two_stains(image: LabelledImage) -> bool:
     """Green and blue without any red are taken for a cell stain and a nuclear stain."""
-    return len(image.colours) == 3 and np.ptp(image.colours[0, ::8, ::8]) < 1e-3
+    return len(image.colours) == 3 and float(np.ptp(image.colours[0, ::8, ::8])) < 1e-3
 
 
 def varied_crop(
@@ -194,7 +196,7 @@ def varied_crop(
     is_clear = abs(polarity) > 0.5 or objects == "any"
     if luck < 0.4 and is_clear and 0 < np.mean(labels > 0) < 0.4 and (cutouts := _cutouts(colours, labels)):
         if luck < 0.15 and grounds:
-            other, others = _cut(grounds[rng.integers(len(grounds))], side, log_uniform(rng, 0.7, 1.5), rng, 0)
+            other, others = _cut(grounds[int(rng.integers(len(grounds)))], side, log_uniform(rng, 0.7, 1.5), rng, 0)
             if not others.any():
                 level = _ground(colours, labels).mean((1, 2), keepdims=True)
                 colours = level + (other - other.mean((1, 2), keepdims=True)) * np.float32(log_uniform(rng, 0.3, 1))

@@ -155,8 +155,8 @@ def _spreading(rng: np.random.Generator, recipe: Recipe, sides: Sides) -> Labels
         return _closed(labels, rng.uniform(0, 2.5))
     labels = _in_patches(rng, tile_space(rng, sides, recipe), -1.8, 0.8)
     rounding = rng.uniform(0.1, 0.5)
-    cores = LabelMaps.from_labels(labels).depth > rounding
-    return labels * (distance_to_zero(~cores) < rounding * rng.uniform(7, 12) + 1)
+    is_inner = LabelMaps.from_labels(labels).depth > rounding
+    return labels * (distance_to_zero(~is_inner) < rounding * rng.uniform(7, 12) + 1)
 
 
 def _rod(rng: np.random.Generator, length: float, width: float, angle: float) -> NDArray[np.bool_]:
