@@ -67,6 +67,12 @@ def _told_of_nuclei(weights: Arrays) -> Arrays:
     return {name: _padded(weights[name], len(weights[name]), 11)} if name in weights else {}
 
 
+def _sure_foreground_only(weights: Arrays) -> Arrays:
+    """Up to format 4, no rater had learned to judge foreground with a chance below one half."""
+    is_old = _has(weights, "rater") and "rater.faintest" not in weights
+    return {"rater.faintest": np.array([0.5], np.float32)} if is_old else {}
+
+
 def _one_view(weights: Arrays) -> Arrays:
     return {"views": np.array([1])} if _has(weights, "rater") and "views" not in weights else {}
 
@@ -100,7 +106,7 @@ def _even_fan(modes: int) -> Arrays:
 
 
 _OF_WEIGHTS: dict[str, Sequence[Callable[[Arrays], Arrays]]] = {
-    "segment": (_idle_object_policy, _one_view),
-    "segment pretrain": (_idle_object_policy, _told_of_nuclei),
+    "segment": (_idle_object_policy, _sure_foreground_only, _one_view),
+    "segment pretrain": (_idle_object_policy, _sure_foreground_only, _told_of_nuclei),
     "fewshot": (_channels_of_a_photograph, _wider_prompts),
 }

@@ -88,7 +88,7 @@ def test_without_a_diameter_it_is_estimated_and_said(radius, capsys):
 
 @pytest.mark.parametrize(
     ("light", "said"),
-    [(discs(), "look bright"), (-discs(), "look dark"), (discs((1, -1) * 4 + (1,)), "show no one brightness")],
+    [(discs(), "look bright"), (-discs(), "look dark"), (discs((1, -1) * 4 + (1,)), "neither clearly bright")],
 )
 def test_the_look_is_inferred_and_said(light, said, capsys):
     assert rulesight.find(photograph(light, 128, 80), (16, 28)).count == 9

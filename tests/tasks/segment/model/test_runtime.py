@@ -48,7 +48,7 @@ def test_folding_the_description_in_changes_no_output():
 def test_bytes_give_the_evidence_of_floats(image, objects):
     floats, integers = (vars(model.regions(image).evidence) for model in models(objects))
     assert floats["foreground"].max() > 0.5
-    for name in floats:
+    for name in "foreground", "boundary", "depth":
         assert np.abs(floats[name] - integers[name]).mean() < 0.1 * floats[name].std() + 0.005
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rulesight.tasks.segment.model.segmenter import Segmenter
 
 _NAMED, _TRIED = 3, 2  # images
+_TEACH = "Teach the model with a dot on each object (`segment train --points`), or with clicks (`rulesight view`)."
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Doubts:
         more = f" and {len(worst) - _NAMED:,} more" if len(worst) > _NAMED else ""
         cause = self.advice or f"that {max(sorted(self.causes), key=self.causes.__getitem__)}"
         channel = " See that --channel names the channel that shows the objects." * self.has_channels
-        remedy = "Try that." if self.advice else "Teach the model with a few clicks or outlines: see `segment train`."
+        remedy = "Try that." if self.advice else _TEACH
         return (
             f"The outlines are doubtful in {len(worst):,} of {counted(n_images, 'image')}: {named}{more}. "
             f"The likely cause is {cause}.{channel} {remedy}"

@@ -79,8 +79,10 @@ def with_walls(config: SegmentConfig, images: Sequence[Image]) -> SegmentConfig:
 def inferences(given: SegmentConfig, inferred: SegmentConfig) -> Iterator[str]:
     """Tell the user what was inferred."""
     if given.objects is None:
-        look = "show no one brightness" if inferred.objects == "any" else f"look {inferred.objects}"
-        yield f"The objects {look}. If that is wrong, give --objects."
+        if inferred.objects == "any":
+            yield "The objects look neither clearly bright nor dark. If they are, give --objects bright or dark."
+        else:
+            yield f"The objects look {inferred.objects}. If that is wrong, give --objects."
     if given.walls is None and inferred.walls is not None:
         yield f"The walls look {inferred.walls}. If they do not, give --objects tiled and --walls."
 

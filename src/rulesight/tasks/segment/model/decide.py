@@ -139,6 +139,7 @@ _PRICES = {False: (0.03, 1.0), True: (-0.5, 0.6)}  # by being tiled; a count tha
 _BISECTIONS = 14
 _PRICE_ROUNDS = 2
 _PRIOR = 20  # objects of a usual F1 that count too, so that a few doubtful ones on bare ground set no low price
+_LOOSENESS = 0.8  # a doubtful object matches loosely if at all, so its rating understates its chance to match
 _LEAST_PRICE = 0.2  # in a wide field of nothing but doubtful specks, no F1 is worth inventing objects for
 
 
@@ -197,7 +198,8 @@ class Search:
             chosen = self.hierarchy.best_partition(merits - price, may_drop=not judge.is_tiled)
             kept = merits[np.unique(chosen[chosen >= 0])]
             hits, total = 2 * kept.sum(), len(kept) + max(n_true, kept.sum())
-            price = max((hits + _PRIOR * USUAL_F1) / (total + _PRIOR) / 2, 0 if judge.is_tiled else _LEAST_PRICE)
+            price = (hits + _PRIOR * USUAL_F1) / (total + _PRIOR) / 2
+            price = price if judge.is_tiled else max(_LOOSENESS * price, _LEAST_PRICE)
         return float(hits / total), float(price)
 
     @cached_property
@@ -238,9 +240,9 @@ class Search:
     def start(self) -> Indices:
         """Give the partition that the object policy goes on from, in which nothing is dropped yet."""
         chosen = self._chosen()
-        return renumbered(
-            np.append(0, 1 + np.where(chosen >= 0, chosen, len(self.objects) + self.hierarchy.policy_level))
-        )
+        groups = np.where(chosen >= 0, chosen, len(self.objects) + self.hierarchy.policy_level)
+        _, first, group = np.unique(groups, return_index=True, return_inverse=True)
+        return renumbered(np.append(0, 1 + first[group]))  # from the top of the image, as the superpixels are
 
 
 def _by_policy(search: Search, policy: Arrays) -> Choice:

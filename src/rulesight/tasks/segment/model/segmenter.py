@@ -187,7 +187,9 @@ class Segmenter:
         return to_working(loaded, self.config)
 
     def evidence(self, working: WorkingImage) -> Evidence:
-        return self.networks.read(working.channels)
+        evidence = self.networks.read(working.channels)
+        (judged,) = self.networks.rater.get("faintest", [0.5])
+        return replace(evidence, faintest=max(evidence.faintest, float(judged)))
 
     def regions(self, working: WorkingImage) -> Regions:
         """Cut the evidence into superpixels, and build their graph. No later step reads a pixel to decide."""

@@ -32,7 +32,7 @@ class Reading(Settings):
     )
     project: Literal["max"] | None = Field(default=None, description="Flatten stacks, and segment them in 2D.")
     pattern: str | None = Field(
-        default=None, description="A regular expression for paths, with groups named plate, well, site, channel or t."
+        default=None, description="A regular expression for paths, with groups plate, well, site, channel, z or t."
     )
     region: Path | None = Field(default=None, description="A mask, or a folder of them, to search within.")
     region_class: tuple[str, ...] | None = Field(

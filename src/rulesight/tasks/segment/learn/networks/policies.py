@@ -12,6 +12,7 @@ from rulesight.rl.entropy import SigmoidNormal
 from rulesight.tasks.segment.graph import RegionGraph
 from rulesight.tasks.segment.model.decide import JOIN_FEATURES, KEEP_FEATURES
 from rulesight.tasks.segment.model.edges import EDGE_FEATURES, NODE_FEATURES, graph_features
+from rulesight.tasks.segment.model.evidence import FAINTEST
 from rulesight.tasks.segment.model.rater import N_FEATURES
 from rulesight.tasks.segment.rules.reward import RuleReward
 
@@ -101,10 +102,13 @@ class Perceptron(nn.Sequential):
 
 
 class Rater(Perceptron):
-    """Gives the logit of each candidate object's rating."""
+    """Gives the logit of each candidate object's rating. `faintest` is the least foreground that it can judge."""
+
+    faintest: Tensor
 
     def __init__(self) -> None:
         super().__init__(N_FEATURES, 96)
+        self.register_buffer("faintest", torch.tensor([FAINTEST]))
 
 
 class ObjectPolicy(nn.Module):

@@ -117,6 +117,7 @@ def pretrain_decisions(
     def candidates() -> list[list[RatedCandidates]]:
         return [[rated_candidates(example.judge(actor, rater), example.shared) for example in examples()]]
 
+    rater.faintest.fill_(FAINTEST)
     fit_rater(rater, candidates, settings.steps, settings.rate, engine)
 
     stage = Stage("objects", settings.object_steps, validate_every=500, keep_start=config.init is not None, threads=1)
