@@ -32,10 +32,9 @@ DOCS = Path(__file__).absolute().parent
 PICTURES = DOCS / "pictures"
 NUCLEI, RODS = Recipe(2, (16, 32)), Recipe(2, (16, 26), "rod", "dark")
 FAULTS = {
-    "too-small": ("cells", "--diameter 4 9 --shape any", "--diameter 24 48 --shape any"),
-    "too-large": ("nuclei", "--diameter 50 100", "--diameter 16 32"),
-    "not-rods": ("fibres", "--diameter 16 26 --objects any", "--diameter 16 26 --objects any --shape rod"),
-    "wrong-look": ("needles", *(f"--diameter 16 26 --shape rod --objects {each}" for each in ("bright", "dark"))),
+    "too-large": ("nuclei", "--diameter 45 90", "--diameter 16 32"),
+    "not-rods": ("fibres", "--diameter 16 26 --objects dark", "--diameter 16 26 --objects dark --shape rod"),
+    "wrong-look": ("rods", *(f"--diameter 16 26 --shape rod --objects {each}" for each in ("bright", "dark"))),
     "doubtful": ("section", "--diameter 8 20 --shape convex --objects dark"),
 }
 
@@ -48,10 +47,9 @@ def painted(look: str, placement: str, recipe: Recipe, seed: int) -> np.ndarray:
 
 def write_images() -> None:
     images = {
-        "nuclei": painted("fluorescence", "scattered", NUCLEI, 2),
-        "rods": painted("transmitted", "scattered", RODS, 0),
-        "needles": painted("transmitted", "scattered", RODS, 5),
-        "fibres": painted("transmitted", "scattered", RODS, 7),
+        "nuclei": painted("fluorescence", "scattered", NUCLEI, 1),
+        "rods": painted("transmitted", "scattered", RODS, 5),
+        "fibres": painted("transmitted", "scattered", RODS, 2),
         "tissue": painted("walled", "tiled", Recipe(2, (18, 40), "convex", "tiled"), 2),
         "cells": painted("transmitted", "spreading", Recipe(2, (24, 48), "any", "any"), 6),
         "gravel": data.gravel()[:256, :256],

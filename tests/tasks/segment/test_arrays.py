@@ -144,7 +144,7 @@ def test_training_on_arrays_reads_labels_channel_and_pixel_size_and_leaves_no_fi
     said = {"axes": "CYX", "channel": np.int64(2), "pixel_size": 0.5, "objects": "bright", "diameter": ("7um", "13um")}
     with rulesight.watch(notes.append, lambda *progress: steps.append(progress)):
         learned = rulesight.train([both, both], labels=[labels > 0, None], **said, init=model, steps=2)
-    assert any("F1 on 4 of your objects, which were held out" in note for note in notes)
+    assert any("The F1 on 16 of your objects" in note for note in notes)
     assert ("labels", 2, 2) in steps
     assert learned.predict(both, axes="CYX").table.diameter_um.tolist() == pytest.approx([9.5] * 16, abs=1)
     del learned

@@ -32,7 +32,7 @@ class Doubts:
             self.trusts[name] = summary.row["trust"]
             self.ids.add(summary.row["image"])
             self.causes[summary.doubt or "nothing in them looks like the objects that were described"] += 1
-            self.has_channels |= summary.n_channels > 1
+            self.has_channels |= summary.n_channels > 1 and "S" not in summary.row["axes"]
 
     def try_other_descriptions(self, segmenter: "Segmenter", listed: ImageList) -> None:
         """The description is blamed only if another does better. A trained model knows no other."""
