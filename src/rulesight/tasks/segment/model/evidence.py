@@ -27,6 +27,7 @@ _MOST_PIXELS = 2**21  # in one pass, which bounds the memory
 _MARGIN = 3 * STRIDE
 _TURNS = (0, 2, 1, 3)
 _THINNEST = 10  # slices; from the side, a thinner stack shows no whole object
+POWER_OF_VIEWS = 0.4  # for the product of three chances, which alone would shrink every soft edge
 FAINTEST = 0.2  # of the foreground in a plane
 _NORM_EPSILON = 1e-5  # torch's
 _LARGEST_WEIGHT = 63  # with larger ones, x86 processors without VNNI would overflow, and give other labels
@@ -45,11 +46,12 @@ def read_evidence(network: Network, channels: Maps, *, inverted: bool, tiled: bo
         axes = (1, 2, 3) if colours.shape[1] >= _THINNEST else (1,)
         along = (np.moveaxis(_read_planes(network, np.moveaxis(colours, axis, 0)), 0, axis) for axis in axes)
         maps = next(along)
-        # A plane that grazes an object, or passes through its haze, errs alone. So all views must agree.
+        # A plane that grazes an object, or passes through its haze, errs alone. So any view can veto.
         for foreground, boundary, depth in along:
             maps[0] *= foreground
             maps[1] += boundary
             np.minimum(maps[2], depth, out=maps[2])
+        maps[0] **= POWER_OF_VIEWS if len(axes) > 1 else 1
         maps[1] /= len(axes)
     if tiled:
         maps[0] = 1

@@ -12,7 +12,7 @@ from rulesight.runs.weights import arrays_of
 from rulesight.tasks.segment.graph import Evidence
 from rulesight.tasks.segment.images.tiles import STRIDE
 from rulesight.tasks.segment.learn.networks.ready import N_INPUTS, ReadyNetwork, network_inputs
-from rulesight.tasks.segment.model.evidence import Maps, OnnxNetwork, read_evidence
+from rulesight.tasks.segment.model.evidence import POWER_OF_VIEWS, Maps, OnnxNetwork, read_evidence
 from rulesight.tasks.segment.settings import LENGTH
 
 
@@ -104,9 +104,10 @@ class ReadyEvidence(EvidenceNetwork):
             views.append(
                 self.unet(network_inputs(planes.flatten(0, 1))).unflatten(0, planes.shape[:2]).movedim(1, axis)
             )
-        # The least logit stands in for the product of chances that `read` takes.
         foreground, boundary, depth = torch.stack(views).unbind(2)
-        return torch.stack([foreground.amin(0), boundary.mean(0), depth.amin(0)], 1)
+        log_chance = (POWER_OF_VIEWS * torch.nn.functional.logsigmoid(foreground.float()).sum(0)).clamp(max=-1e-5)
+        logit = (log_chance - torch.log(1 - log_chance.exp())).to(depth.dtype)
+        return torch.stack([logit, boundary.mean(0), depth.amin(0)], 1)
 
     @torch.inference_mode()
     def read(self, channels: Maps, views: int | None = None) -> Evidence:
