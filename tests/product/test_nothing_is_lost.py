@@ -68,7 +68,8 @@ def test_ctrl_c_keeps_the_earlier_results_and_a_whole_call_replaces_them(finishe
     assert contents(tmp_path / "out") == before
     (tmp_path / "out/.partial-of-a-killed-call.csv").touch()
     predict(finished, "--no-report")
-    assert contents(tmp_path / "out").keys() == before.keys() - {tmp_path / "out/report.html"}
+    of_the_report = {path for path in before if path.name == "report.html" or path.parent.name == "plots"}
+    assert contents(tmp_path / "out").keys() == before.keys() - of_the_report
 
 
 def test_inputs_that_go_during_a_training_do_not_cost_its_report(case, configs, own, cli, tmp_path, monkeypatch):

@@ -12,6 +12,12 @@ from rulesight.io.images.image import Image, has_equal_channels
 from rulesight.io.images.layout import RGB_NAMES, PixelSource
 from rulesight.io.images.reading import SeriesReader
 
+ABSENT = "(absent {})"  # names the blank that holds a channel's place, where a file lacks it and its batch has it
+
+
+def absent_channels(names: Sequence[str]) -> list[int]:
+    return [index for index, name in enumerate(names) if name == ABSENT.format(index + 1)]
+
 
 @dataclass(frozen=True)
 class LazyImage:
@@ -137,7 +143,7 @@ def channel_index(names: tuple[str, ...], count: int, channel: str, flag: str = 
     matches = [index for index, name in enumerate(names) if name.strip().casefold() == wanted]
     if len(matches) == 1:
         return matches[0]
-    if wanted.isdecimal() and 1 <= int(wanted) <= count:
+    if wanted.isdecimal() and 1 <= int(wanted) <= count and int(wanted) - 1 not in absent_channels(names):
         return int(wanted) - 1
     if wanted == "0":
         listed = _listed(names, count)

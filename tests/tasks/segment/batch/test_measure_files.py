@@ -282,3 +282,26 @@ def test_the_nuclei_of_given_cells_get_label_files_and_columns(measure, tmp_path
     assert np.mean(tifffile.imread(tmp_path / "out/nuclei/a.tif") == labels) > 0.98
     assert (objects["nucleus_area_px"] + objects["cytoplasm_area_px"]).equals(objects["area_px"])
     assert objects["nucleus_n_spots"].sum() >= 12
+
+
+def test_a_file_that_lacks_a_channel_leaves_its_columns_empty(tmp_path, cli):
+    labels = np.zeros((40, 40), np.uint8)
+    labels[10:25, 10:25] = 1
+    light = {"DAPI": 100, "GFP": 50, "RFP": 20}
+    for folder in "images", "labels":
+        (tmp_path / folder).mkdir()
+    for name, stains in {"a": [*light], "b": [*light], "c": ["DAPI", "RFP"]}.items():
+        pixels = np.stack([5 + labels * light[stain] for stain in stains])
+        metadata = {"axes": "CYX", "Channel": {"Name": stains}}
+        tifffile.imwrite(tmp_path / f"images/{name}.tif", pixels, ome=True, photometric="minisblack", metadata=metadata)
+        tifffile.imwrite(tmp_path / f"labels/{name}.tif", labels)
+    command = "segment", "measure", tmp_path / "images", tmp_path / "labels", "--out"
+    cli(*command, tmp_path / "out", "--background", "--ring", 2, "--profile", "--positive", "c2_mean>10")
+    objects, images = (pd.read_csv(tmp_path / f"out/{name}.csv") for name in ("objects", "images"))
+    assert objects["c3_mean"].tolist() == [20, 20, 20]
+    assert objects["c2_mean"].fillna(-1).tolist() == [50, 50, -1]
+    assert objects.filter(regex="c2_|GFP").iloc[2].isna().all()
+    assert objects.filter(like="absent").empty
+    assert objects["positive"].isna().tolist() == [False, False, True]
+    assert images["c2_background"].isna().tolist() == [False, False, True]
+    assert "has no channel '2'" in cli(*command, tmp_path / "spots", "--spots", 2, "--spot-diameter", 3, code=2)

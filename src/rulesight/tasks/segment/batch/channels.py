@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rulesight.io.images.image import Image
-from rulesight.io.images.lazy import LazyImage
+from rulesight.io.images.lazy import ABSENT, LazyImage, absent_channels
 from rulesight.tasks.segment.images.listed import ImageList, ListedImage
 
 
 @dataclass(frozen=True)
 class _Reordered(LazyImage):
-    order: tuple[int, ...] = ()  # for each channel, its place in the file
+    order: tuple[int, ...] = ()  # for each channel, its place in the file, or -1 if the file lacks it
 
     def read(self, t: int = 0, window: tuple[slice, ...] | None = None) -> Image:
         image = super().read(t, window)
-        return replace(image, pixels=image.pixels.take(self.order, -1), channel_names=self.channel_names)
+        pixels = image.pixels.take(self.order, -1)
+        pixels[..., absent_channels(self.channel_names)] = 0
+        return replace(image, pixels=pixels, channel_names=self.channel_names)
 
 
 def _names(source: LazyImage) -> tuple[str, ...]:
@@ -31,14 +33,16 @@ def usual_order(listed: ImageList) -> list[str] | None:
 
 
 def _in_order(source: LazyImage, usual: Sequence[str]) -> LazyImage:
-    """Put each channel that has a usual place there, and let the others fill the gaps."""
+    """Put each channel that has a usual place there, and let the others fill the gaps. Further gaps stay absent."""
     names = _names(source)
-    placed = {place: names.index(name) for place, name in enumerate(usual[: len(names)]) if name in names}
+    placed = {place: names.index(name) for place, name in enumerate(usual) if name in names}
     others = (index for index in range(len(names)) if index not in placed.values())
-    order = tuple(placed[place] if place in placed else next(others) for place in range(len(names)))
+    count = max(len(names), max(placed, default=0) + 1)
+    order = tuple(placed[place] if place in placed else next(others, -1) for place in range(count))
     if order == tuple(range(len(names))):
         return source
-    renamed = replace(source, channel_names=tuple(source.channel_names[at] for at in order))
+    shown = tuple(source.channel_names[at] if at >= 0 else ABSENT.format(place + 1) for place, at in enumerate(order))
+    renamed = replace(source, channel_names=shown, n_channels=count)
     return _Reordered(**vars(renamed), order=order)
 
 
@@ -52,7 +56,7 @@ def with_channels_in(usual: Sequence[str], listed: ImageList) -> ImageList:
         return listed
     numbers = ", ".join(f"{number} is {name}" for number, name in enumerate(moved[0].channel_names, 1))
     note = (
-        f"Some images store their channels in another order ({len(moved):,}), such as {moved[0].id}. They are put in "
-        f"that of the others, in options and columns alike: {numbers}."
+        f"Some images store their channels in another order, or lack some ({len(moved):,}), such as "
+        f"{moved[0].id}. They are put in the order of the others, in options and columns alike: {numbers}."
     )
     return replace(ordered, warnings=[*listed.warnings, note])

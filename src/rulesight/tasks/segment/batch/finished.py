@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.io.exchange.tables import write_table
-from rulesight.io.images.lazy import Failure
+from rulesight.io.images.lazy import Failure, absent_channels
 from rulesight.metrics.instances import Matches
 from rulesight.parallel import Workers
 from rulesight.runs.folder import RunFolder
@@ -82,7 +82,7 @@ class Tally:
             self.matches[key] = self.matches.get(key, Matches()) + Matches(*counts)
         if summary.typical_diameter is not None:
             self._estimates.append(summary.typical_diameter)
-        if row["channel_names"]:
+        if row["channel_names"] and not absent_channels(row["channel_names"].split(";")):
             self._channel_names.setdefault(row["channel_names"].casefold(), f"{name} has {row['channel_names']}")
         if "prior" in row["flags"]:
             self._at_odds.append(name)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from rulesight.errors import ConfigError, InputError
 from rulesight.io.images.image import arrange, errors_naming, read_stored
-from rulesight.io.images.lazy import LazyImage
+from rulesight.io.images.lazy import LazyImage, absent_channels
 from rulesight.tasks.segment.measuring.flat_field import SMALLEST_SIDE, Blocks, FlatField, estimate
 from rulesight.tasks.segment.measuring.intensities import full_scale
 from rulesight.tasks.segment.measuring.padding import padding_in
@@ -41,7 +41,8 @@ def estimated_flat_fields(sources: Sequence[LazyImage]) -> list[dict[str, Any]]:
             raise InputError(
                 f"No flat field can be estimated for {kind}. Give --flat-field a picture of an even sample."
             )
-        for source in alike[:: -(-len(alike) // _MOST_FIELDS)]:
+        whole = [each for each in alike if not absent_channels(each.channel_names)] or alike
+        for source in whole[:: -(-len(whole) // _MOST_FIELDS)]:
             with suppress(InputError):  # The image fails when its turn comes.
                 fields.append(_blocks_of(source))
         if len(fields) < _FEWEST_FIELDS:

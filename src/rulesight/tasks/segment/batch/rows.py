@@ -1,5 +1,6 @@
 """The measured objects and spots of one piece, and those of them that the user keeps, in their classes."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rulesight.errors import ConfigError, InputError
-from rulesight.io.images.lazy import Failure, LazyImage
+from rulesight.io.images.lazy import Failure, LazyImage, absent_channels
 from rulesight.tasks.segment.arrays.labels import Spans, renumbered
 from rulesight.tasks.segment.arrays.saturation import saturated_pixels
 from rulesight.tasks.segment.batch.pieces import Piece
@@ -84,6 +85,9 @@ class Measured:
         is_cut = _are_cut(piece.labels if found.cells is None else found.cells, found.boxes, region)
         weights = _edge_weights(found.boxes, tile.shape if region is None or not tile.is_whole else _sides_of(region))
         columns = found.columns | {"edge_weight": np.where(is_cut, np.nan, weights)} | piece.known
+        for index in absent_channels(image.channel_names):
+            own = re.compile(f"(^|_)(c|absent){index + 1}(_|$)")
+            columns = {name: values for name, values in columns.items() if not own.search(name)}
         flags = {"border": is_cut}
         if sizes is not None:
             flags |= {"small": columns["diameter_px"] < sizes[0], "large": columns["diameter_px"] > sizes[1]}

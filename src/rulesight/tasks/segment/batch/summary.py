@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rulesight.io.images.lazy import Failure, LazyImage
+from rulesight.io.images.lazy import Failure, LazyImage, absent_channels
 from rulesight.tasks.segment.batch.request import fact_columns
 from rulesight.tasks.segment.batch.rows import HIGHEST_SATURATED_SHARE, ImageFacts, Selected, identity
 from rulesight.tasks.segment.images.listed import failure_of
@@ -120,6 +120,7 @@ class TimePointTotals:
         row |= summarise_totals(classes)
         if backgrounds := [each.background for each in self.facts if each.background]:
             row |= {f"c{number}_background": each for number, each in enumerate(np.mean(backgrounds, 0).tolist(), 1)}
+            row |= {f"c{index + 1}_background": None for index in absent_channels(self.facts[0].channel_names)}
         return row | (self.facts[0].slide.facts if self.facts[0].slide else {})
 
     def _row(self, columns: Columns, typical: float | None) -> dict[str, Any]:
