@@ -4,8 +4,8 @@ from typing import Literal
 import pytest
 from pydantic import Field
 
-from rulesight.cli.flags import add_config_flags, config_from_flags
-from rulesight.cli.parser import Parser
+from rulesight.cli.flags import add_config_flags, config_from_flags, given_flags
+from rulesight.cli.parser import Parser, build_parser
 from rulesight.config import FileOnly, Positional, Settings, TrainConfig
 from rulesight.errors import ConfigError
 
@@ -63,3 +63,15 @@ def test_help_shows_descriptions_and_the_defaults_in_force_but_no_file_only_fiel
     assert "Falls by 100%. (default: 0.1)" in text
     assert "--objects {bright,dark}" in text
     assert "--rules" not in text
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "count"),
+    [("find", "pixel-size", 3), ("train", "network.widths", 5), ("find", "spots", 2), ("find", "spots", 1)],
+)
+def test_a_flag_takes_as_many_values_as_its_setting_allows(command, name, count):
+    values = ["1", "2", "3", "4", "5"][:count]
+    given = given_flags(build_parser().parse_args(["segment", command, "images", f"--{name}", *values, "--out", "out"]))
+    for key in name.replace("-", "_").split("."):
+        given = given[key]
+    assert given == values

@@ -112,7 +112,7 @@ def _add_field(parser: ArgumentParser, section: _ActionsContainer, key: str, fie
         options["action"] = "store_true" if field.exclude else BooleanOptionalAction
     elif get_origin(kind) is tuple and ... in get_args(kind):
         options |= {"nargs": "+", "metavar": _metavar(get_args(kind)[0])}
-        is_short = any(hasattr(mark, "max_length") for mark in field.metadata)  # such as one or two channels
+        is_short = any(getattr(mark, "max_length", None) == 2 for mark in field.metadata)  # such as two channels
         if is_short:
             options["action"] = OneOrTwo
         elif get_args(kind)[0] is str:  # one name for each flag, so that a path after it is not taken for a name
