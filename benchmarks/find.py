@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 
 import classical
 import numpy as np
@@ -15,14 +14,13 @@ from rulesight.metrics.instances import InstanceScores
 from rulesight.tasks.segment.graph import Regions
 from rulesight.tasks.segment.graph.superpixels import project_labels
 from rulesight.tasks.segment.images.listed import LoadedImage
-from rulesight.tasks.segment.images.tiles import busiest_window
 from rulesight.tasks.segment.images.working import to_working
 from rulesight.tasks.segment.learn import baselines
 from rulesight.tasks.segment.model.decide import choose_objects
 from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.rules.greedy_merging import greedy_search
 
-_SHORTLIST, _IMAGES_FOR_SHORTLIST, _SIDE_FOR_SHORTLIST = 3, 4, 256
+_SHORTLIST, _IMAGES_FOR_SHORTLIST = 4, 4
 _IMAGES_FOR_DECISIONS = 4
 
 
@@ -32,12 +30,8 @@ def best_classical(sources: list[LoadedImage], said: dict) -> tuple[float, str]:
     def f1(method: Callable, some: list[LoadedImage]) -> float:
         return scores((method(each.image.pixels) for each in some), some).f1(0.5)
 
-    def fullest_part(source: LoadedImage) -> LoadedImage:
-        window = busiest_window(source.labels > 0, [_SIDE_FOR_SHORTLIST] * 2)
-        return LoadedImage(replace(source.image, pixels=source.image.pixels[window]), labels=source.labels[window])
-
     methods = classical.methods(said["diameter"], said["objects"], colour=sources[0].image.rgb, nuclei="nuclei" in said)
-    few = [fullest_part(each) for each in sources[:: -(-len(sources) // _IMAGES_FOR_SHORTLIST)]]
+    few = sources[:: -(-len(sources) // _IMAGES_FOR_SHORTLIST)]
     shortlist = sorted(methods, key=lambda each: -f1(each[1], few))[:_SHORTLIST]
     return max((f1(method, sources), name) for name, method in shortlist)
 

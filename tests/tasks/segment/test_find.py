@@ -88,7 +88,11 @@ def test_without_a_diameter_it_is_estimated_and_said(radius, capsys):
 
 @pytest.mark.parametrize(
     ("light", "said"),
-    [(discs(), "look bright"), (-discs(), "look dark"), (discs((1, -1) * 4 + (1,)), "neither clearly bright")],
+    [
+        (discs(), "look bright"),
+        (-discs(), "look dark"),
+        (discs((1, -1) * 4 + (1,)), "look neither clearly bright nor dark"),
+    ],
 )
 def test_the_look_is_inferred_and_said(light, said, capsys):
     assert rulesight.find(photograph(light, 128, 80), (16, 28)).count == 9
