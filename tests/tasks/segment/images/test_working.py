@@ -113,3 +113,11 @@ def test_noise_that_jpeg_turned_into_blocks_is_blank():
     image = np.asarray(PIL.Image.open(stored), np.float32)
     assert choose_levels([sample_intensity(image, 15, lossy=True)]) is None
     assert choose_levels([sample_intensity(image + 10 * (np.indices(image.shape) < 20).all(0), 15, lossy=True)])
+
+
+def test_a_bright_speck_does_not_dim_a_specimen_of_fine_texture():
+    rng = np.random.default_rng(0)
+    image = 100 + 10 * rng.normal(size=(400, 400)) + np.kron(5 * rng.normal(size=(40, 40)), np.ones((10, 10)))
+    image[:40, :40] = 5000
+    _, high = choose_levels([sample_intensity(image.astype(np.float32), 60)], objects="any")
+    assert 120 < high < 150

@@ -130,7 +130,8 @@ def choose_levels(lights: Sequence[IntensitySample | None], *, objects: str = "b
     # Dirt may be far darker or brighter than a specimen that has contrast of its own, and not just noise.
     inner_low, inner_high = np.percentile(sample, [3, 97]).tolist()
     inner = inner_high - inner_low
-    if objects != "bright" and np.ptp(np.percentile(np.concatenate(patches), [3, 97])) > 0.55 * inner > 0:
+    beyond_noise = min(0.55, 2.5 * patch_noise / noise) if noise else 0.55  # Large patches average more of it away.
+    if objects != "bright" and np.ptp(np.percentile(np.concatenate(patches), [3, 97])) > beyond_noise * inner > 0:
         usual_low, usual_high = np.percentile(sample[abs(sample - middle) < _OUTLYING * inner / 2], [1, 99.8]).tolist()
         low = usual_low if inner_low - low > _OUTLYING * inner else low
         high = usual_high if objects != "dark" and high - inner_high > _OUTLYING * inner else high
