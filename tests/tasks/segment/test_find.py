@@ -259,3 +259,15 @@ def test_empty_wells_have_no_say_in_what_is_inferred(cli, tmp_path):
         PIL.Image.fromarray(photograph(discs(radius=25) * (number == 0))).save(tmp_path / f"{number}.png")
     assert "look bright" in cli("segment", "find", tmp_path, "--out", tmp_path / "out", "--no-report")
     assert [row["flags"] for row in rows(tmp_path / "out/objects.csv")] == [""] * 9
+
+
+def test_speckled_nuclei_that_are_well_outlined_raise_no_doubt_about_their_size(cli, tmp_path):
+    rng, (y, x) = np.random.default_rng(0), np.indices((240, 240))
+    is_inside = np.hypot(y % 60 - 30, x % 60 - 30) < 14
+    speckles = 900 * ndimage.gaussian_filter(1.0 * (rng.random(y.shape) < 0.01), 1.5)
+    light = 10 + ndimage.gaussian_filter(is_inside * (40 + 2 * speckles), 1)
+    tifffile.imwrite(tmp_path / "field.tif", rng.poisson(light).astype("u2"))
+    flags = "--diameter", 20, 40, "--objects", "bright", "--no-report"
+    said = cli("segment", "find", tmp_path / "field.tif", *flags, "--out", tmp_path / "out")
+    assert tifffile.imread(tmp_path / "out/labels/field.tif").max() == 16
+    assert "stated diameters" not in said

@@ -23,6 +23,7 @@ IMAGES_HEADER = (
     "n_objects,n_flagged,n_removed,median_diameter_px,foreground_frac,saturated_frac,rule_fit,status,flags,message"
 )
 _SUMMED_UP = "diameter_px", "edge_weight", "area_px", "volume_vox", "rule_fit"
+_SURE_TRUST = 0.85  # Above it, edges that foretell another size are mostly those of texture within good outlines.
 
 
 def image_columns(asked: PredictOptions, n_channels: int) -> list[str]:
@@ -115,6 +116,13 @@ class TimePointTotals:
         trusts, counts, _ = zip(*self.trusts, strict=True)
         return float(np.average(trusts, weights=np.add(counts, 1e-6)))
 
+    def _typical_diameter(self, found: NDArray[np.floating]) -> float | None:
+        """Give the size that the edges tell, unless well trusted outlines bear out the stated one."""
+        is_sure = len(found) and (self._trust() or 0) > _SURE_TRUST
+        if is_sure and self.diameter and not contradicts(float(np.median(found)) * self.scale, self.diameter):
+            return None
+        return float(np.median(self.estimates)) if self.estimates else None
+
     def _asked_for(self, classes: Totals) -> dict[str, Any]:
         row: dict[str, Any] = {} if self.n_spots is None else {"n_spots": self.n_spots}
         row |= summarise_totals(classes)
@@ -159,7 +167,7 @@ class TimePointTotals:
 
     def summary(self) -> Summary:
         columns = {name: np.concatenate(parts) for name, parts in self.parts.items()}
-        classes, typical = class_totals(columns), float(np.median(self.estimates)) if self.estimates else None
+        classes, typical = class_totals(columns), self._typical_diameter(columns["diameter_px"])
         row, warnings = self._row(columns, typical) | self._asked_for(classes), self._warnings_of_files()
         if self.blank:
             warnings.append("It looks blank, so it has no objects.")
