@@ -152,10 +152,8 @@ class Engine:
             )
             loop.run(stack.enter_context(self._display.bar(stage.name)))
         result = _result(stage, state)
-        self.note(
-            f"{stage.name}: {state.step} steps, {time.monotonic() - began:.0f} s, "
-            f"best score {result.score:.4g} at step {result.step}"
-        )
+        best = f", best score {result.score:.4g} at step {result.step}" if stage.validate_every else ""
+        self.note(f"{stage.name}: {state.step} steps, {time.monotonic() - began:.0f} s{best}")
         return result
 
     def save_model(self, weights: Mapping[str, Tensor]) -> None:

@@ -64,7 +64,8 @@ class Stage:
 
     Attributes:
         name: Unique within the run. It names folders and curves.
-        validate_every: The steps between validations. Each validation also saves a checkpoint.
+        validate_every: The steps between validations, each of which saves a checkpoint. With None, only the start
+            and the end are validated.
         patience: Stop after this many validations in a row without a better score.
         keep_start: Let the weights before the first step compete for best, so that training cannot lower the score.
         threads: In place of the run's, for steps so small that more threads would only wait for each other.
@@ -72,7 +73,7 @@ class Stage:
 
     name: str
     steps: int
-    validate_every: int
+    validate_every: int | None
     patience: int | None = None
     keep_start: bool = False
     threads: int | None = None

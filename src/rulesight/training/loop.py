@@ -90,7 +90,9 @@ class Loop(Generic[B]):
                     interrupt.set()
                     self._save()
                     break
-                validates = (state.step + 1) % stage.validate_every == 0 or state.step + 1 == stage.steps
+                validates = (state.step + 1) % (
+                    stage.validate_every or stage.steps
+                ) == 0 or state.step + 1 == stage.steps
                 self.runtime.gradients = {} if validates and self.histograms else None
                 self._step()
                 if validates:

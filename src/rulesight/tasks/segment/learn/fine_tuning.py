@@ -24,6 +24,7 @@ from rulesight.tasks.segment.learn.rating import RatingLearner, draw_candidates,
 from rulesight.tasks.segment.learn.rl.object_policy import ObjectPolicyLearner, Problem
 from rulesight.tasks.segment.model.rater import shared_pixels
 from rulesight.tasks.segment.teaching.answers import best_answers
+from rulesight.tasks.segment.teaching.candidates import bolder
 from rulesight.tasks.segment.teaching.feedback import Example, Score, n_objects, score_of
 from rulesight.tasks.segment.teaching.thresholds import fitted_shifts
 from rulesight.training import Engine, Stage, Validation
@@ -33,7 +34,7 @@ _FEWEST_OWN_OBJECTS = 5  # in the exams; fewer say nothing of the model's own la
 _HELD_OUT_EVERY = 6  # of the images with feedback; with fewer, holding one out costs more than it guards
 _LEVELS_THAT_LEARN = 3
 _VIEWS, _STEADY, _PIXELS_FOR_VIEWS = 4, 0.98, 600_000
-_ONLY_AT_THE_ENDS = 2**62  # The best of many validations would be the luckiest.
+_SHARES, _SHIFTS, _COST_OF_MOVING = (0.25, 0.6, 1.0), (0.0, 0.6, 1.2), 0.05
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,9 @@ class Exams:
                 lines.append(f"{counted(len(self.held_out), 'image')} of these had no part in the learning.")
                 lines += _in_words(before[1], after[1], "their" if len(self.held_out) > 1 else "its")
             elif is_kept:
-                lines.append("It has learned from these, so expect a smaller gain on other images.")
+                lines.append(
+                    f"That is in the {counted(len(self.learned), 'image')} that it learned from; others will gain less."
+                )
         engine.note(" ".join([f"{name}: {'kept' if is_kept else 'refused, so the model stays as it was'}.", *lines]))
         return is_kept
 
@@ -128,7 +131,7 @@ class _FineTuning(EvidenceLearner):
 
 def _fit_network(planned: PlannedStage, model: Model, lessons: Sequence[Lesson], engine: Engine) -> None:
     assert isinstance(model.evidence, EvidenceNetwork)
-    stage = Stage(planned.name, planned.steps, _ONLY_AT_THE_ENDS)
+    stage = Stage(planned.name, planned.steps, validate_every=None)
     crops, size = Crops(lessons), stack_share(model.config, model.config.network.batch // 2)
     # The deepest levels hold most of the weights, which a few images could only spoil.
     model.evidence.unet.down[_LEVELS_THAT_LEARN:].requires_grad_(False)
@@ -159,7 +162,7 @@ def _fit_rater(stage: PlannedStage, model: Model, lessons: Sequence[Lesson], exa
     if rated and model.rater is not None:
         learner = _ExaminedRating(model.rater, stage.rate, pool := pooled(rated))
         learner.examine = examine
-        sized = Stage(stage.name, stage.steps, _ONLY_AT_THE_ENDS, keep_start=True, threads=1)
+        sized = Stage(stage.name, stage.steps, validate_every=None, keep_start=True, threads=1)
         model.rater.load_state_dict(engine.fit(sized, learner, partial(draw_candidates, [pool])).weights)
 
 
@@ -169,7 +172,7 @@ def fit_object_policy(stage: PlannedStage, model: Model, dataset: Dataset, engin
     judges = [model.judge(each).of_single_objects() for each in (first, *others) if each.graph.n_edges]
     if (problems := [Problem(judge) for judge in judges if judge.own_rules]) and model.object_policy is not None:
         learner = ObjectPolicyLearner(model.object_policy, stage.rate, lambda: float(model.choose(first).ratings.sum()))
-        sized = Stage(stage.name, stage.steps, _ONLY_AT_THE_ENDS, threads=1)
+        sized = Stage(stage.name, stage.steps, validate_every=None, threads=1)
         result = engine.fit(sized, learner, lambda rng: [problems[rng.integers(len(problems))]])
         model.object_policy.load_state_dict(result.weights)
 
@@ -188,15 +191,44 @@ def _warn_of_sparse_marks(model: Model, examples: Sequence[Example], engine: Eng
 def teach(stages: Sequence[PlannedStage], model: Model, exams: Exams, engine: Engine) -> None:
     """Learn from feedback. Each round finds the best rewarded outlines anew, with the network as it is by then."""
     _warn_of_sparse_marks(model, exams.learned, engine)
-    lessons: list[Lesson] = []
-    for stage in stages:
-        if stage.name == "label-rating":
-            _fit_rater(stage, model, lessons, exams, engine)
-            continue
+    lessons, start = list[Lesson](), snapshot(model.state_dict())
+    for stage in (stage for stage in stages if stage.name != "label-rating"):
         with engine.status("Making lessons from your feedback"):
             answers = best_answers(model.segmenter(), exams.learned)
             lessons = [Lesson.of(each.image, answer) for each, answer in zip(exams.learned, answers, strict=True)]
         _fit_network(stage, model, lessons, engine)
+    with engine.status("Choosing how much to change"):
+        _temper(model, start, lessons)
+    if stages[-1].name == "label-rating":
+        _fit_rater(stages[-1], model, lessons, exams, engine)
+
+
+def _temper(model: Model, start: dict[str, Tensor], lessons: Sequence[Lesson]) -> None:
+    """Go back part of the way to the first weights where that costs little, so that less is forgotten.
+
+    The idea is that of Wortsman et al. (2022). A short training also leaves the foreground too timid, so it is shifted.
+    """
+    assert isinstance(model.evidence, EvidenceNetwork)
+    count = len(first_pixels([each.image for each in lessons], _PIXELS_FOR_VIEWS))
+    examples, learned, worths = [each.excerpt() for each in lessons[:count]], snapshot(model.state_dict()), {}
+
+    def go(share: float) -> None:
+        moved = {name: start[name].lerp(end, share) for name, end in learned.items() if end.is_floating_point()}
+        model.load_state_dict(learned | moved)
+
+    for share in _SHARES:
+        go(share)
+        evidence = [(segmenter := model.segmenter()).evidence(each.image) for each in examples]
+        for shift in _SHIFTS[: 1 if model.config.objects == "tiled" else None]:
+            graphs = (
+                Regions.of(each.image, bolder(maps, np.exp(shift)))
+                for each, maps in zip(examples, evidence, strict=True)
+            )
+            score = sum(map(Example.score, examples, repeat(segmenter), graphs), Score())
+            worths[share, shift] = (score.f1 + score.closeness) / 2 - _COST_OF_MOVING * share
+    share, shift = max(worths, key=worths.__getitem__)
+    go(share)
+    model.evidence.shift_foreground(shift)
 
 
 @torch.no_grad()

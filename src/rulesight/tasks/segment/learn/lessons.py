@@ -17,6 +17,7 @@ from rulesight.tasks.segment.arrays.label_maps import LabelMaps
 from rulesight.tasks.segment.arrays.native import distance_to_zero
 from rulesight.tasks.segment.graph import Evidence, Regions, WorkingImage
 from rulesight.tasks.segment.images.dataset import Dataset, first_pixels
+from rulesight.tasks.segment.images.tiles import busiest_window
 from rulesight.tasks.segment.learn.networks.evidence import ReadyEvidence
 from rulesight.tasks.segment.learn.networks.run_model import Model
 from rulesight.tasks.segment.teaching.answers import Answer
@@ -26,6 +27,7 @@ _PIXELS = {2: 1_200_000, 3: 400_000}  # of tiles without feedback to learn from;
 _VIEWS = 8
 _HELD_OUT_SHARE = 0.25
 _SIDE = {2: 128, 3: 32}  # On smaller crops, the ready network learns to lean on their padding, which an image lacks.
+_EXCERPT = {2: (768, 768), 3: (48, 96, 96)}
 _GROUND_SHARE = 0.2  # how often a crop lies round a pixel of the ground, beside one of an object
 
 
@@ -40,6 +42,11 @@ class Lesson:
         targets = LabelMaps.from_labels(answer.labels).targets().astype(np.float32) / np.float32(255)
         targets[3] = answer.weights
         return cls(image, answer.labels, targets)
+
+    def excerpt(self) -> Example:
+        """Give the part with most to learn, to be scored where it is known."""
+        window = busiest_window(self.targets[0] * self.targets[3], _EXCERPT[self.labels.ndim])
+        return Example(self.image.crop(window), Feedback.of_labels(self.labels[window], self.targets[3][window] > 0))
 
 
 def _maps_of(evidence: Evidence) -> NDArray[np.float32]:

@@ -23,6 +23,8 @@ from rulesight.tiling import Window
 LEAST_MERIT = 0.05  # of a candidate that is offered to the user
 SAME = 0.7  # the IoU from which two outlines count as one
 _BOLDER = 12.0  # the factor on the odds of the foreground
+_FAINTEST = 0.05
+_LESS_THAN_PLAIN = 0.85  # Of rivals that are rated alike, that of the plain reading has the truest size.
 _ZOOMS = 0.7, 1.4
 _MOST_REREAD = 2**20  # pixels; a larger image is read only once
 _SUREST = 0.04  # no rating is surer than this on a kind of image that the rater has not met
@@ -71,6 +73,14 @@ def bolder(evidence: Evidence, factor: float) -> Evidence:
     return replace(evidence, foreground=factor * chance / (1 + (factor - 1) * chance))
 
 
+def _with_the_faintest(plain: Regions) -> Regions:
+    """Let faint objects count as clear ones. Outlines follow the plain evidence, or they would be too wide."""
+    image = plain.image
+    if image.superpixels is None:
+        image = replace(image, superpixels=Regions.of(image, replace(plain.evidence, faintest=_FAINTEST)).superpixels)
+    return Regions.of(image, bolder(plain.evidence, _BOLDER))
+
+
 def _evenly_lit(image: WorkingImage, diameter: float) -> NDArray[np.float32]:
     """Stretch the contrast of each place by itself, so that faint objects look like clear ones."""
     grey = native.smooth(image.pixels, 1.0)
@@ -91,11 +101,11 @@ def _other_evidence(segmenter: Segmenter, image: WorkingImage) -> Iterator[Evide
         yield replace(zoomed, foreground=foreground, boundary=boundary, depth=depth)
 
 
-def flooded_from(dots: Indices, evidence: Evidence) -> Labels:
+def flooded_from(dots: Indices, evidence: Evidence, foreground: Mask) -> Labels:
     """Part the foreground among the dots, by a watershed. Dot k gets the label k + 1."""
     seeds = np.zeros(evidence.depth.shape, np.int32)
     seeds[*dots.T] = np.arange(1, len(dots) + 1)
-    inside = (evidence.foreground > 0.5) | (seeds > 0)
+    inside = foreground | (seeds > 0)
     return native.watershed(native.smooth(0.5 * evidence.boundary - evidence.depth, 0.8), seeds, inside)
 
 
@@ -149,12 +159,12 @@ class Candidates:
         self.regions = plain = segmenter.regions(image)
         self.choice = segmenter.choose(plain, segmenter.reward.unselective() if dots is not None else None)
         self.n_found, ndim = self.choice.count, image.pixels.ndim
-        own = [plain.evidence] + [bolder(plain.evidence, _BOLDER)] * (segmenter.config.objects != "tiled")
+        own = [plain] + [_with_the_faintest(plain)] * (segmenter.config.objects != "tiled")
         others = _other_evidence(segmenter, image) if ndim == 2 and image.pixels.size <= _MOST_REREAD else ()
-        readings = [plain, *(Regions.of(image, each) for each in (*own[1:], *others))]
-        if dots is not None and len(dots) and image.superpixels is None:
-            parted = [replace(image, superpixels=renumbered(flooded_from(dots, each))) for each in own]
-            readings += map(Regions.of, parted, own)
+        readings = [*own, *(Regions.of(image, each) for each in others)]
+        for each in own if dots is not None and len(dots) and image.superpixels is None else ():
+            flooded = flooded_from(np.asarray(dots), each.evidence, each.superpixels > 0)
+            readings.append(Regions.of(replace(image, superpixels=renumbered(flooded)), each.evidence))
         looks = _looks(image, typical_diameter(segmenter))
         self._readings = [
             _Reading.of(segmenter, each, looks, self.choice.node_objects if each is plain else None)
@@ -194,7 +204,8 @@ class Candidates:
         """Rate candidates as the objects that were meant by a point on each. People aim near the middle."""
         offsets = points - self._centres[numbers]
         squares = np.vecdot(offsets, np.linalg.solve(self._covariances[numbers], offsets[..., None])[..., 0])
-        return self.merits[numbers] / (1 + (squares / 2.5) ** 2)  # `squares` is 4 on the outline of an ellipse.
+        merits = self.merits[numbers] * np.where(numbers < self._starts[:2][-1], 1, _LESS_THAN_PLAIN)
+        return merits / (1 + (squares / 2.5) ** 2)  # `squares` is 4 on the outline of an ellipse.
 
     def patch(self, number: int) -> Patch:
         place = int(np.searchsorted(self._starts, number, "right")) - 1
