@@ -74,7 +74,7 @@ def bolder(evidence: Evidence, factor: float) -> Evidence:
 
 
 def _with_the_faintest(plain: Regions) -> Regions:
-    """Let faint objects count as clear ones. Outlines follow the plain evidence, or they would be too wide."""
+    """Let faint objects count as clear ones. Their outlines stay as tight as the plain evidence has them."""
     image = plain.image
     if image.superpixels is None:
         image = replace(image, superpixels=Regions.of(image, replace(plain.evidence, faintest=_FAINTEST)).superpixels)
@@ -159,10 +159,12 @@ class Candidates:
         self.regions = plain = segmenter.regions(image)
         self.choice = segmenter.choose(plain, segmenter.reward.unselective() if dots is not None else None)
         self.n_found, ndim = self.choice.count, image.pixels.ndim
-        own = [plain] + [_with_the_faintest(plain)] * (segmenter.config.objects != "tiled")
+        own = [plain]
+        if segmenter.config.objects != "tiled":
+            own += _with_the_faintest(plain), Regions.of(image, bolder(plain.evidence, _BOLDER))
         others = _other_evidence(segmenter, image) if ndim == 2 and image.pixels.size <= _MOST_REREAD else ()
         readings = [*own, *(Regions.of(image, each) for each in others)]
-        for each in own if dots is not None and len(dots) and image.superpixels is None else ():
+        for each in own[::2] if dots is not None and len(dots) and image.superpixels is None else ():
             flooded = flooded_from(np.asarray(dots), each.evidence, each.superpixels > 0)
             readings.append(Regions.of(replace(image, superpixels=renumbered(flooded)), each.evidence))
         looks = _looks(image, typical_diameter(segmenter))
