@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulesight.tasks.segment.arrays.native import distance_to_zero, spread_labels
-from rulesight.tasks.segment.graph import UNIT_BALL, Floats, Indices, WorkingImage
+from rulesight.tasks.segment.graph import UNIT_BALL, Floats, Indices, WorkingImage, majority_labels
 from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.teaching.candidates import LEAST_MERIT, SAME, Candidates, Taste, typical_diameter
 from rulesight.tasks.segment.teaching.feedback import Example, Feedback, Labels, Mask, n_objects, shares_in
@@ -16,6 +16,7 @@ _LEAST_REWARD = 0.12  # below this, a ball round the dot is the better guess
 _NEAR = 5  # working pixels round an outline, in which it also tells what is not its object
 _GUESS = 0.2  # the weight of what the model supposes, beside what the user has said
 _LIKELY, _POSSIBLE = 0.4, 0.15  # chances from which a candidate is taught as an object, and not taught as ground
+_OTHER_SIZE = 1.4  # a ratio of areas that is no chance, but another idea of where an object ends
 _MOST_VERDICTS = 600
 _RIVALS = 3  # the readings repeat each other, so this many verdicts count as one
 
@@ -114,9 +115,18 @@ def _filled_in(marked: Answer, feedback: Feedback, candidates: Candidates, chanc
     is_open = _near(possible != labels, 2) & (labels == 0)
     if feedback.count is not None:  # What was found beyond the count must be unlearned.
         is_open &= ~_near(candidates.found > 0, 2)
+    if _outlines_otherwise(feedback.labels, candidates.found):  # The guesses would teach the opposite.
+        is_open |= _near(labels != marked.labels)
     # What lies beside an outline may be an object that the model has missed, unless it is very near.
     is_said = (_near(marked.labels > 0) & (possible == marked.labels)) | (_near(is_rejected, 2) & (labels == 0))
     return Answer(labels, np.where(is_said, marked.weights, np.float32(_GUESS) * ~is_open))
+
+
+def _outlines_otherwise(given: Labels, found: Labels) -> bool:
+    """Tell whether the user draws much tighter or wider than the model, by the objects that both have."""
+    partners = majority_labels(given, found)
+    ratios = np.bincount(given.ravel())[partners > 0] / np.bincount(found.ravel())[partners[partners > 0]]
+    return len(ratios) > 0 and not 1 / _OTHER_SIZE < np.median(ratios) < _OTHER_SIZE
 
 
 def _finished(segmenter: Segmenter, image: WorkingImage, answer: Answer) -> Answer:
