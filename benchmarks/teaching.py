@@ -151,7 +151,10 @@ def by_watershed(kind: Kind, _: dict):
     for pixels, truth in kind.fields[:N_TAUGHT]:
         evidence = kind.segmenter.evidence(kind.segmenter.working(loaded(pixels)))
         dots = ((dots_on(truth) + 0.5) * evidence.depth.shape / truth.shape).astype(int)
-        labels, radius = flooded_from(dots, evidence, evidence.foreground > 0.5), 0.52 * typical_diameter(kind.segmenter)
+        labels, radius = (
+            flooded_from(dots, evidence, evidence.foreground > 0.5),
+            0.52 * typical_diameter(kind.segmenter),
+        )
         for number in np.flatnonzero(np.bincount(labels.ravel(), minlength=len(dots) + 1)[1:] < 0.5 * radius**2):
             Patch.ball(dots[number], radius, labels.shape).paint(labels, number + 1)
         flooded.append(resize_labels(labels, truth.shape))
