@@ -25,5 +25,5 @@ nav:
     - benchmarks/doses.md
     - benchmarks/tracks.md
     - benchmarks/other-tasks.md
-  - Reference: [inputs.md, results.md, training.md, reference.md]
+  - Reference: [inputs.md, results.md, training.md, own-rules.md, reference.md]
   - Other tasks: [fewshot.md, enhance.md, locate.md, forecast.md, photos.md]

@@ -1,4 +1,4 @@
-"""The public names for using and writing rules. See docs/rules.md."""
+"""The public names for using and writing rules. See docs/rules.md and docs/own-rules.md."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -72,7 +72,7 @@ def surface():
         describe("SegmentPredictor.save", resolve_name("rulesight.tasks.segment.predictor:SegmentPredictor").save)
     )
     lines.update(describe("Measurement", resolve_name("rulesight.tasks.segment.measure:Measurement")))
-    manual = (Path(__file__).parents[2] / "docs/rules.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/own-rules.md").read_text(encoding="utf-8")
     # Of `Objects`, only what the manual describes is public.
     return {line for line in lines if ".Objects." not in line or re.search(rf"[`.]{line.split('.')[-1]}[`(]", manual)}
 

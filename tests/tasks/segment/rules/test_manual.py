@@ -10,7 +10,8 @@ import rulesight
 from rulesight.tasks.segment.rules.reward import RuleReward
 from rulesight.tasks.segment.rules.selection import BUILT_IN
 
-MANUAL = (Path(__file__).parents[4] / "docs" / "rules.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[4] / "docs"
+MANUAL = "".join((DOCS / name).read_text(encoding="utf-8") for name in ("rules.md", "own-rules.md"))
 
 
 def first_block(language):

@@ -21,7 +21,7 @@ class Objects:
     """K candidate objects in 2D or 3D. Every property has one row per object, and is computed on first use.
 
     Lengths are in pixels of the input image along x. Positions are ordered (y, x) or (z, y, x).
-    Public are `from_labels` and what docs/rules.md lists; the rest serves the built-in rules, and may change.
+    Public are `from_labels` and what docs/own-rules.md lists; the rest serves the built-in rules, and may change.
     """
 
     def __init__(self, graph: RegionGraph, owner: Indices, node: Indices, diameters: tuple[float, float]) -> None:
