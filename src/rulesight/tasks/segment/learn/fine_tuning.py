@@ -19,7 +19,7 @@ from rulesight.tasks.segment.learn.evidence import Batch, EvidenceLearner
 from rulesight.tasks.segment.learn.lessons import Crops, Lesson, found_labels, own_lessons
 from rulesight.tasks.segment.learn.networks.evidence import EvidenceNetwork, ReadyEvidence
 from rulesight.tasks.segment.learn.networks.run_model import Model
-from rulesight.tasks.segment.learn.plan import PlannedStage, stack_share
+from rulesight.tasks.segment.learn.plan import GENTLE_RATING_RATE, PlannedStage, stack_share
 from rulesight.tasks.segment.learn.rating import RatingLearner, draw_candidates, pooled, rated_candidates
 from rulesight.tasks.segment.learn.rl.object_policy import ObjectPolicyLearner, Problem
 from rulesight.tasks.segment.model.rater import shared_pixels
@@ -156,14 +156,24 @@ def _fit_rater(stage: PlannedStage, model: Model, lessons: Sequence[Lesson], exa
         if (known := Regions.of(lesson.image.within(lesson.targets[3] > 0), regions.evidence)).graph.n_edges
     ]
 
-    def examine() -> float:
-        return sum(map(Example.score, exams.learned, repeat(model.segmenter()), graphs), Score()).value
+    def score() -> Score:
+        return sum(map(Example.score, exams.learned, repeat(model.segmenter()), graphs), Score())
 
     if rated and model.rater is not None:
         learner = _ExaminedRating(model.rater, stage.rate, pool := pooled(rated))
-        learner.examine = examine
+        learner.examine, start = lambda: score().value, snapshot(model.rater.state_dict())
         sized = Stage(stage.name, stage.steps, validate_every=None, keep_start=True, threads=1)
-        model.rater.load_state_dict(engine.fit(sized, learner, partial(draw_candidates, [pool])).weights)
+        model.rater.load_state_dict(
+            bold := snapshot(engine.fit(sized, learner, partial(draw_candidates, [pool])).weights)
+        )
+        if (share := GENTLE_RATING_RATE / stage.rate) < 1:
+            # A bold change that mends only a few errors has learned those by heart, and harms other images.
+            bold_errors = 1 - score().f1
+            model.rater.load_state_dict(
+                {name: start[name].lerp(end.to(start[name]), share) for name, end in bold.items()}
+            )
+            if bold_errors < (1 - score().f1) / 2:
+                model.rater.load_state_dict(bold)
 
 
 def fit_object_policy(stage: PlannedStage, model: Model, dataset: Dataset, engine: Engine) -> None:

@@ -11,6 +11,8 @@ from rulesight.tasks.segment.model.weights import ReadyWeights, is_ready_model, 
 from rulesight.tasks.segment.rules.reward import RuleReward
 from rulesight.tasks.segment.settings import Description, NetworkSettings, PolicySettings, Recipe, SegmentConfig
 
+GENTLE_RATING_RATE = 5e-4
+
 
 class PlannedStage(NamedTuple):
     """A stage's name, the most steps that it takes, its highest learning rate, and its purpose in the user's words."""
@@ -105,7 +107,9 @@ def teaching_stages(config: SegmentConfig) -> list[PlannedStage]:
         stages = [PlannedStage("labels", -(-steps // 2), rate / 2, purpose)]
     else:
         stages = [PlannedStage("counts", -(-steps // 2), rate / 2, "the network learns from the likeliest objects")]
-    rating = PlannedStage("label-rating", 100, 5e-4, "the rater learns what you count as one object")
+    # Whole labels leave no doubt of what is one object, so they may overrule the rater's idea of a shape.
+    rating_rate = GENTLE_RATING_RATE * (4 if config.labels and not config.partial else 1)
+    rating = PlannedStage("label-rating", 100, rating_rate, "the rater learns what you count as one object")
     return [*stages, rating] if config.evidence == "ready" else stages
 
 
