@@ -28,7 +28,7 @@ from rulesight.tasks.segment.model.rater import shared_pixels
 from rulesight.tasks.segment.model.segmenter import Segmenter
 from rulesight.tasks.segment.settings import Reading
 from rulesight.tasks.segment.settings.pretraining import SHIPPED, PretrainConfig
-from rulesight.tasks.segment.teaching.candidates import Patch, bolder, flooded_from, typical_diameter
+from rulesight.tasks.segment.teaching.candidates import Patch, bolder, flooded_from, middle_diameter
 from rulesight.tasks.segment.teaching.clicks import Question
 from rulesight.tasks.segment.teaching.feedback import Example, Feedback
 from rulesight.tasks.segment.teaching.thresholds import fitted_shifts
@@ -153,7 +153,7 @@ def by_watershed(kind: Kind, _: dict):
         dots = ((dots_on(truth) + 0.5) * evidence.depth.shape / truth.shape).astype(int)
         labels, radius = (
             flooded_from(dots, evidence, evidence.foreground > 0.5),
-            0.52 * typical_diameter(kind.segmenter),
+            0.52 * middle_diameter(kind.segmenter),
         )
         for number in np.flatnonzero(np.bincount(labels.ravel(), minlength=len(dots) + 1)[1:] < 0.5 * radius**2):
             Patch.ball(dots[number], radius, labels.shape).paint(labels, number + 1)

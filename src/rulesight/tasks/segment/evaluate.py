@@ -1,6 +1,6 @@
 """Score a predictor against a folder of images with reference labels, or with a dot on each object."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -144,16 +144,14 @@ def _by_dots(
         if (own := dots.get(entry.source.id)) is not None
         for t in (np.unique(own[:, 0]).tolist() if entry.source.n_time_points > 1 else [0])
     ]
-    for done, (entry, t, places) in enumerate(time_points, start=1):
-        try:
-            if "region" in entry.maps:
-                places = places[entry.maps["region"].labels(t, None, split=False)[*places.T] > 0]
-            labels = _segment_time_point(predictor, entry, t)
-            evaluation.images.append(match_dots(labels[*places.T], n_objects(labels)))
-        except InputError as error:
-            evaluation.failures.append(str(error))
-        if on_progress:
-            on_progress(done, len(time_points))
+
+    def score(entry: ListedImage, t: int, places: NDArray[np.integer]) -> None:
+        if "region" in entry.maps:
+            places = places[entry.maps["region"].labels(t, None, split=False)[*places.T] > 0]
+        labels = _segment_time_point(predictor, entry, t)
+        evaluation.images.append(match_dots(labels[*places.T], n_objects(labels)))
+
+    evaluation.failures.extend(_score_each(time_points, score, on_progress))
     if not evaluation.images:
         raise InputError(f"No image could be scored. {[*evaluation.failures, f'{folder} holds no dots.'][0]}")
     return evaluation
@@ -187,26 +185,39 @@ def evaluate(
         assert predictor.folder is not None
         model, evaluation = read_model(predictor.folder), replace(evaluation, comparison=Comparison())
     time_points = [(entry, t) for entry in inputs.entries for t in range(entry.source.n_time_points)]
-    for done, (entry, t) in enumerate(time_points, start=1):
-        try:
-            truth = entry.maps["labels"].labels(t, None)
-            if "region" in entry.maps:
-                truth = truth * (entry.maps["region"].labels(t, None, split=False) > 0)
-            if evaluation.comparison is None:
-                evaluation.add(Overlap.between(_segment_time_point(predictor, entry, t), truth))
-            else:
-                loaded = replace(entry.read(t), labels=truth)
-                with naming(entry):
-                    overlaps = overlaps_of_every_method(model, loaded)
-                evaluation.add(overlaps["policy"])
-                evaluation.comparison.add(overlaps)
-        except InputError as error:
-            evaluation.failures.append(str(error))
-        if on_progress:
-            on_progress(done, len(time_points))
+
+    def score(entry: ListedImage, t: int) -> None:
+        truth = entry.maps["labels"].labels(t, None)
+        if "region" in entry.maps:
+            truth = truth * (entry.maps["region"].labels(t, None, split=False) > 0)
+        if evaluation.comparison is None:
+            evaluation.add(Overlap.between(_segment_time_point(predictor, entry, t), truth))
+        else:
+            loaded = replace(entry.read(t), labels=truth)
+            with naming(entry):
+                overlaps = overlaps_of_every_method(model, loaded)
+            evaluation.add(overlaps["policy"])
+            evaluation.comparison.add(overlaps)
+
+    evaluation.failures.extend(_score_each(time_points, score, on_progress))
     if not evaluation.rands:
         raise InputError(f"No image could be scored. {evaluation.failures[0]}")
     return evaluation
+
+
+def _score_each(
+    time_points: Sequence[tuple[Any, ...]], score: Callable[..., None], on_progress: Progress | None
+) -> list[str]:
+    """Give a line for each time point that cannot be scored."""
+    failures = []
+    for done, time_point in enumerate(time_points, start=1):
+        try:
+            score(*time_point)
+        except InputError as error:
+            failures.append(str(error))
+        if on_progress:
+            on_progress(done, len(time_points))
+    return failures
 
 
 def _segment_time_point(predictor: "Segmenter", entry: ListedImage, t: int) -> NDArray[np.int32]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rulesight.tasks.segment.arrays.native import distance_to_zero, spread_labels
 from rulesight.tasks.segment.graph import UNIT_BALL, Floats, Indices, WorkingImage, majority_labels
 from rulesight.tasks.segment.model.segmenter import Segmenter
-from rulesight.tasks.segment.teaching.candidates import LEAST_MERIT, SAME, Candidates, Taste, typical_diameter
+from rulesight.tasks.segment.teaching.candidates import LEAST_MERIT, SAME, Candidates, Taste, middle_diameter
 from rulesight.tasks.segment.teaching.feedback import Example, Feedback, Labels, Mask, n_objects, shares_in
 
 _LEAST_REWARD = 0.12  # below this, a ball round the dot is the better guess
@@ -60,7 +60,7 @@ def _marked(segmenter: Segmenter, feedback: Feedback, candidates: Candidates | N
         return Answer(labels, weights)
     numbers = labels.max() + 1 + np.arange(len(dots))
     is_outlined = _paint_best_rewarded(labels, candidates, feedback, numbers)
-    diameter = typical_diameter(segmenter)
+    diameter = middle_diameter(segmenter)
     if np.count_nonzero(is_outlined) > len(dots) / 3:
         size = np.median(np.bincount(labels.ravel())[numbers[is_outlined]])
         diameter = 2 * float(size / UNIT_BALL[labels.ndim]) ** (1 / labels.ndim)

@@ -62,7 +62,7 @@ def window_round(start: Indices, stop: Indices, margin: int, shape: tuple[int, .
     return tuple(map(slice, np.maximum(start - margin, 0).tolist(), np.minimum(stop + margin, shape).tolist()))
 
 
-def typical_diameter(segmenter: Segmenter) -> float:
+def middle_diameter(segmenter: Segmenter) -> float:
     """Give the middle of the stated range, in working pixels."""
     return float(np.sqrt(np.prod(segmenter.config.diameter_px))) / working_pixel(segmenter.config)
 
@@ -92,7 +92,7 @@ def _evenly_lit(image: WorkingImage, diameter: float) -> NDArray[np.float32]:
 
 def _other_evidence(segmenter: Segmenter, image: WorkingImage) -> Iterator[Evidence]:
     read, shape = segmenter.networks.read, image.pixels.shape
-    yield read(_evenly_lit(image, typical_diameter(segmenter)))
+    yield read(_evenly_lit(image, middle_diameter(segmenter)))
     for zoom in _ZOOMS:
         sides = tuple(max(round(zoom * side), 1) for side in shape)
         zoomed = read(np.stack([resize(plane, sides) for plane in image.channels]))
@@ -167,7 +167,7 @@ class Candidates:
         for each in own[::2] if dots is not None and len(dots) and image.superpixels is None else ():
             flooded = flooded_from(np.asarray(dots), each.evidence, each.superpixels > 0)
             readings.append(Regions.of(replace(image, superpixels=renumbered(flooded)), each.evidence))
-        looks = _looks(image, typical_diameter(segmenter))
+        looks = _looks(image, middle_diameter(segmenter))
         self._readings = [
             _Reading.of(segmenter, each, looks, self.choice.node_objects if each is plain else None)
             for each in readings

@@ -19,7 +19,7 @@ from rulesight.tasks.segment.teaching.candidates import (
     Candidates,
     Patch,
     Taste,
-    typical_diameter,
+    middle_diameter,
     window_round,
 )
 from rulesight.tasks.segment.teaching.feedback import Feedback, Labels, Mask, shares_in
@@ -88,7 +88,7 @@ class Clicks:
         self.labels, self._found, self._rejected = labels.copy(), labels.copy(), np.zeros_like(labels)
         self._candidates = candidates = Candidates(segmenter, working)
         self._scale = np.divide(working.pixels.shape, labels.shape)
-        self._diameter, self.highest = typical_diameter(segmenter), int(labels.max())
+        self._diameter, self.highest = middle_diameter(segmenter), int(labels.max())
         self._right, self._dots, self._history = frozenset[int](), dict[int, Indices](), list[_Before]()
         self._rests = set[int]()  # objects that lost a part to another, and that nobody has judged since
         self._shown: tuple[int, list[Patch]] = 0, []  # the object that was last added, and the outlines that it has had
